@@ -1,0 +1,1 @@
+//! Finds the package registries that grants stand for on this host.

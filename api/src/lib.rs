@@ -1,0 +1,1 @@
+//! A sandbox for AI agents: microVMs behind a gateway that holds the credentials.

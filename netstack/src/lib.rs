@@ -1,0 +1,1 @@
+//! Ethernet frames in, judged connections out.

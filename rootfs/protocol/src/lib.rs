@@ -1,0 +1,228 @@
+//! What the daemon and the guest's agent say to each other.
+//!
+//! The daemon opens vsock connections to [`PORT`], as many as it likes. On each it sends
+//! [`Request`]s in `caisson-wire` frames, and the agent answers them in order, so the daemon may
+//! send several without waiting. Any request may be answered with [`Reply::Failed`].
+//!
+//! A snapshot ends every connection, so commands outlive them: the host chooses their ids, and
+//! input and output are counted by offset. Old snapshots hold old agents: add variants and
+//! defaulted fields, and never change one. The daemon trusts nothing in a [`Reply`].
+
+#![forbid(unsafe_code)]
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// The version of this protocol, which the agent gives in [`Reply::Ready`].
+pub const VERSION: u32 = 1;
+/// The vsock port on which the agent listens.
+pub const PORT: u32 = 1024;
+/// The most bytes that either side puts in the body of one frame.
+pub const CHUNK: usize = 256 << 10;
+
+/// From the daemon to the agent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Request {
+    /// Readies a guest that was booted, restored or resumed, and then thaws it. Answered by
+    /// [`Reply::Ready`]. Writes to the disk only what differs.
+    Setup(Setup),
+    /// Stops every command's processes, so that a snapshot holds them still until the next `Setup`
+    /// or `Thaw`. Files can still be read. With `disk`, the file system is flushed and frozen too.
+    Freeze { disk: bool },
+    /// Undoes `Freeze`.
+    Thaw,
+    /// Starts a command; answered by [`Reply::Started`]. Repeating an id starts nothing new.
+    Start(Start),
+    /// Streams [`Reply::Output`] from these offsets, then [`Reply::Exited`]. Meanwhile the daemon
+    /// sends only `Ack` and, last, `Forget`. A later `Follow` of the command ends this one.
+    Follow { id: String, stdout: u64, stderr: u64 },
+    /// Output below these offsets is stored, and the agent may drop it. Has no reply. A command
+    /// whose unacknowledged output fills the agent's buffer blocks.
+    Ack { stdout: u64, stderr: u64 },
+    /// The followed command's end is stored, and the agent may drop its record. Has no reply.
+    Forget,
+    /// The body is the command's input from `offset`; bytes already taken are skipped. With
+    /// `close`, the input ends after it.
+    Input { id: String, offset: u64, close: bool },
+    /// Sends a signal to the command's process group. SIGKILL ends every descendant.
+    Signal { id: String, signal: i32 },
+    /// Changes the size of the command's terminal.
+    Resize { id: String, size: TerminalSize },
+    /// Answered by [`Reply::Entries`] with the file alone, [`Reply::Data`]s and [`Reply::Done`].
+    ReadFile { path: String },
+    /// Followed by `Data`s and `End`. Makes missing folders, and replaces the file only at `End`.
+    WriteFile { path: String, mode: Option<u32>, user: Option<String> },
+    /// Answered by [`Reply::Entries`] with this one entry. A last symbolic link is not followed.
+    Stat { path: String },
+    /// Answered by [`Reply::Entries`], as many as it takes, and [`Reply::Done`].
+    List { path: String },
+    /// Removes a file, or a folder with all that it holds.
+    Remove { path: String },
+    /// Makes a folder and its missing parents.
+    MakeDir { path: String, user: Option<String> },
+    /// Moves a file or folder.
+    Rename { from: String, to: String },
+    /// Answered by a tar, in [`Reply::Data`]s, and [`Reply::Done`]. It holds what is in a folder,
+    /// or one file under its own name.
+    Pack { path: String },
+    /// Followed by a tar, in `Data`s, and `End`. Unpacks it into the folder, which is made if missing.
+    Unpack { path: String },
+    /// Like `Unpack`, for an image's layer, which may be compressed with gzip or zstd: onto the
+    /// disk's root, beneath any mounts, with owners, extended attributes and OCI whiteouts.
+    ApplyLayer,
+    /// Like `List`, for everything on the disk, with absolute paths.
+    Manifest,
+    /// Connects to a TCP port on the guest's loopback. After [`Reply::Done`] the connection
+    /// carries that stream's raw bytes.
+    Connect { port: u16 },
+    /// A piece of an upload, in the body. Has no reply.
+    Data,
+    /// Ends an upload. An upload that fails is answered at once, and its connection is closed.
+    End,
+}
+
+/// What a guest must be told before it runs anything.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// The wall clock, in nanoseconds since 1970.
+    pub time_ns: u64,
+    /// Fresh bytes with which to reseed the kernel's generator.
+    pub entropy: [u8; 32],
+    /// The guest's host name.
+    pub hostname: String,
+    /// The certificate authority that the guest's tools must trust, in PEM.
+    pub ca_pem: String,
+    /// The commands that the daemon still follows. Others run on, with their output discarded.
+    pub keep: Vec<String>,
+}
+
+/// A command to start.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    /// Chosen by the host: letters, digits and `_`.
+    pub id: String,
+    /// 40 bits, not zero, that the guest puts in the source address of each Ethernet frame from
+    /// this command's sockets: the byte `0x06`, then the tag, big-endian.
+    pub tag: u64,
+    /// The program, looked up in `PATH`, and its arguments.
+    pub argv: Vec<String>,
+    /// Set over the agent's defaults (`PATH`, `HOME`, `USER`, and what makes tools trust the CA).
+    pub env: BTreeMap<String, String>,
+    /// The working directory; by default the user's home, or else `/`.
+    pub cwd: Option<String>,
+    /// `NAME`, `UID`, or either with `:GROUP`; root by default.
+    pub user: Option<String>,
+    /// Whether `Input` feeds the command. If not, its input is empty.
+    pub stdin: bool,
+    /// Runs the command on a terminal of this size. All its output then counts as stdout.
+    pub terminal: Option<TerminalSize>,
+    /// Ends the command and all its descendants after this long.
+    pub timeout_ms: Option<u64>,
+    /// Tools' configuration, by absolute path, written first where it differs.
+    pub files: BTreeMap<String, String>,
+}
+
+/// The size of a terminal, in characters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalSize {
+    /// Its height.
+    pub rows: u16,
+    /// Its width.
+    pub cols: u16,
+}
+
+/// From the agent to the daemon.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Reply {
+    /// The guest is ready, and its agent speaks this [`VERSION`].
+    Ready { version: u32 },
+    /// The request is carried out. This answers each request that names no other reply.
+    Done,
+    /// The request failed, for a cause that the message names.
+    Failed { kind: Failure, message: String },
+    /// The command runs as this process. A program that cannot be run still starts, as in a shell:
+    /// it says why on stderr and exits with 127 or 126.
+    Started { pid: u32 },
+    /// The body is the command's output from `offset`.
+    Output { stream: Stream, offset: u64 },
+    /// The command's process has ended, and all that it wrote has been sent.
+    Exited(Exit),
+    /// A piece of a download, in the body.
+    Data,
+    /// Some of the files asked for.
+    Entries(Vec<Entry>),
+}
+
+/// Why a request failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    /// No such file or command.
+    NotFound,
+    /// The request cannot be met as it stands: an unknown user, a folder read as a file, a bad tar.
+    Invalid,
+    /// The guest is out of disk, memory or processes.
+    Exhausted,
+    /// Nothing listens on the port, or the command's input is closed.
+    Refused,
+    /// This agent is older than the request.
+    Unsupported,
+    /// Anything else.
+    #[serde(other)]
+    Other,
+}
+
+/// One of a command's two outputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    /// Standard output, or the terminal.
+    Stdout,
+    /// Standard error.
+    Stderr,
+}
+
+/// How a command ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    /// Its status, or 128 plus the signal.
+    pub code: i32,
+    /// The signal that ended it.
+    pub signal: Option<i32>,
+    /// Its time ran out.
+    pub timed_out: bool,
+    /// The kernel killed one of its processes for want of memory.
+    pub oom_killed: bool,
+    /// It was refused a new process at the guest's limit.
+    pub out_of_processes: bool,
+    /// It failed, and the disk was full.
+    pub disk_full: bool,
+}
+
+/// A file, as `lstat` sees it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its name in a listing, or else its path. Bytes that are not UTF-8 are written as `\xNN`.
+    pub path: String,
+    /// `st_mode`: the type and the permissions.
+    pub mode: u32,
+    /// Its owner.
+    pub uid: u32,
+    /// Its group.
+    pub gid: u32,
+    /// Its size in bytes.
+    pub size: u64,
+    /// Its inode number.
+    pub inode: u64,
+    /// When its content last changed, in nanoseconds since 1970.
+    pub mtime_ns: i64,
+    /// When its content or its attributes last changed.
+    pub ctime_ns: i64,
+    /// What it points to, if it is a symbolic link.
+    pub target: Option<String>,
+}

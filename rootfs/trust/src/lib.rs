@@ -1,0 +1,1 @@
+//! Makes the usual tools trust the gateway's certificate authority.

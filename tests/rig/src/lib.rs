@@ -1,0 +1,1 @@
+//! Real clients and real servers around the gateway, at native speed.

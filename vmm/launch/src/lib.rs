@@ -1,0 +1,1 @@
+//! Starts jailed VMM processes, on this host's KVM or on an emulated host.

@@ -1,0 +1,1 @@
+//! Immutable layers of changed memory pages or disk blocks.

@@ -1,0 +1,173 @@
+//! What the daemon and a VMM say to each other.
+//!
+//! They share one Unix socket, in `caisson-wire` frames. The daemon gives [`Order`]s and the VMM
+//! makes [`Ask`]s; each side numbers its own, and answers may come in any order. Descriptors travel
+//! from the daemon only, and are read-only files or connected stream sockets.
+//!
+//! A new daemon adopts old VMMs: add variants and defaulted fields, and never change one. The
+//! daemon trusts nothing in a [`FromVmm`].
+
+#![forbid(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::os::fd::RawFd;
+
+use caisson_policy::{DialError, HostName, Record, Regime, Spend, Target};
+use serde::{Deserialize, Serialize};
+
+/// The version of this protocol, which a VMM gives in [`FromVmm::Hello`].
+pub const VERSION: u32 = 1;
+
+/// The descriptor on which a VMM finds its socket to the daemon.
+pub const LINK_FD: RawFd = 3;
+/// The descriptor of `/dev/kvm`.
+pub const KVM_FD: RawFd = 4;
+/// The descriptor of an empty, nameless file that holds the disk's changes.
+pub const SCRATCH_FD: RawFd = 5;
+/// The descriptor of a listening socket on which a later daemon adopts the VMM. Without one, or
+/// before [`Order::Start`], the VMM ends when its link closes.
+pub const LISTENER_FD: RawFd = 6;
+
+/// From the daemon to a VMM.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum ToVmm {
+    /// Carried out in the order sent, and answered by [`FromVmm::Done`] with the same `id`.
+    Order { id: u64, order: Order },
+    /// Answers the [`FromVmm::Ask`] with this `id`.
+    Answer { id: u64, answer: Answer },
+    /// Joins the socket passed to a vsock port of the guest, once earlier orders have started the
+    /// machine. Has no reply: if the guest refuses, the socket is closed.
+    Connect { port: u32 },
+}
+
+/// Something for a VMM to do.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Order {
+    /// Starts the machine, once. The descriptors are the disk's layers, oldest first, and then the
+    /// memory's layers. With no memory layers the machine boots, and the last two descriptors are
+    /// the kernel (ELF) and the initramfs.
+    Start { machine: Machine, disk_layers: usize, memory_layers: usize },
+    /// Replaces what the gateway enforces, for open connections too. Until then it denies all.
+    Enforce(Regime),
+    /// Stops the vCPUs and the devices. Pausing a paused machine does nothing.
+    Pause,
+    /// Undoes `Pause`.
+    Resume,
+    /// Pauses, and streams layers of one instant to the sockets passed: the disk's to the first,
+    /// and with `memory` the memory's to the second. The daemon reads both at once. They hold what
+    /// changed since the start or the last `Commit`, or with `whole`, everything, found without
+    /// the dirty logs. The machine's state is the memory layer's attachment. With `resume` the
+    /// machine runs on, even if this fails. Answered by [`Outcome::Saved`].
+    Snapshot { memory: bool, whole: bool, resume: bool },
+    /// The last snapshot is stored: the next need not repeat what that one held.
+    Commit,
+    /// Sends every waiting record, and gives up unused budget. Answered by [`Outcome::Settled`].
+    Settle,
+    /// Answered by [`Outcome::Console`].
+    Console,
+    /// Copies each frame of the virtual link to the socket passed, as pcapng, until it closes.
+    Capture,
+    /// Ends the process, with no answer.
+    Exit,
+}
+
+/// The size and the speed of a machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    /// Virtual processors, 1 to 32.
+    pub vcpus: u8,
+    /// Memory.
+    pub memory_mib: u32,
+    /// The disk's capacity. What no layer covers reads as zeros.
+    pub disk_mib: u32,
+    /// The most that the guest reads and writes on its disk in a second.
+    pub disk_bytes_per_second: Option<u64>,
+    /// The most that crosses the network card in a second, each way.
+    pub network_bytes_per_second: Option<u64>,
+}
+
+/// From a VMM to the daemon.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum FromVmm {
+    /// The first message on each link, an adopting daemon's too.
+    Hello { version: u32 },
+    /// The [`Order`] with this `id` is carried out, or failed.
+    Done { id: u64, result: Result<Outcome, Refusal> },
+    /// Something that the gateway needs.
+    Ask { id: u64, ask: Ask },
+    /// Verdicts, oldest first.
+    Trace(Vec<Record>),
+    /// The machine has stopped for this reason, and the process is about to end. `console` is the
+    /// end of what the guest wrote to its serial port.
+    Ended { reason: String, console: String },
+}
+
+/// What came of an [`Order`].
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Outcome {
+    /// Nothing more to say.
+    Done,
+    /// Both layers are sent. The vCPUs stood still for `paused_us` microseconds.
+    Saved { paused_us: u64 },
+    /// The budget that was leased and not used, by account.
+    Settled { unused: BTreeMap<String, Spend> },
+    /// The end of what the guest wrote to its serial port.
+    Console(String),
+}
+
+/// Why an [`Order`] failed.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// The memory was saved on a processor, or in a format, that this host cannot run. Its disk
+    /// can still boot.
+    pub incompatible: bool,
+    /// The cause.
+    pub message: String,
+}
+
+/// What a gateway cannot do by itself. The daemon checks each against the policy again.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Ask {
+    /// A connection to `target`, under a rule that is `private` or not. Answered by
+    /// [`Answer::Connected`] or [`Answer::NotConnected`].
+    Dial { target: Target, private: bool },
+    /// Answered by [`Answer::Certificate`].
+    Certificate { name: HostName },
+    /// Answered by [`Answer::Roots`].
+    Roots,
+    /// A slice of the budget that `account` names. Answered by [`Answer::Leased`].
+    Lease { account: String, need: Spend },
+    /// Stores the taint that a response from `host` brings. Answered by [`Answer::Done`].
+    Taint { host: HostName },
+}
+
+/// The daemon's answer to an [`Ask`].
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Answer {
+    /// The socket passed is connected to `address`. It may not be a TCP socket.
+    Connected { address: String },
+    /// Why there is no connection.
+    NotConnected(DialError),
+    /// The body is a leaf certificate of `certificate_len` bytes in DER, then its PKCS #8 key.
+    Certificate { certificate_len: usize },
+    /// The body is the certificates that upstreams are verified against, in DER, of these lengths.
+    Roots { lengths: Vec<usize> },
+    /// At least what was needed, or else all that the budget had left.
+    Leased(Spend),
+    /// Nothing more to say.
+    Done,
+    /// The daemon will not or cannot do that, for this cause.
+    Refused(String),
+}

@@ -1,0 +1,3 @@
+//! PID 1 of the emulated host.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The VMM: one process that runs one sandbox on KVM.
+
+fn main() {}
