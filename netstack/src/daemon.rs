@@ -1,0 +1,63 @@
+//! What the gateway cannot do by itself. It opens no file or socket, and holds no authority's key.
+
+use std::os::fd::OwnedFd;
+use std::pin::Pin;
+
+use caisson_policy::{DialError, HostName, Spend, Target};
+
+/// The daemon is not there, or will not do what was asked. The text gives the cause.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub String);
+
+/// The gateway's way out. Whoever implements it checks each call against the policy again.
+#[allow(async_fn_in_trait, reason = "the gateway has one thread, so no future need be `Send`")]
+pub trait Daemon: 'static {
+    /// A stream socket (TCP or Unix) that is connected to `target`, and the address dialled.
+    async fn dial(&self, target: &Target, private: bool) -> Result<(OwnedFd, String), DialError>;
+
+    /// A leaf certificate for `name` in DER, and its key in PKCS #8.
+    async fn certificate(&self, name: &HostName) -> Result<(Vec<u8>, Vec<u8>), Unavailable>;
+
+    /// The certificates that upstreams are verified against, in DER.
+    async fn roots(&self) -> Result<Vec<Vec<u8>>, Unavailable>;
+
+    /// A slice of the budget that `account` names: at least `need`, or else all that is left.
+    async fn lease(&self, account: &str, need: Spend) -> Result<Spend, Unavailable>;
+
+    /// Stores the taint that a response from `host` brings.
+    async fn taint(&self, host: &HostName) -> Result<(), Unavailable>;
+}
+
+type Answer<'a, T, E = Unavailable> = Pin<Box<dyn Future<Output = Result<T, E>> + 'a>>;
+
+/// [`Daemon`] as a trait object, so that nothing else in the gateway is generic over it.
+pub(crate) trait AnyDaemon {
+    fn dial<'a>(&'a self, to: &'a Target, private: bool) -> Answer<'a, (OwnedFd, String), DialError>;
+    fn certificate<'a>(&'a self, name: &'a HostName) -> Answer<'a, (Vec<u8>, Vec<u8>)>;
+    fn roots(&self) -> Answer<'_, Vec<Vec<u8>>>;
+    fn lease<'a>(&'a self, account: &'a str, need: Spend) -> Answer<'a, Spend>;
+    fn taint<'a>(&'a self, host: &'a HostName) -> Answer<'a, ()>;
+}
+
+impl<D: Daemon> AnyDaemon for D {
+    fn dial<'a>(&'a self, to: &'a Target, private: bool) -> Answer<'a, (OwnedFd, String), DialError> {
+        Box::pin(Daemon::dial(self, to, private))
+    }
+
+    fn certificate<'a>(&'a self, name: &'a HostName) -> Answer<'a, (Vec<u8>, Vec<u8>)> {
+        Box::pin(Daemon::certificate(self, name))
+    }
+
+    fn roots(&self) -> Answer<'_, Vec<Vec<u8>>> {
+        Box::pin(Daemon::roots(self))
+    }
+
+    fn lease<'a>(&'a self, account: &'a str, need: Spend) -> Answer<'a, Spend> {
+        Box::pin(Daemon::lease(self, account, need))
+    }
+
+    fn taint<'a>(&'a self, host: &'a HostName) -> Answer<'a, ()> {
+        Box::pin(Daemon::taint(self, host))
+    }
+}
