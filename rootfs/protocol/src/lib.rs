@@ -78,6 +78,12 @@ pub enum Request {
     /// Connects to a TCP port on the guest's loopback. After [`Reply::Done`] the connection
     /// carries that stream's raw bytes.
     Connect { port: u16 },
+    /// Watches a folder. Answered by [`Reply::Done`] once no change can be missed, and then by
+    /// [`Reply::Changes`] until the daemon closes the connection. If the folder goes, or changes
+    /// come faster than they are read, [`Reply::Failed`] ends the watch.
+    Watch { path: String, recursive: bool },
+    /// Answered by [`Reply::Usage`].
+    Usage,
     /// A piece of an upload, in the body. Has no reply.
     Data,
     /// Ends an upload. An upload that fails is answered at once, and its connection is closed.
@@ -156,6 +162,10 @@ pub enum Reply {
     Data,
     /// Some of the files asked for.
     Entries(Vec<Entry>),
+    /// What happened in a watched folder, oldest first.
+    Changes(Vec<Change>),
+    /// What the guest uses.
+    Usage(Usage),
 }
 
 /// Why a request failed.
@@ -225,4 +235,50 @@ pub struct Entry {
     pub ctime_ns: i64,
     /// What it points to, if it is a symbolic link.
     pub target: Option<String>,
+}
+
+/// Something that happened in a watched folder.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// The file, relative to that folder, written as in [`Entry::path`].
+    pub path: String,
+    /// What happened to it.
+    pub kind: ChangeKind,
+}
+
+/// What can happen to a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    /// It was made, or moved to this name.
+    Create,
+    /// Its content changed.
+    Write,
+    /// It was removed.
+    Remove,
+    /// It was moved away from this name.
+    Rename,
+    /// Its mode, owner, times or other attributes changed.
+    Chmod,
+}
+
+/// What a guest uses, by its own kernel's account.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Its processors.
+    pub cpus: u32,
+    /// The time that they have worked since boot, summed. Two readings give a load.
+    pub cpu_busy_ms: u64,
+    /// The time that they have worked or idled since boot, summed.
+    pub cpu_total_ms: u64,
+    /// The memory that the kernel manages.
+    pub memory_total_bytes: u64,
+    /// The part of it that cannot be reclaimed.
+    pub memory_used_bytes: u64,
+    /// The part of it that caches files.
+    pub memory_cache_bytes: u64,
+    /// The size of the root file system.
+    pub disk_total_bytes: u64,
+    /// The part of it that is taken.
+    pub disk_used_bytes: u64,
 }
