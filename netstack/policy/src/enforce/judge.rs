@@ -1,0 +1,287 @@
+//! The verdicts: on a name, on a connection, and on a request.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, Method, Uri};
+
+use super::path::Path;
+use super::policy::SANDBOX_ACCOUNT;
+use super::refusal::{self, Miss};
+use super::rule::Rule;
+use super::{Permit, Policy};
+use crate::{Denial, Host, HostName, Mode, Target};
+
+/// Headers by which frameworks let a request stand for another method.
+const METHOD_OVERRIDES: [&str; 3] =
+    ["x-http-method-override", "x-http-method", "x-method-override"];
+/// Likewise, for another path.
+const PATH_OVERRIDES: [&str; 2] = ["x-original-url", "x-rewrite-url"];
+
+/// A request, as far as its verdict depends on it.
+#[derive(Debug, Clone, Copy)]
+pub struct RequestHead<'a> {
+    /// Where its connection goes. The caller has checked that the request names the same host.
+    pub target: &'a Target,
+    /// Whether it came, and will leave, over TLS.
+    pub secure: bool,
+    /// Its method.
+    pub method: &'a Method,
+    /// Its path and query.
+    pub uri: &'a Uri,
+    /// Its headers.
+    pub headers: &'a HeaderMap,
+    /// Whether it asks to become a WebSocket.
+    pub websocket: bool,
+}
+
+impl RequestHead<'_> {
+    /// Every method that a server could take it to have.
+    fn methods(&self) -> impl Iterator<Item = String> {
+        let overrides = METHOD_OVERRIDES.iter().flat_map(|name| self.headers.get_all(*name));
+        let overrides = overrides.map(|it| String::from_utf8_lossy(it.as_bytes()).to_uppercase());
+        [self.method.to_string()].into_iter().chain(overrides)
+    }
+
+    fn path(&self) -> Result<Path, &'static str> {
+        if PATH_OVERRIDES.iter().any(|name| self.headers.contains_key(*name)) {
+            return Err("is overridden by an X-Original-URL or X-Rewrite-URL header");
+        }
+        Path::read(self.uri.path())
+    }
+}
+
+/// How an allowed connection is treated.
+#[derive(Debug, Clone)]
+pub enum Passage {
+    /// Nothing may be dialled yet: each request needs a permit of its own.
+    Http,
+    /// Its bytes may pass once the TLS server name is seen to agree.
+    Tls(Permit),
+    /// Its bytes may pass.
+    Tcp(Permit),
+}
+
+impl Passage {
+    /// The mode of the rule that decided.
+    pub fn mode(&self) -> Mode {
+        match self {
+            Self::Http => Mode::Http,
+            Self::Tls(_) => Mode::Tls,
+            Self::Tcp(_) => Mode::Tcp,
+        }
+    }
+}
+
+/// The rules for one host and port.
+struct Route<'a> {
+    /// The first of `allow` that taint has left. It sets the mode.
+    first: &'a Arc<Rule>,
+    allow: Vec<&'a Arc<Rule>>,
+    /// Those that deny only some requests.
+    deny: Vec<&'a Arc<Rule>>,
+}
+
+impl Policy {
+    /// Whether the guest may look `name` up.
+    pub fn judge_name(&self, name: &HostName, tainted: bool) -> Result<(), Denial> {
+        let whole = |rule: &&Arc<Rule>| rule.spec.ports.is_none() && !rule.reads_requests();
+        if let Some(rule) = self.deny.of_name(name).into_iter().find(whole) {
+            return Err(refusal::denied_host(name, rule));
+        }
+        match &self.allow.of_name(name)[..] {
+            [] => Err(refusal::unknown_name(name, None)),
+            rules if rules.iter().any(|rule| rule.applies(tainted)) => Ok(()),
+            [rule, ..] => Err(refusal::tainted(name, rule)),
+        }
+    }
+
+    /// Whether the guest may connect to `target`, and how the connection is treated.
+    pub fn judge_connection(&self, target: &Target, tainted: bool) -> Result<Passage, Denial> {
+        let rule = self.route(target, tainted)?.first;
+        Ok(match rule.spec.mode {
+            Mode::Http => Passage::Http,
+            Mode::Tls => Passage::Tls(self.permit(rule, target)),
+            Mode::Tcp => Passage::Tcp(self.permit(rule, target)),
+        })
+    }
+
+    /// Whether a request may be sent.
+    pub fn judge(&self, request: &RequestHead<'_>, tainted: bool) -> Result<Permit, Denial> {
+        self.judge_request(request, tainted, false)
+    }
+
+    /// The daemon's own check of a VMM's request to dial: whether any rule could have led to it.
+    pub fn judge_dial(&self, target: &Target, private: bool, tainted: bool) -> Result<(), Denial> {
+        let route = self.route(target, tainted)?;
+        if private && !route.allow.iter().any(|rule| rule.spec.private && rule.applies(tainted)) {
+            return Err(refusal::not_private(target, route.first));
+        }
+        Ok(())
+    }
+
+    /// Whether `deny` lets a connection go to the `address` that an allowed name resolved to.
+    pub fn judge_address(&self, address: SocketAddr) -> Result<(), Denial> {
+        let rules = self.deny.of(&Host::Address(address.ip()));
+        match rules.iter().find(|rule| rule.denies_port(address.port()) && !rule.reads_requests()) {
+            Some(rule) => Err(refusal::denied_host(address, rule)),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the gateway could have to terminate TLS for `name`, and so needs a certificate.
+    pub fn may_certify(&self, name: &HostName, tainted: bool) -> bool {
+        let terminates = |rule: &&Arc<Rule>| rule.spec.mode == Mode::Http && rule.applies(tainted);
+        self.judge_name(name, tainted).is_ok() && self.allow.of_name(name).iter().any(terminates)
+    }
+
+    fn route(&self, target: &Target, tainted: bool) -> Result<Route<'_>, Denial> {
+        let mut deny = self.deny.of(&target.host);
+        deny.retain(|rule| rule.denies_port(target.port));
+        if let Some(rule) = deny.iter().find(|rule| !rule.reads_requests()) {
+            return Err(refusal::denied_host(target, rule));
+        }
+        let mut allow = self.allow.of(&target.host);
+        let nearest = *allow.first().ok_or_else(|| refusal::unknown_host(target))?;
+        allow.retain(|rule| rule.allows_port(target.port));
+        // The mode is chosen before taint is looked at, or taint could uncover a laxer one.
+        let chosen = *allow.first().ok_or_else(|| refusal::unknown_port(target, nearest))?;
+        allow.retain(|rule| rule.spec.mode == chosen.spec.mode);
+        if let Some(rule) = deny.first().filter(|_| chosen.spec.mode != Mode::Http) {
+            return Err(refusal::unenforceable(target, rule, chosen));
+        }
+        let first = allow.iter().find(|rule| rule.applies(tainted));
+        let first = *first.ok_or_else(|| refusal::tainted(target, chosen))?;
+        Ok(Route { first, allow, deny })
+    }
+
+    /// With `redirected`, the request is for the exact URL that an allowed response gave.
+    pub(super) fn judge_request(
+        &self,
+        request: &RequestHead<'_>,
+        tainted: bool,
+        redirected: bool,
+    ) -> Result<Permit, Denial> {
+        let route = self.route(request.target, tainted)?;
+        if route.first.spec.mode != Mode::Http {
+            return Err(refusal::not_http(request, route.first));
+        } else if request.method.as_str().eq_ignore_ascii_case("CONNECT") && !request.websocket {
+            return Err(refusal::tunnel(request));
+        }
+        let reads_paths = route.allow.iter().chain(&route.deny).any(|rule| rule.reads_paths());
+        let path = reads_paths.then(|| request.path()).transpose();
+        let path = path.map_err(|flaw| refusal::unclear_path(request, flaw, route.first))?;
+        let path = path.as_ref();
+
+        for rule in &route.deny {
+            if request.methods().any(|method| rule.has_method(&method.to_ascii_uppercase()))
+                && path.is_none_or(|path| rule.touches(path))
+            {
+                return Err(refusal::denied_request(request, rule));
+            }
+        }
+        let mut permit = match first_match(&route.allow, request, path, tainted) {
+            Ok(rule) => self.permit(rule, request.target),
+            Err((miss, nearest)) => {
+                let follows = |rule: &&&Arc<Rule>| {
+                    redirected
+                        && rule.spec.redirects
+                        && rule.applies(tainted)
+                        && request.methods().all(|method| rule.has_method(&method))
+                };
+                let rule = route.allow.iter().find(follows);
+                let rule = rule.ok_or_else(|| refusal::missed(request, miss, nearest))?;
+                // No rule names this path, so no secret goes to it.
+                Permit { injects: false, ..self.permit(rule, request.target) }
+            }
+        };
+        permit.whole_query = redirected && permit.rule.spec.redirects;
+
+        // Another spelling of a path must not shed the taint or the budget of an earlier rule.
+        for rule in route.allow.iter().take_while(|rule| !Arc::ptr_eq(rule, &permit.rule)) {
+            if (rule.spec.taints || rule.account.is_some())
+                && rule.applies(tainted)
+                && request.methods().any(|method| rule.has_method(&method.to_ascii_uppercase()))
+                && path.is_none_or(|path| rule.touches(path))
+            {
+                permit.taints |= rule.spec.taints;
+                permit.accounts.extend(rule.account.clone());
+            }
+        }
+        permit.accounts.sort();
+        permit.accounts.dedup();
+        admit(request, &permit)?;
+        Ok(permit)
+    }
+
+    fn permit(&self, rule: &Arc<Rule>, target: &Target) -> Permit {
+        let sandbox =
+            self.budgets.contains_key(SANDBOX_ACCOUNT).then(|| SANDBOX_ACCOUNT.to_owned());
+        Permit {
+            rule: Arc::clone(rule),
+            target: target.clone(),
+            taints: rule.spec.taints,
+            accounts: sandbox.into_iter().chain(rule.account.clone()).collect(),
+            injects: true,
+            whole_query: false,
+        }
+    }
+}
+
+/// The first of `rules`, which are not empty, that matches; or the one that came nearest.
+fn first_match<'a>(
+    rules: &[&'a Arc<Rule>],
+    request: &RequestHead<'_>,
+    path: Option<&Path>,
+    tainted: bool,
+) -> Result<&'a Arc<Rule>, (Miss, &'a Rule)> {
+    let mut nearest = (Miss::MethodAndPath, &**rules[0]);
+    for rule in rules {
+        let method = request.methods().all(|method| rule.has_method(&method));
+        let miss = match (method, path.is_none_or(|path| rule.holds(path))) {
+            (false, false) => Miss::MethodAndPath,
+            (true, false) => Miss::Path,
+            (false, true) => Miss::Method,
+            _ if request.websocket && !rule.spec.websocket => Miss::Upgrade,
+            _ if !rule.applies(tainted) => Miss::Tainted,
+            _ => return Ok(rule),
+        };
+        if miss > nearest.0 {
+            nearest = (miss, rule);
+        }
+    }
+    Err(nearest)
+}
+
+/// What the rule that matched still asks of the request. No later rule gets a second try.
+fn admit(request: &RequestHead<'_>, permit: &Permit) -> Result<(), Denial> {
+    let rule = &*permit.rule;
+    if !rule.injections.is_empty() {
+        // The answer to these methods is the request, with its secret.
+        let echoes = |method: String| matches!(&*method.to_ascii_uppercase(), "TRACE" | "TRACK");
+        if !request.secure {
+            return Err(refusal::plain_http(request, rule));
+        } else if request.methods().any(echoes) {
+            return Err(refusal::echo(request, rule));
+        }
+    }
+    if let Some(query) = request.uri.query().filter(|_| !permit.whole_query)
+        && let Some(parameter) = rule.rewrite.refused_parameter(query)
+    {
+        return Err(refusal::parameter(request, parameter, rule));
+    }
+    let declared =
+        request.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    if rule.spec.max_body.zip(declared).is_some_and(|(most, length): (u64, u64)| length > most) {
+        return Err(refusal::long_body(request.target, rule));
+    }
+    if rule.spec.push.is_some() && request.headers.contains_key(http::header::CONTENT_ENCODING) {
+        return Err(refusal::push(
+            request.target,
+            "is compressed, so its refs cannot be read",
+            rule,
+        ));
+    }
+    Ok(())
+}

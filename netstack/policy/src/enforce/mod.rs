@@ -1,0 +1,25 @@
+//! Turns a policy into verdicts. This is all of the policy that a VMM runs.
+//!
+//! The policy is trusted; each name, path, header and body is the guest's, and is not. A
+//! [`Permit`] is made in one place, `judge.rs`, and nothing reaches an upstream without one.
+
+mod body;
+mod index;
+mod judge;
+mod path;
+mod pattern;
+mod permit;
+mod policy;
+mod push;
+mod redirects;
+mod refusal;
+mod rewrite;
+mod rule;
+
+pub use body::BodyGuard;
+pub use judge::{Passage, RequestHead};
+pub(crate) use path::Glob;
+pub use permit::{Injection, Permit};
+pub use policy::Policy;
+pub(crate) use push::is_ref_pattern;
+pub use redirects::Redirects;

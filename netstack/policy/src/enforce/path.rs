@@ -1,0 +1,239 @@
+//! Paths, and globs over them.
+//!
+//! A path goes upstream exactly as the guest wrote it, and servers disagree on what `%2f`, `\`,
+//! `;` and `%252e` mean. So a path is read in each of the ways that they do. A glob allows it only
+//! if every reading is inside the glob, and denies it if any is.
+
+use percent_encoding::percent_decode;
+
+use crate::PolicyError;
+use crate::limits::MAX_PATH;
+use crate::text::shown;
+
+/// Layers of percent-encoding that are undone. A path with more is refused.
+const MAX_DECODINGS: usize = 4;
+/// Stands for a glob's `*`, so that `%2A` can be a literal one. No path holds this byte.
+const STAR: u8 = 0;
+const READINGS: usize = 4;
+
+type Segment = Vec<u8>;
+
+/// A path in each of its readings.
+#[derive(Debug)]
+pub(crate) struct Path {
+    /// One if they all agree, else [`READINGS`]. A path that ends in `/` ends in an empty segment.
+    readings: Vec<Vec<Segment>>,
+}
+
+impl Path {
+    /// Reads `raw`, or says why no glob can be trusted with it.
+    pub fn read(raw: &str) -> Result<Self, &'static str> {
+        if raw.contains('\0') {
+            return Err("holds a NUL");
+        }
+        Self::read_bytes(raw.as_bytes())
+    }
+
+    fn read_bytes(raw: &[u8]) -> Result<Self, &'static str> {
+        if raw.len() > MAX_PATH {
+            return Err("is longer than 8192 bytes");
+        }
+        let rest = raw.strip_prefix(b"/").ok_or("does not start with `/`")?;
+        let bare = fully_decoded(rest)?;
+        if bare.split(is_separator).any(is_dots) {
+            return Err("has a `.` or `..` segment");
+        }
+        let segments = || rest.split(|byte| *byte == b'/');
+        // As RFC 3986 has it.
+        let mut readings = vec![segments().map(decoded).collect()];
+        if raw.iter().any(|byte| b"%\\;".contains(byte)) || raw.windows(2).any(|two| two == b"//") {
+            readings.extend([
+                // Servlet containers drop each segment's parameters.
+                merged(segments().map(|segment| decoded(before(b";", segment)))),
+                // Most servers decode first and split then; on Windows, at backslashes too.
+                merged(decoded(rest).split(is_separator).map(<[u8]>::to_vec)),
+                // A chain of proxies may do all of that, and more than once.
+                merged(bare.split(is_separator).map(|segment| before(b";", segment).to_vec())),
+            ]);
+        }
+        Ok(Self { readings })
+    }
+
+    fn reading(&self, index: usize) -> &[Segment] {
+        self.readings.get(index).unwrap_or(&self.readings[0])
+    }
+
+    /// Each reading as text, for a regular expression.
+    pub fn texts(&self) -> Vec<String> {
+        let text = |segments: &Vec<Segment>| {
+            format!("/{}", String::from_utf8_lossy(&segments.join(&b'/')))
+        };
+        let mut texts: Vec<_> = self.readings.iter().map(text).collect();
+        texts.dedup();
+        texts
+    }
+}
+
+fn decoded(bytes: &[u8]) -> Vec<u8> {
+    percent_decode(bytes).collect()
+}
+
+fn fully_decoded(raw: &[u8]) -> Result<Vec<u8>, &'static str> {
+    let nuls = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == 0).count();
+    let mut bytes = raw.to_vec();
+    for _ in 0..=MAX_DECODINGS {
+        let next = decoded(&bytes);
+        if next != bytes {
+            bytes = next;
+            continue;
+        }
+        return if nuls(&bytes) != nuls(raw) {
+            Err("holds an encoded NUL")
+        } else if (0..bytes.len()).any(|start| is_disguised(&bytes[start..])) {
+            Err("holds an overlong or `%u` encoding")
+        } else {
+            Ok(bytes)
+        };
+    }
+    Err("is percent-encoded too many times over")
+}
+
+/// Whether `bytes` start with a spelling of `.`, `/` or `\` that only lax decoders accept.
+fn is_disguised(bytes: &[u8]) -> bool {
+    matches!(
+        bytes,
+        [0xc0, 0xae | 0xaf, ..]
+            | [0xc1, 0x9c, ..]
+            | [0xe0, 0x80 | 0x81, ..]
+            | [0xf0, 0x80, ..]
+            | [b'%', b'u' | b'U', b'0', b'0', ..]
+    )
+}
+
+fn is_separator(byte: &u8) -> bool {
+    matches!(byte, b'/' | b'\\')
+}
+
+/// Whether some server takes `segment` for `.` or `..`: URL parsers drop tabs and line ends, and
+/// Windows drops spaces.
+fn is_dots(segment: &[u8]) -> bool {
+    let kept = before(b";?#", segment).iter().filter(|byte| !byte.is_ascii_whitespace());
+    matches!(kept.take(3).collect::<Vec<_>>()[..], [b'.'] | [b'.', b'.'])
+}
+
+fn before<'a>(stops: &[u8], segment: &'a [u8]) -> &'a [u8] {
+    segment.split(|byte| stops.contains(byte)).next().unwrap_or(segment)
+}
+
+/// `segments` with `//` read as `/`.
+fn merged(segments: impl Iterator<Item = Segment>) -> Vec<Segment> {
+    let mut kept: Vec<Segment> = Vec::new();
+    for segment in segments {
+        kept.pop_if(|last| last.is_empty());
+        kept.push(segment);
+    }
+    kept
+}
+
+/// A set of paths: `*` is any text within a segment, and `**` any number of segments.
+#[derive(Debug)]
+pub(crate) struct Glob(Path);
+
+impl Glob {
+    pub fn new(text: &str) -> Result<Self, PolicyError> {
+        let flaw = if text.contains("://") && !text.starts_with('/') {
+            "is a URL; write only what follows the host, as in `/v1/**`"
+        } else if text.contains(['?', '#', '\0']) {
+            "holds `?` or `#`; a path has no query (see `query`), and only `*` and `**` are special"
+        } else if text.split('/').any(|segment| segment.contains("**") && segment != "**") {
+            "has `**` inside a segment; write it alone between slashes, as in `/v1/**/*.json`"
+        } else {
+            let marked: Vec<u8> =
+                text.bytes().map(|it| if it == b'*' { STAR } else { it }).collect();
+            match Path::read_bytes(&marked) {
+                Ok(path) => return Ok(Self(path)),
+                Err(flaw) => flaw,
+            }
+        };
+        Err(PolicyError::new(format!("the path `{}` {flaw}", shown(text))))
+    }
+
+    fn pairs<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a [Segment], &'a [Segment])> {
+        let count = self.0.readings.len().max(path.readings.len()).min(READINGS);
+        (0..count).map(|index| (self.0.reading(index), path.reading(index)))
+    }
+
+    /// Whether `path` is in the set, however it is read.
+    pub fn holds(&self, path: &Path) -> bool {
+        self.pairs(path).all(|(glob, path)| segments_match(glob, path))
+    }
+
+    /// Whether `path` is in the set for some server, even one that ignores case, a final `/`, and
+    /// dots and spaces at the end of a segment.
+    pub fn touches(&self, path: &Path) -> bool {
+        self.pairs(path).any(|(glob, path)| {
+            segments_match(glob, path) || segments_match(&folded(glob), &folded(path))
+        })
+    }
+
+    /// Whether every path of `other` is in the set. It may miss a case, but never invents one.
+    #[cfg(feature = "authoring")]
+    pub fn covers(&self, other: &Self) -> bool {
+        self.pairs(&other.0).all(|(own, other)| {
+            wildcard_match(own, other, is_any_depth, |own, other| {
+                !is_any_depth(other) && segment_matches(own, other)
+            })
+        })
+    }
+}
+
+fn folded(segments: &[Segment]) -> Vec<Segment> {
+    let fold = |segment: &Segment| {
+        let end = segment.iter().rposition(|byte| !b". ".contains(byte))?;
+        Some(segment[..=end].to_ascii_lowercase())
+    };
+    segments.iter().filter_map(fold).collect()
+}
+
+fn is_any_depth(segment: &Segment) -> bool {
+    *segment == [STAR, STAR]
+}
+
+fn segments_match(glob: &[Segment], path: &[Segment]) -> bool {
+    wildcard_match(glob, path, is_any_depth, |glob, segment| segment_matches(glob, segment))
+}
+
+fn segment_matches(glob: &[u8], segment: &[u8]) -> bool {
+    // `/users/*` is each user, and not the list of them at `/users/`.
+    glob.is_empty() == segment.is_empty()
+        && wildcard_match(glob, segment, |byte| *byte == STAR, |a, b| a == b)
+}
+
+/// Matches `items` against `pattern`, in which a star is any run of items. Only the latest star is
+/// ever retried, so the time is at most the product of the two lengths.
+pub(super) fn wildcard_match<T>(
+    pattern: &[T],
+    items: &[T],
+    is_star: impl Fn(&T) -> bool,
+    same: impl Fn(&T, &T) -> bool,
+) -> bool {
+    let (mut expected, mut item) = (0, 0);
+    let mut retry = None;
+    while item < items.len() {
+        match (pattern.get(expected), retry) {
+            (Some(star), _) if is_star(star) => {
+                expected += 1;
+                retry = Some((expected, item));
+            }
+            (Some(one), _) if same(one, &items[item]) => {
+                (expected, item) = (expected + 1, item + 1)
+            }
+            (_, Some((after_star, tried))) => {
+                (expected, item) = (after_star, tried + 1);
+                retry = Some((expected, item));
+            }
+            (_, None) => return false,
+        }
+    }
+    pattern[expected..].iter().all(is_star)
+}

@@ -1,0 +1,203 @@
+//! The wording of each denial: what was refused, and what would allow it.
+
+use std::fmt::Display;
+
+use super::RequestHead;
+use super::rule::Rule;
+use crate::text::shown;
+use crate::{Denial, Host, HostName, Reason, Target};
+
+/// How a request failed to match a rule, from the farthest to the nearest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Miss {
+    MethodAndPath,
+    Path,
+    Method,
+    Upgrade,
+    Tainted,
+}
+
+fn by(rule: &Rule, reason: Reason, detail: String) -> Denial {
+    Denial { reason, detail, rule: Some(rule.label.clone()) }
+}
+
+fn label(rule: &Rule) -> String {
+    shown(&rule.label)
+}
+
+fn listed(items: &Option<Vec<String>>) -> String {
+    match items.as_deref() {
+        None | Some([]) => "nothing".to_owned(),
+        Some(items) => shown(&items.join(", ")),
+    }
+}
+
+/// The request without its query, which may hold the very data that was being sent out.
+fn described(request: &RequestHead<'_>) -> String {
+    format!(
+        "{} {} on {}",
+        shown(request.method.as_str()),
+        shown(request.uri.path()),
+        request.target
+    )
+}
+
+pub(super) fn unknown_name(name: &HostName, port: Option<u16>) -> Denial {
+    let port = port.filter(|port| ![80, 443].contains(port));
+    let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+    let detail = format!("no rule allows {name}; allow it with --allow {name}{port}");
+    Denial { reason: Reason::HostNotAllowed, detail, rule: None }
+}
+
+pub(super) fn unknown_host(target: &Target) -> Denial {
+    match &target.host {
+        Host::Name(name) => unknown_name(name, Some(target.port)),
+        Host::Address(address) => Denial {
+            reason: Reason::DirectAddress,
+            detail: format!(
+                "no rule names the address {address}; connect by name, \
+                 or allow it with --allow {target}"
+            ),
+            rule: None,
+        },
+    }
+}
+
+pub(super) fn unknown_port(target: &Target, rule: &Rule) -> Denial {
+    let Target { host, port } = target;
+    let detail = format!(
+        "no rule allows port {port} of {host}; allow it with --allow {target}, or if it is not \
+         HTTP with {{ host = \"{host}\", ports = [{port}], mode = \"tcp\" }}"
+    );
+    by(rule, Reason::PortNotAllowed, detail)
+}
+
+pub(super) fn denied_host(what: impl Display, rule: &Rule) -> Denial {
+    let reason =
+        if rule.spec.ports.is_some() { Reason::PortNotAllowed } else { Reason::HostNotAllowed };
+    by(rule, reason, format!("{} denies {what}; to allow it, narrow that rule", label(rule)))
+}
+
+pub(super) fn denied_request(request: &RequestHead<'_>, rule: &Rule) -> Denial {
+    let reason = if rule.reads_paths() { Reason::PathNotAllowed } else { Reason::MethodNotAllowed };
+    Denial { reason, ..denied_host(described(request), rule) }
+}
+
+pub(super) fn unenforceable(target: &Target, deny: &Rule, allow: &Rule) -> Denial {
+    let detail = format!(
+        "{} denies some requests to {target}, and in `{}` mode they cannot be told from the rest; \
+         put {} in `http` mode, or narrow that rule",
+        label(deny),
+        allow.spec.mode,
+        label(allow)
+    );
+    by(deny, Reason::HostNotAllowed, detail)
+}
+
+pub(super) fn tainted(what: impl Display, rule: &Rule) -> Denial {
+    let detail = format!(
+        "the sandbox is tainted, so {} no longer allows {what}; \
+         a rule with when_tainted = \"keep\" would",
+        label(rule)
+    );
+    by(rule, Reason::Tainted, detail)
+}
+
+pub(super) fn not_private(target: &Target, rule: &Rule) -> Denial {
+    let detail = format!(
+        "no rule lets {target} have a private address; add private = true to {}",
+        label(rule)
+    );
+    by(rule, Reason::PrivateAddress, detail)
+}
+
+pub(super) fn not_http(request: &RequestHead<'_>, rule: &Rule) -> Denial {
+    let detail = format!("{} is now in `{}` mode; connect again", request.target, rule.spec.mode);
+    by(rule, Reason::ProtocolNotAllowed, detail)
+}
+
+pub(super) fn tunnel(request: &RequestHead<'_>) -> Denial {
+    let detail = format!(
+        "CONNECT would tunnel through {}; connect to the far host by its own name, with no proxy",
+        request.target
+    );
+    Denial { reason: Reason::MethodNotAllowed, detail, rule: None }
+}
+
+pub(super) fn unclear_path(request: &RequestHead<'_>, flaw: &str, rule: &Rule) -> Denial {
+    let detail = format!(
+        "{} is refused: this host has rules on paths, and the path {flaw}; send it in plain form",
+        described(request)
+    );
+    by(rule, Reason::PathNotAllowed, detail)
+}
+
+pub(super) fn missed(request: &RequestHead<'_>, miss: Miss, rule: &Rule) -> Denial {
+    let (reason, why) = match miss {
+        Miss::Tainted => return tainted(described(request), rule),
+        Miss::Upgrade => (Reason::UpgradeNotAllowed, "does not say websocket = true".to_owned()),
+        Miss::Method | Miss::MethodAndPath => {
+            (Reason::MethodNotAllowed, format!("allows only {}", listed(&rule.spec.methods)))
+        }
+        Miss::Path if rule.spec.path_pattern.is_some() => {
+            (Reason::PathNotAllowed, "allows only paths of other shapes or packages".to_owned())
+        }
+        Miss::Path => (Reason::PathNotAllowed, format!("allows only {}", listed(&rule.spec.paths))),
+    };
+    let remedy = match miss {
+        Miss::Upgrade => "add that".to_owned(),
+        _ => format!("widen it, or allow the whole host with --allow {}", request.target),
+    };
+    let detail = format!("no rule allows {}: {} {why}; {remedy}", described(request), label(rule));
+    by(rule, reason, detail)
+}
+
+pub(super) fn plain_http(request: &RequestHead<'_>, rule: &Rule) -> Denial {
+    let detail = format!(
+        "{} is plain HTTP, and {} injects a secret; use https://",
+        described(request),
+        label(rule)
+    );
+    by(rule, Reason::TlsRequired, detail)
+}
+
+pub(super) fn echo(request: &RequestHead<'_>, rule: &Rule) -> Denial {
+    let detail = format!(
+        "{} would echo the secret that {} injects; only a rule without `inject` can allow it",
+        described(request),
+        label(rule)
+    );
+    by(rule, Reason::MethodNotAllowed, detail)
+}
+
+pub(super) fn parameter(request: &RequestHead<'_>, parameter: &str, rule: &Rule) -> Denial {
+    let (name, _) = parameter.split_once('=').unwrap_or((parameter, ""));
+    let why = match parameter {
+        "service=git-receive-pack" => {
+            "is read-only; name the refs that may be written, as in push = [\"refs/heads/agent/*\"]"
+                .to_owned()
+        }
+        _ => format!("does not list this value of `{}`; add it to `query`", shown(name)),
+    };
+    let detail = format!("{} is refused: {} {why}", described(request), label(rule));
+    by(rule, Reason::QueryNotAllowed, detail)
+}
+
+pub(super) fn long_body(target: &Target, rule: &Rule) -> Denial {
+    let detail = format!(
+        "the body of a request to {target} is longer than the {} bytes that {} allows; \
+         raise its `max_body`",
+        rule.spec.max_body.unwrap_or(u64::MAX),
+        label(rule)
+    );
+    by(rule, Reason::BodyTooLarge, detail)
+}
+
+pub(super) fn push(target: &Target, flaw: &str, rule: &Rule) -> Denial {
+    let detail = format!(
+        "a push to {target} {flaw}; {} may create and update {}, as its `push` says",
+        label(rule),
+        listed(&rule.spec.push)
+    );
+    by(rule, Reason::PushNotAllowed, detail)
+}

@@ -1,0 +1,278 @@
+//! One rule, as written.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::DeserializeSeed;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::table::{Table, Word};
+use super::{BudgetSpec, is_default};
+use crate::text::shown;
+use crate::{Hosts, PolicyError};
+
+/// Which traffic a rule is about, and for an `allow` rule how it is treated.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(remote = "Self")]
+pub struct RuleSpec {
+    /// A name, `*.name`, `*`, an address or a CIDR range.
+    #[cfg_attr(feature = "schema", schema(value_type = String))]
+    pub host: Hosts,
+    /// What the trace calls the rule, in place of its position.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// By default 80 and 443; 443 with `inject` or in `tls` mode; every port in `deny`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: Option<Vec<u16>>,
+    /// How much of the traffic the gateway reads.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Mode,
+    /// Whether the upstream may have an address that is not public.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub private: bool,
+    /// By default, any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub methods: Option<Vec<String>>,
+    /// Globs: `*` stays within a segment, and `**` is any number of segments. By default, any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paths: Option<Vec<String>>,
+    /// A regular expression that the whole decoded path must also match.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub path_pattern: Option<String>,
+    /// Whether the query passes, or which of its parameters do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub query: QuerySpec,
+    /// The guest's headers that pass. Without it, all do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub headers: Option<Vec<String>>,
+    /// Headers that pass only if a regular expression matches their whole value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub header_patterns: BTreeMap<String, String>,
+    /// Headers that are set to fixed values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub set_headers: BTreeMap<String, String>,
+    /// The longest request body, in bytes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_body: Option<u64>,
+    /// The body must be a git push that writes only these refs, and deletes none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub push: Option<Vec<String>>,
+    /// Whether a redirect from one such rule to another may be followed to its exact URL.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub redirects: bool,
+    /// Whether a request may become a WebSocket.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub websocket: bool,
+    /// Credentials that are added outside the guest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inject: Vec<InjectSpec>,
+    /// Whether a response taints the sandbox.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub taints: bool,
+    /// Whether the rule still applies in a tainted sandbox.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub when_tainted: WhenTainted,
+    /// The most that may be sent under this rule.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Option<BudgetSpec>,
+}
+
+impl RuleSpec {
+    /// The rule that says nothing but `host`.
+    pub fn new(host: Hosts) -> Self {
+        Self {
+            host,
+            name: None,
+            ports: None,
+            mode: Mode::Http,
+            private: false,
+            methods: None,
+            paths: None,
+            path_pattern: None,
+            query: QuerySpec::default(),
+            headers: None,
+            header_patterns: BTreeMap::new(),
+            set_headers: BTreeMap::new(),
+            max_body: None,
+            push: None,
+            redirects: false,
+            websocket: false,
+            inject: Vec::new(),
+            taints: false,
+            when_tainted: WhenTainted::Drop,
+            budget: None,
+        }
+    }
+
+    /// The ports that the rule opens when it stands in `allow`.
+    pub(crate) fn allowed_ports(&self) -> &[u16] {
+        match &self.ports {
+            Some(ports) => ports,
+            None if self.mode == Mode::Http && self.inject.is_empty() => &[80, 443],
+            None => &[443],
+        }
+    }
+}
+
+impl FromStr for RuleSpec {
+    type Err = PolicyError;
+
+    /// Reads `HOST`, `HOST:PORT`, or an `http` or `https` URL with no path.
+    fn from_str(text: &str) -> Result<Self, PolicyError> {
+        let text = text.trim();
+        let (authority, mut port) = match text.split_once("://") {
+            Some((scheme, rest)) => bare_url(scheme, rest)?,
+            None => (text, None),
+        };
+        let mut host = authority;
+        // The colons of an IPv6 address that is not in brackets do not start a port.
+        if let Some((before, after)) = authority.rsplit_once(':')
+            && (!before.contains(':') || before.ends_with(']'))
+        {
+            host = before;
+            port = Some(after.trim().parse().ok().filter(|port| *port != 0).ok_or_else(|| {
+                PolicyError::new(format!(
+                    "what follows `{}:` is not a port; write a number from 1 to 65535",
+                    shown(before)
+                ))
+            })?);
+        }
+        Ok(Self { ports: port.map(|port| vec![port]), ..Self::new(host.parse()?) })
+    }
+}
+
+/// The authority and default port of a URL. One with a path is refused: it could mean that page,
+/// all below it, or the whole site.
+fn bare_url<'a>(scheme: &str, rest: &'a str) -> Result<(&'a str, Option<u16>), PolicyError> {
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let host = shown(authority.split(':').next().unwrap_or(authority));
+    let advice = match scheme.to_ascii_lowercase().as_str() {
+        _ if authority.contains('@') => {
+            "a rule holds no credentials; store a secret, and name it in `inject`".to_owned()
+        }
+        "http" | "https" if !matches!(path, "" | "/") => format!(
+            "write \"{}\" for the whole site, or {{ host = \"{host}\", paths = [\"{}/**\"] }}",
+            shown(authority),
+            shown(path.split(['?', '#']).next().unwrap_or(path).trim_end_matches(['/', '*']))
+        ),
+        "http" => return Ok((authority, Some(80))),
+        "https" => return Ok((authority, Some(443))),
+        "ws" | "wss" => format!("write {{ host = \"{host}\", websocket = true }}"),
+        _ => format!("write {{ host = \"{host}\", ports = [PORT], mode = \"tcp\" }}"),
+    };
+    Err(PolicyError::new(format!("this is a URL, where a host belongs; {advice}")))
+}
+
+impl Table for RuleSpec {
+    const EXPECTED: &'static str = "a host, or a rule such as { host = \"example.com\" }";
+
+    fn from_short(text: &str) -> Option<Result<Self, PolicyError>> {
+        Some(text.parse())
+    }
+
+    fn to_short(&self) -> Option<String> {
+        (*self == Self::new(self.host.clone())).then(|| self.host.to_string())
+    }
+
+    fn finish(self) -> Result<Self, PolicyError> {
+        self.tidied()
+    }
+}
+
+/// How much of a connection the gateway reads.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// TLS is terminated, and each request is judged.
+    #[default]
+    Http,
+    /// The TLS server name is checked, and the bytes pass. Open to domain fronting.
+    Tls,
+    /// The bytes pass. Open to domain fronting.
+    Tcp,
+}
+
+impl Mode {
+    const WORDS: &[&str] = &["http", "tls", "tcp"];
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(Self::WORDS[*self as usize])
+    }
+}
+
+impl<'de> Deserialize<'de> for Mode {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let index = Word { kind: "mode", known: Self::WORDS }.deserialize(from)?;
+        Ok([Self::Http, Self::Tls, Self::Tcp][index])
+    }
+}
+
+/// What taint does to a rule.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum WhenTainted {
+    /// It no longer applies.
+    #[default]
+    Drop,
+    /// It still applies.
+    Keep,
+}
+
+impl<'de> Deserialize<'de> for WhenTainted {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let index = Word { kind: "value", known: &["drop", "keep"] }.deserialize(from)?;
+        Ok([Self::Drop, Self::Keep][index])
+    }
+}
+
+/// What passes of a request's query.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(untagged, expecting = "`query` is true, false, or a list such as [\"page\", \"sort=asc\"]")]
+pub enum QuerySpec {
+    /// All of it, or none.
+    Whole(bool),
+    /// These parameters, each `NAME` or `NAME=VALUE`. Other names are dropped.
+    Only(Vec<String>),
+}
+
+impl Default for QuerySpec {
+    fn default() -> Self {
+        Self::Whole(true)
+    }
+}
+
+/// A credential that the gateway adds to a request.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(remote = "Self")]
+pub struct InjectSpec {
+    /// The name of a stored secret.
+    pub secret: String,
+    /// The header to set; by default `Authorization`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub header: Option<String>,
+    /// Its value, with `{}` for the secret. By default `Bearer {}` if `header` is not given, and
+    /// `{}` if it is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub format: Option<String>,
+    /// In place of `header` and `format`: send the secret as this user's Basic password.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub basic_user: Option<String>,
+    /// A variable that holds a worthless value in the guest, for tools that insist on a key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: Option<String>,
+    /// That value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub placeholder: Option<String>,
+}
+
+impl Table for InjectSpec {
+    const EXPECTED: &'static str = "a table such as { secret = \"name\", header = \"X-Api-Key\" }";
+}

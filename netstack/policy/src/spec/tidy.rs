@@ -1,0 +1,218 @@
+//! Gives a rule one spelling, and refuses fields that are malformed or contradict each other.
+
+use http::{HeaderName, HeaderValue, Method};
+
+use super::{InjectSpec, Mode, QuerySpec, RuleSpec};
+use crate::enforce::{Glob, is_ref_pattern};
+use crate::limits::{MAX_LIST, MAX_TEXT};
+use crate::text::shown;
+use crate::{Hosts, PolicyError};
+
+/// Headers that say where a request goes and where it ends, which only the gateway writes.
+const RESERVED: &[&str] =
+    &["host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "trailer"];
+
+fn refuse<T>(message: impl Into<String>) -> Result<T, PolicyError> {
+    Err(PolicyError::new(message))
+}
+
+impl RuleSpec {
+    pub(crate) fn tidied(mut self) -> Result<Self, PolicyError> {
+        self.trim()?;
+        self.check_mode()?;
+        if self.ports.iter().flatten().any(|port| *port == 0) {
+            return refuse("0 is not a port; write a number from 1 to 65535");
+        }
+        for method in self.methods.iter_mut().flatten() {
+            method.make_ascii_uppercase();
+            if method.contains(['*', '|']) || Method::from_bytes(method.as_bytes()).is_err() {
+                return refuse(format!(
+                    "`{}` is not a method; list each, as in [\"GET\", \"POST\"], \
+                     or leave `methods` out for any",
+                    shown(method)
+                ));
+            }
+        }
+        for path in self.paths.iter().flatten() {
+            Glob::new(path)?;
+        }
+        if let Some(name) = self.push.iter().flatten().find(|name| !is_ref_pattern(name)) {
+            return refuse(format!(
+                "`{}` is not a full ref; write it as in `refs/heads/agent/*`",
+                shown(name)
+            ));
+        }
+        for name in self.headers.iter().flatten().chain(self.header_patterns.keys()) {
+            header_name(name)?;
+        }
+        for (name, value) in &self.set_headers {
+            settable_header(name, value)?;
+        }
+        self.inject.iter().try_for_each(InjectSpec::check)?;
+        if matches!(self.host, Hosts::Addresses(_)) && (self.taints || !self.inject.is_empty()) {
+            return refuse(
+                "`inject` and `taints` need a host name; \
+                 give this address one under [upstream.hosts] in the configuration",
+            );
+        }
+        Ok(self)
+    }
+
+    fn trim(&mut self) -> Result<(), PolicyError> {
+        let query = match &mut self.query {
+            QuerySpec::Only(parameters) => Some(parameters),
+            QuerySpec::Whole(_) => None,
+        };
+        let lists = [&mut self.methods, &mut self.paths, &mut self.headers, &mut self.push];
+        let lists: Vec<_> = lists.into_iter().flatten().chain(query).collect();
+        let others = [
+            self.ports.as_ref().map_or(0, Vec::len),
+            self.inject.len(),
+            self.header_patterns.len(),
+            self.set_headers.len(),
+        ];
+        if lists.iter().map(|list| list.len()).chain(others).any(|length| length > MAX_LIST) {
+            return refuse(format!("a list has more than {MAX_LIST} entries; split the rule"));
+        }
+        let injected = self.inject.iter_mut().flat_map(|it| {
+            let optional = [
+                &mut it.header,
+                &mut it.format,
+                &mut it.basic_user,
+                &mut it.env,
+                &mut it.placeholder,
+            ];
+            optional.into_iter().flatten().chain([&mut it.secret])
+        });
+        let account = self.budget.iter_mut().flat_map(|budget| &mut budget.account);
+        let single = self.name.iter_mut().chain(account).chain(self.set_headers.values_mut());
+        for text in lists.into_iter().flatten().chain(injected).chain(single) {
+            *text = text.trim().to_owned();
+            if text.len() > MAX_TEXT {
+                return refuse(format!("`{}` is longer than {MAX_TEXT} bytes", shown(text)));
+            } else if text.contains(char::is_control) {
+                return refuse(format!("`{}` holds a control character", shown(text)));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_mode(&self) -> Result<(), PolicyError> {
+        if self.mode == Mode::Tcp && self.ports.is_none() {
+            return refuse("a rule in `tcp` mode needs `ports`, as in ports = [5432]");
+        }
+        let mut http_only = self.request_fields().chain(self.treatment_fields());
+        match http_only.next() {
+            Some(field) if self.mode != Mode::Http => refuse(format!(
+                "`{field}` cannot be enforced in `{}` mode, where requests are not read; \
+                 remove one of the two",
+                self.mode
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The fields given that choose among a host's requests.
+    pub(crate) fn request_fields(&self) -> impl Iterator<Item = &'static str> {
+        given([
+            ("methods", self.methods.is_some()),
+            ("paths", self.paths.is_some()),
+            ("path_pattern", self.path_pattern.is_some()),
+        ])
+    }
+
+    /// The fields given that say what happens to an allowed request.
+    fn treatment_fields(&self) -> impl Iterator<Item = &'static str> {
+        given([
+            ("query", self.query != QuerySpec::Whole(true)),
+            ("headers", self.headers.is_some()),
+            ("header_patterns", !self.header_patterns.is_empty()),
+            ("set_headers", !self.set_headers.is_empty()),
+            ("max_body", self.max_body.is_some()),
+            ("push", self.push.is_some()),
+            ("redirects", self.redirects),
+            ("websocket", self.websocket),
+            ("inject", !self.inject.is_empty()),
+        ])
+    }
+
+    /// Refuses what has no meaning in `deny`, where ignoring it would hide a misunderstanding.
+    pub(crate) fn check_as_deny(&self) -> Result<(), PolicyError> {
+        let others = given([
+            ("mode", self.mode != Mode::Http),
+            ("private", self.private),
+            ("taints", self.taints),
+            ("when_tainted", self.when_tainted != super::WhenTainted::Drop),
+            ("budget", self.budget.is_some()),
+        ]);
+        match self.treatment_fields().chain(others).next() {
+            Some(field) => refuse(format!(
+                "`{field}` has no meaning in `deny`, which takes `host`, `name`, `ports`, \
+                 `methods`, `paths` and `path_pattern`"
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn given<const N: usize>(fields: [(&'static str, bool); N]) -> impl Iterator<Item = &'static str> {
+    fields.into_iter().filter_map(|(name, given)| given.then_some(name))
+}
+
+pub(crate) fn header_name(name: &str) -> Result<HeaderName, PolicyError> {
+    match name.trim().parse() {
+        Ok(parsed) if !name.contains('*') => Ok(parsed),
+        _ => refuse(format!("`{}` is not a header's name; write it as in `Accept`", shown(name))),
+    }
+}
+
+pub(crate) fn settable_header(
+    name: &str,
+    value: &str,
+) -> Result<(HeaderName, HeaderValue), PolicyError> {
+    let name = header_name(name)?;
+    match value.parse() {
+        _ if RESERVED.contains(&name.as_str()) => {
+            refuse(format!("the gateway writes `{name}` itself; a rule cannot set it"))
+        }
+        Ok(value) => Ok((name, value)),
+        Err(_) => refuse(format!("the value for `{name}` cannot be sent in a header")),
+    }
+}
+
+impl InjectSpec {
+    /// The header to set, and its format unless that is Basic.
+    pub(crate) fn header_and_format(&self) -> (&str, &str) {
+        let default = if self.header.is_some() { "{}" } else { "Bearer {}" };
+        (
+            self.header.as_deref().unwrap_or("Authorization"),
+            self.format.as_deref().unwrap_or(default),
+        )
+    }
+
+    fn check(&self) -> Result<(), PolicyError> {
+        let (header, format) = self.header_and_format();
+        settable_header(header, format)?;
+        let variable = |name: &str| {
+            name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        if self.secret.is_empty() {
+            refuse("`secret` is empty; give the name of a stored secret")
+        } else if self.basic_user.is_some() && (self.header.is_some() || self.format.is_some()) {
+            refuse(
+                "`basic_user` takes the place of `header` and `format`; remove one or the others",
+            )
+        } else if self.basic_user.as_ref().is_some_and(|user| user.contains(':')) {
+            refuse("`basic_user` cannot hold a colon; the password is the secret")
+        } else if format.matches("{}").count() != 1 {
+            refuse("`format` needs one `{}`, where the secret goes, as in \"Bearer {}\"")
+        } else if self.env.as_deref().is_some_and(|name| !variable(name)) {
+            refuse("`env` is the name of a variable, as in EXAMPLE_API_KEY")
+        } else if self.placeholder.is_some() && self.env.is_none() {
+            refuse("`placeholder` is the value of a variable; name that in `env`")
+        } else {
+            Ok(())
+        }
+    }
+}

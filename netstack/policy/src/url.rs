@@ -1,0 +1,59 @@
+//! Splits an `http` or `https` URL. The path is kept as written, since that is what gets judged:
+//! a general URL library would resolve its dot segments first.
+
+use std::fmt;
+
+use http::uri::PathAndQuery;
+
+use crate::text::shown;
+use crate::{PolicyError, Target};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Url {
+    pub secure: bool,
+    pub target: Target,
+    pub rest: PathAndQuery,
+}
+
+impl Url {
+    pub fn parse(text: &str) -> Result<Self, PolicyError> {
+        let text = text.trim();
+        let (scheme, after) = text.split_once("://").unwrap_or(("", text));
+        let (authority, rest) = after.split_at(after.find(['/', '?', '#']).unwrap_or(after.len()));
+        // From here on the text may be repeated, as it holds no password.
+        let refuse = |why: &str| PolicyError::new(format!("`{}` {why}", shown(text)));
+        let secure = scheme.eq_ignore_ascii_case("https");
+        if authority.contains('@') {
+            return Err(PolicyError::new(
+                "write the URL as https://HOST/PATH, with no user or password; \
+                 store those as a secret, and name it in `secret`",
+            ));
+        } else if !secure && !scheme.eq_ignore_ascii_case("http") {
+            return Err(refuse("is not a URL that starts with https:// or http://"));
+        }
+        let (host, port) = match authority.rsplit_once(':') {
+            Some((host, port)) if !authority.ends_with(']') => {
+                (host, port.parse().ok().filter(|port| *port != 0))
+            }
+            _ => (authority, Some(if secure { 443 } else { 80 })),
+        };
+        let port = port.ok_or_else(|| refuse("has a port that is not from 1 to 65535"))?;
+        let slash = if rest.starts_with('/') { "" } else { "/" };
+        let rest = format!("{slash}{rest}").parse();
+        let rest = rest.map_err(|_| refuse("has characters that must be percent-encoded"))?;
+        Ok(Self { secure, target: Target { host: host.parse()?, port }, rest })
+    }
+
+    /// The scheme and authority, without a default port.
+    pub fn origin(&self) -> String {
+        let (scheme, default) = if self.secure { ("https", ":443") } else { ("http", ":80") };
+        let target = self.target.to_string();
+        format!("{scheme}://{}", target.strip_suffix(default).unwrap_or(&target))
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.origin(), self.rest)
+    }
+}
