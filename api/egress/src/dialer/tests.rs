@@ -1,0 +1,156 @@
+//! Addresses other than loopback meet only `route`, which connects to nothing. The resolver is
+//! given a hosts file and no name server.
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpListener;
+
+use super::*;
+
+const HOSTS: &str = "127.0.0.1 local.test\n::1 local.test\n10.0.0.1 inner.test mixed.test
+93.184.216.2 Public.Test mixed.test # a comment\n::ffff:169.254.169.254 metadata.test\n";
+
+fn dialer(config: &str, variables: &[(&str, &str)]) -> (Dialer, tempfile::TempDir) {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("hosts"), HOSTS).unwrap();
+    let variable = |name: &str| Some(variables.iter().find(|pair| pair.0 == name)?.1.to_owned());
+    let mut dialer = Dialer::with_environment(&toml::from_str(config).unwrap(), variable).unwrap();
+    dialer.resolver = Resolver::new(dir.path().join("hosts"), dir.path().join("resolv.conf"));
+    (dialer, dir)
+}
+
+fn target(host: &str, port: u16) -> Target {
+    let name = |_| Host::Name(host.parse().unwrap());
+    Target { host: host.parse().map_or_else(name, Host::Address), port }
+}
+
+async fn decision(dialer: &Dialer, host: &str, private: bool) -> String {
+    match dialer.route(&target(host, 443), private).await {
+        Ok(Route::Direct(cleared)) => {
+            cleared.iter().map(|ip| ip.address().to_string()).collect::<Vec<_>>().join(" ")
+        }
+        Ok(Route::Tunnel(proxy, destination)) => format!("{destination} via {}", proxy.host),
+        Err(error) => error.reason.as_str().to_owned(),
+    }
+}
+
+#[tokio::test]
+async fn a_name_is_judged_by_the_addresses_that_it_has_now() {
+    let (dialer, dir) = dialer("", &[]);
+    for (host, private, expected) in [
+        ("public.test", false, "93.184.216.2:443"),
+        ("inner.test", false, "private_address"),
+        ("inner.test", true, "10.0.0.1:443"),
+        ("mixed.test", false, "93.184.216.2:443"),
+        ("local.test", false, "private_address"),
+        ("local.test", true, "127.0.0.1:443 [::1]:443"),
+        ("metadata.test", true, "forbidden_address"),
+        ("::ffff:10.0.0.1", false, "private_address"),
+        ("::ffff:10.0.0.1", true, "10.0.0.1:443"),
+        ("unknown.test", true, "upstream_unresolved"),
+    ] {
+        assert_eq!(decision(&dialer, host, private).await, expected, "{host}");
+    }
+    std::fs::write(dir.path().join("hosts"), "10.0.0.1 public.test").unwrap();
+    assert_eq!(decision(&dialer, "public.test", false).await, "private_address");
+}
+
+#[tokio::test]
+async fn a_listed_name_needs_no_private_but_reaches_neither_link_local_nor_the_daemon() {
+    let hosts = "[hosts]\n'Public.Test.' = '127.0.0.1'\n'link.test' = '169.254.0.1'";
+    let (dialer, _dir) = dialer(hosts, &[]);
+    assert_eq!(decision(&dialer, "public.test", false).await, "127.0.0.1:443");
+    assert_eq!(decision(&dialer, "link.test", true).await, "forbidden_address");
+    dialer.forbid_port(443);
+    assert_eq!(decision(&dialer, "public.test", true).await, "forbidden_address");
+}
+
+#[tokio::test]
+async fn the_proxy_gets_what_is_neither_exempt_nor_loopback_nor_known_to_be_private() {
+    let variables = [("https_proxy", "proxy.test:3128"), ("NO_PROXY", "public.test")];
+    let (dialer, _dir) = dialer("hosts = { 'listed.test' = '10.0.0.2' }", &variables);
+    for (host, private, expected) in [
+        ("unknown.test", false, "unknown.test:443 via proxy.test"),
+        ("public.test", false, "93.184.216.2:443"),
+        ("listed.test", false, "10.0.0.2:443 via proxy.test"),
+        ("mixed.test", false, "private_address"),
+        ("mixed.test", true, "mixed.test:443 via proxy.test"),
+        ("169.254.169.254", true, "forbidden_address"),
+        ("2606:2800::2", false, "[2606:2800::2]:443 via proxy.test"),
+        ("127.0.0.1", true, "127.0.0.1:443"),
+    ] {
+        assert_eq!(decision(&dialer, host, private).await, expected, "{host}");
+    }
+}
+
+#[tokio::test]
+async fn an_unusable_proxy_variable_never_means_a_direct_connection() {
+    let (dialer, _dir) = dialer("", &[("HTTPS_PROXY", "socks5://proxy.test")]);
+    let error = dialer.route(&target("public.test", 443), false).await.err().unwrap();
+    assert!(error.message.contains("HTTPS_PROXY: only a plain HTTP proxy"), "{}", error.message);
+}
+
+#[tokio::test]
+async fn a_name_is_reached_on_whichever_of_its_addresses_listens() {
+    let (dialer, _dir) = dialer("", &[]);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let listening = listener.local_addr().unwrap();
+    let (stream, address) =
+        dialer.dial(&target("local.test", listening.port()), true).await.unwrap();
+    assert_eq!(address, listening.to_string());
+    assert_eq!(listener.accept().await.unwrap().1, stream.local_addr().unwrap());
+    assert!(dialer.surroundings().unwrap().own.contains(&listening.ip()));
+}
+
+/// Dials through a proxy that gives `answer`. Returns what the proxy read and how the dial ended.
+async fn through_a_proxy(answer: &[u8]) -> (String, Result<(TcpStream, String), DialError>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let config = format!("proxy = 'http://me:pw@{}'", listener.local_addr().unwrap());
+    let (dialer, _dir) = dialer(&config, &[]);
+    let proxy = async {
+        let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+        let mut request = String::new();
+        while !request.ends_with("\r\n\r\n") {
+            assert_ne!(stream.read_line(&mut request).await.unwrap(), 0);
+        }
+        stream.write_all(answer).await.unwrap();
+        request
+    };
+    let target = target("git.test", 22);
+    tokio::join!(proxy, dialer.dial(&target, false))
+}
+
+#[tokio::test]
+async fn a_tunnel_sends_credentials_and_keeps_what_the_upstream_says_first() {
+    let (request, dialled) = through_a_proxy(b"HTTP/1.0 200 Fine\r\nVia: x\r\n\r\nSSH-2.0").await;
+    let expected = "CONNECT git.test:22 HTTP/1.1\r\nHost: git.test:22\r\n";
+    assert_eq!(request, format!("{expected}Proxy-Authorization: Basic bWU6cHc=\r\n\r\n"));
+    let mut greeting = String::new();
+    dialled.unwrap().0.read_to_string(&mut greeting).await.unwrap();
+    assert_eq!(greeting, "SSH-2.0");
+}
+
+#[tokio::test]
+async fn a_proxys_refusal_or_nonsense_is_named() {
+    for (answer, expected) in [
+        (&b"HTTP/1.1 407 Who\r\n\r\n"[..], "407; put the right credentials"),
+        (b"HTTP/1.1 403 No\r\n\r\n", "it answered 403"),
+        (b"hello\r\n\r\n", "not HTTP"),
+        (b"HTTP/1.1 200 OK\r\n", "it broke off"),
+        (&[b'x'; 17 << 10], "more than 16384 bytes"),
+    ] {
+        let error = through_a_proxy(answer).await.1.unwrap_err();
+        assert!(error.message.contains(expected), "{}", error.message);
+    }
+}
+
+#[tokio::test]
+async fn a_silent_proxy_is_a_time_out_and_a_local_one_is_not_asked_for_the_daemons_port() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (mut dialer, _dir) = dialer(&format!("proxy = '{}'", silent.local_addr().unwrap()), &[]);
+    dialer.forbid_port(7575);
+    let error = dialer.dial(&target("unknown.test", 7575), true).await.unwrap_err();
+    assert_eq!(error.reason, Reason::ForbiddenAddress);
+    dialer.patience = Duration::from_millis(50);
+    let error = dialer.dial(&target("unknown.test", 443), true).await.unwrap_err();
+    assert_eq!(error.reason, Reason::UpstreamTimeout);
+}

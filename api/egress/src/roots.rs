@@ -1,0 +1,129 @@
+//! The certificates that upstreams are verified against.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+use crate::ConfigError;
+
+/// Where distributions keep their bundle. The first that can be read is used.
+const SYSTEM_BUNDLES: [&str; 6] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+];
+
+/// The operator's files are read at once, so that a mistake shows at start; the rest at first use.
+pub(crate) struct Roots {
+    configured: Vec<Vec<u8>>,
+    cert_file: Option<PathBuf>,
+    all: OnceLock<Arc<Vec<Vec<u8>>>>,
+    tls_config: OnceLock<Arc<ClientConfig>>,
+}
+
+impl Roots {
+    pub(crate) fn new(files: &[PathBuf], cert_file: Option<PathBuf>) -> Result<Self, ConfigError> {
+        let mut configured = Vec::new();
+        for path in files {
+            let fault = |problem| ConfigError::CaFile { path: path.clone(), problem };
+            configured.extend(read(path).map_err(fault)?);
+        }
+        Ok(Self { configured, cert_file, all: OnceLock::new(), tls_config: OnceLock::new() })
+    }
+
+    pub(crate) fn all(&self) -> &Arc<Vec<Vec<u8>>> {
+        self.all.get_or_init(|| {
+            let system = SYSTEM_BUNDLES.iter().find_map(|path| read(Path::new(path)).ok());
+            let mut all = system.unwrap_or_default();
+            if let Some(path) = &self.cert_file {
+                match read(path) {
+                    Ok(roots) => all.extend(roots),
+                    Err(problem) => tracing::warn!("SSL_CERT_FILE: {}: {problem}", path.display()),
+                }
+            }
+            all.extend_from_slice(&self.configured);
+            all.sort_unstable();
+            all.dedup();
+            if all.is_empty() {
+                tracing::warn!(
+                    "this host trusts no CA; install ca-certificates or set SSL_CERT_FILE"
+                );
+            }
+            Arc::new(all)
+        })
+    }
+
+    #[allow(clippy::expect_used, reason = "ring has ciphers for both of rustls's versions")]
+    pub(crate) fn tls_config(&self) -> &Arc<ClientConfig> {
+        self.tls_config.get_or_init(|| {
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(self.all().iter().map(|der| der.as_slice().into()));
+            #[allow(
+                deprecated,
+                reason = "the whole product uses ring, which has no post-quantum suite"
+            )]
+            let provider = Arc::new(rustls::crypto::ring::default_provider());
+            let versions = ClientConfig::builder_with_provider(provider)
+                .with_safe_default_protocol_versions()
+                .expect("ring supports the default versions");
+            Arc::new(versions.with_root_certificates(store).with_no_client_auth())
+        })
+    }
+}
+
+/// The usable certificates in a file of PEM, or of one in DER, as Windows exports them.
+fn read(path: &Path) -> Result<Vec<Vec<u8>>, String> {
+    let content = std::fs::read(path).map_err(|error| error.to_string())?;
+    let text = String::from_utf8_lossy(&content).replace('\u{feff}', "");
+    let text: String = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
+    let roots: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())
+        .filter_map(Result::ok)
+        .chain([CertificateDer::from(content)])
+        .filter(|der| RootCertStore::empty().add(der.clone()).is_ok())
+        .map(|der| der.to_vec())
+        .collect();
+    if roots.is_empty() { Err("it holds no certificate".into()) } else { Ok(roots) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Authority;
+
+    fn some_root() -> (String, Vec<u8>) {
+        let pem = Authority::open(tempfile::tempdir().unwrap().path()).unwrap().pem().to_owned();
+        let der = CertificateDer::from_pem_slice(pem.as_bytes()).unwrap().to_vec();
+        (pem, der)
+    }
+
+    #[test]
+    fn configured_files_and_ssl_cert_file_add_to_the_systems_roots_in_any_spelling() {
+        let dir = tempfile::tempdir().unwrap();
+        let [untidy, binary, variable] = [some_root(), some_root(), some_root()];
+        let path = |name| dir.path().join(name);
+        std::fs::write(path("a"), format!("\u{feff}{}", untidy.0.replace('\n', " \r\n"))).unwrap();
+        std::fs::write(path("b"), &binary.1).unwrap();
+        std::fs::write(path("c"), &variable.0).unwrap();
+        let system = Roots::new(&[], None).unwrap();
+        let roots = Roots::new(&[path("a"), path("b"), path("a")], Some(path("c"))).unwrap();
+        assert_eq!(roots.all().len(), system.all().len() + 3);
+        assert!([untidy.1, binary.1, variable.1].iter().all(|der| roots.all().contains(der)));
+    }
+
+    #[test]
+    fn a_configured_file_that_is_missing_or_no_certificate_is_named() {
+        let dir = tempfile::tempdir().unwrap();
+        let files = [dir.path().join("corp.pem")];
+        let error = || Roots::new(&files, None).err().unwrap().to_string();
+        assert!(error().contains("corp.pem: No such file"), "{}", error());
+        let not_der = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+        std::fs::write(&files[0], not_der).unwrap();
+        assert!(error().contains("corp.pem: it holds no certificate"), "{}", error());
+    }
+}
