@@ -1,1 +1,141 @@
-//! Starts jailed VMM processes, on this host's KVM or on an emulated host.
+//! Starts jailed VMM processes: on this host if its KVM works, else inside a machine that QEMU
+//! emulates. The link to a VMM behaves the same either way. See `docs/jail.md`.
+
+mod accel;
+mod direct;
+mod emulated;
+mod error;
+mod process;
+
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+pub use accel::Accel;
+use caisson_jail::Limits;
+pub use caisson_jail::{Identity, JailLayer};
+pub use emulated::find_qemu;
+pub use error::LaunchError;
+pub use process::Process;
+
+use crate::direct::Direct;
+use crate::emulated::Emulated;
+
+/// The programs that the binary carries.
+#[derive(Clone, Copy)]
+pub struct Programs {
+    /// The VMM, a static executable.
+    pub vmm: &'static [u8],
+    /// The kernel as ELF, compressed. Only the emulated host needs it.
+    pub vmlinux_zst: &'static [u8],
+    /// An initramfs with the relay as `/init`, compressed. Only the emulated host needs it.
+    pub relay_cpio_zst: &'static [u8],
+}
+
+/// What one VMM needs.
+#[derive(Debug)]
+pub struct Spawn {
+    /// Where the nameless file for the disk's changes is made. The emulated host has its own.
+    pub scratch_dir: PathBuf,
+    /// Where a later daemon adopts the VMM. Ignored when emulated.
+    pub listener: Option<UnixListener>,
+    /// The guest's memory.
+    pub memory_mib: u32,
+    /// The guest's disk.
+    pub disk_mib: u32,
+    /// The guest's processors.
+    pub vcpus: u8,
+    /// The most processor time, where 100 is one core. It needs the jail's `cgroup` layer.
+    pub cpu_percent: Option<u32>,
+}
+
+/// Starts VMMs. Dropping it ends the emulated host, and leaves VMMs on this host running.
+#[derive(Debug)]
+pub struct Launcher(Host);
+
+#[derive(Debug)]
+enum Host {
+    Direct(Direct),
+    Emulated { machine: Emulated, why: String },
+}
+
+impl Launcher {
+    /// Chooses where VMMs will run, and makes that ready. Files under `layers_dir` reach an
+    /// emulated host without being copied, and its nameless disk is made there.
+    pub async fn start(
+        accel: Accel,
+        programs: Programs,
+        layers_dir: &Path,
+    ) -> Result<Self, LaunchError> {
+        let why = match accel {
+            Accel::Emulated => "it was asked for".into(),
+            Accel::Auto | Accel::Kvm => match Direct::start(programs.vmm).await {
+                Ok(direct) => return Ok(Self(Host::Direct(direct))),
+                Err(LaunchError::NoKvm(why)) if accel == Accel::Auto => why,
+                Err(error) => return Err(error),
+            },
+        };
+        match Emulated::start(programs, layers_dir).await {
+            Ok(machine) => Ok(Self(Host::Emulated { machine, why })),
+            Err(LaunchError::NoQemu) if accel == Accel::Auto => Err(LaunchError::NoKvmOrQemu(why)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Why VMMs run on an emulated host, if they do.
+    pub fn emulated(&self) -> Option<&str> {
+        match &self.0 {
+            Host::Direct(_) => None,
+            Host::Emulated { why, .. } => Some(why),
+        }
+    }
+
+    /// The layers of the jail where VMMs run: which hold, and why the others do not.
+    pub fn jail(&self) -> Vec<JailLayer> {
+        match &self.0 {
+            Host::Direct(direct) => direct.layers().to_vec(),
+            Host::Emulated { machine, .. } => machine.layers().to_vec(),
+        }
+    }
+
+    /// Starts a VMM, and returns the link to it. When emulated this does not wait for the start:
+    /// if that fails, the link closes and [`Process::wait`] gives the cause.
+    pub async fn spawn(&self, spawn: Spawn) -> Result<(UnixStream, Process), LaunchError> {
+        let Spawn { scratch_dir, listener, memory_mib, disk_mib, vcpus, cpu_percent } = spawn;
+        let limits = Limits { memory_mib, disk_mib, vcpus, cpu_percent };
+        let (link, far_end) = UnixStream::pair().map_err(LaunchError::Spawn)?;
+        let process = match &self.0 {
+            Host::Direct(direct) => {
+                direct.spawn(far_end, scratch_dir, listener, limits).await?.into()
+            }
+            Host::Emulated { machine, .. } => machine.spawn(far_end, limits)?.into(),
+        };
+        Ok((link, process))
+    }
+
+    /// Ends the emulated host, if there is one, with every VMM in it, and waits for that.
+    pub async fn shutdown(&self) {
+        if let Host::Emulated { machine, .. } = &self.0 {
+            machine.shutdown().await;
+        }
+    }
+}
+
+/// Has the VMM run a few guest instructions on this host's KVM. The error says why it could not.
+pub async fn probe_kvm(programs: &Programs) -> Result<(), String> {
+    Direct::start(programs.vmm).await.map(drop).map_err(|error| match error {
+        LaunchError::NoKvm(why) => why,
+        other => other.to_string(),
+    })
+}
+
+/// The layers of the jail that this host itself gives. This starts no VMM, and blocks briefly.
+pub fn probe_jail() -> Result<Vec<JailLayer>, LaunchError> {
+    Ok(caisson_jail::Jail::new(&[]).map_err(LaunchError::Spawn)?.layers().to_vec())
+}
+
+/// Runs work that blocks on a thread where that does no harm.
+async fn unblock<T: Send + 'static>(
+    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
+) -> std::io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

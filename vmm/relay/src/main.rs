@@ -1,3 +1,5 @@
-//! PID 1 of the emulated host.
+//! `/init` of the emulated host.
 
-fn main() {}
+fn main() {
+    caisson_relay::run();
+}
