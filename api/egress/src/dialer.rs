@@ -11,7 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use caisson_policy::{DialError, Host, HostName, Reason, Target};
+use caisson_policy::{Denial, DialError, Host, HostName, Reason, Target};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -95,8 +95,19 @@ impl Dialer {
         target: &Target,
         private: bool,
     ) -> Result<(TcpStream, String), DialError> {
+        self.dial_unless(target, private, |_| Ok(())).await
+    }
+
+    /// The same, but `veto` sees each address before any packet goes to it. This is how a policy's
+    /// `deny` ranges bind the names that resolve into them.
+    pub async fn dial_unless(
+        &self,
+        target: &Target,
+        private: bool,
+        veto: impl Fn(SocketAddr) -> Result<(), Denial>,
+    ) -> Result<(TcpStream, String), DialError> {
         let dial = async {
-            match self.route(target, private).await? {
+            match self.route(target, private, veto).await? {
                 Route::Direct(cleared) => {
                     let addresses: Vec<_> = cleared.into_iter().map(Cleared::address).collect();
                     let connected = connect::first(&addresses).await;
@@ -112,7 +123,12 @@ impl Dialer {
         })
     }
 
-    async fn route(&self, target: &Target, private: bool) -> Result<Route<'_>, DialError> {
+    async fn route(
+        &self,
+        target: &Target,
+        private: bool,
+        veto: impl Fn(SocketAddr) -> Result<(), Denial>,
+    ) -> Result<Route<'_>, DialError> {
         let proxy = self.proxy.as_ref().filter(|_| !proxy::exempts(&self.no_proxy, target));
         let (addresses, fixed) = match &target.host {
             Host::Address(ip) => (vec![*ip], true),
@@ -135,8 +151,10 @@ impl Dialer {
         let host = self.surroundings().map_err(|error| failed(target, error))?;
         let (mut cleared, mut refusal) = (Vec::new(), None);
         for ip in addresses {
-            match host.judge(SocketAddr::new(ip, target.port), private) {
-                Ok(address) => cleared.push(address),
+            let judged = host.judge(SocketAddr::new(ip, target.port), private);
+            match judged.map(|address| (address, veto(address.address()))) {
+                Ok((address, Ok(()))) => cleared.push(address),
+                Ok((_, Err(denial))) => refusal = refusal.or(Some(denial.into())),
                 Err(why) => refusal = refusal.or(Some(refused(target, why))),
             }
         }

@@ -24,7 +24,7 @@ fn target(host: &str, port: u16) -> Target {
 }
 
 async fn decision(dialer: &Dialer, host: &str, private: bool) -> String {
-    match dialer.route(&target(host, 443), private).await {
+    match dialer.route(&target(host, 443), private, |_| Ok(())).await {
         Ok(Route::Direct(cleared)) => {
             cleared.iter().map(|ip| ip.address().to_string()).collect::<Vec<_>>().join(" ")
         }
@@ -83,9 +83,23 @@ async fn the_proxy_gets_what_is_neither_exempt_nor_loopback_nor_known_to_be_priv
 }
 
 #[tokio::test]
+async fn a_veto_takes_an_address_out_of_a_names_route() {
+    let (dialer, _dir) = dialer("", &[]);
+    let inner = "10.0.0.1:443".parse().unwrap();
+    let denial = Denial { reason: Reason::HostNotAllowed, detail: "denied".into(), rule: None };
+    let veto = |address| if address == inner { Err(denial.clone()) } else { Ok(()) };
+    let refusal = dialer.route(&target("inner.test", 443), true, veto).await.err();
+    assert_eq!(refusal, Some(denial.clone().into()));
+    let route = dialer.route(&target("mixed.test", 443), true, veto).await;
+    assert!(
+        matches!(route, Ok(Route::Direct(left)) if left.len() == 1 && left[0].address() != inner)
+    );
+}
+
+#[tokio::test]
 async fn an_unusable_proxy_variable_never_means_a_direct_connection() {
     let (dialer, _dir) = dialer("", &[("HTTPS_PROXY", "socks5://proxy.test")]);
-    let error = dialer.route(&target("public.test", 443), false).await.err().unwrap();
+    let error = dialer.route(&target("public.test", 443), false, |_| Ok(())).await.err().unwrap();
     assert!(error.message.contains("HTTPS_PROXY: only a plain HTTP proxy"), "{}", error.message);
 }
 

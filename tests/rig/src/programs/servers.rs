@@ -1,0 +1,107 @@
+//! How each server program is configured. None needs root, or reads the machine's own settings.
+
+use std::fs;
+use std::process::Command;
+
+use super::{Outcome, Place, Server, python_tools};
+use crate::TestCa;
+
+impl Server {
+    /// nginx with TLS for `name`, HTTP/2 and gzip. It serves, and takes `PUT`s into, `DIR/www`.
+    pub fn nginx(ca: &TestCa, name: &str) -> Self {
+        let place = Place::new();
+        fs::create_dir(place.dir.path().join("www")).unwrap();
+        let (identity, port) = (place.write("identity.pem", &ca.identity(&[name])), place.port);
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"))
+            .concat();
+        let config = format!(
+            "daemon off; master_process off; pid pid; error_log stderr;
+            events {{ worker_connections 4096; }}
+            http {{
+                access_log off; {temporary} client_max_body_size 0; keepalive_requests 1000000;
+                gzip on; gzip_types text/plain;
+                server {{
+                    listen 127.0.0.1:{port} ssl http2; root www; dav_methods PUT;
+                    ssl_certificate {identity}; ssl_certificate_key {identity};
+                    ssl_protocols TLSv1.2 TLSv1.3;
+                }}
+            }}"
+        );
+        let config = place.write("nginx.conf", &config);
+        let dir = place.dir.path().display().to_string();
+        place.start(&["nginx", "-e", "stderr", "-p", &dir, "-c", &config], "")
+    }
+
+    /// PostgreSQL, which lets the user `test` into the database `postgres`.
+    pub fn postgres() -> Self {
+        let versions = fs::read_dir("/usr/lib/postgresql").expect("see tests/packages.txt");
+        let servers = versions.map(|version| version.unwrap().path().join("bin"));
+        let bin = servers.filter(|bin| bin.join("initdb").exists()).max().unwrap();
+        let place = Place::new();
+        let script = format!(
+            "{0}/initdb -D data -U test -A trust --no-sync --no-locale && exec {0}/postgres \
+             -D data -p {1} -h 127.0.0.1 -k '' -F -c shared_buffers=1MB",
+            bin.display(),
+            place.port
+        );
+        let argv = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+        let argv = [&argv[..], &["sh", "-c", &script]].concat();
+        // It refuses to run as root.
+        let as_root = rustix::process::geteuid().is_root();
+        if as_root {
+            std::os::unix::fs::chown(&place.dir, Some(65534), Some(65534)).unwrap();
+        }
+        place.start(&argv[if as_root { 0 } else { 4 }..], "ready to accept connections")
+    }
+
+    /// OpenSSH's server, for the user who runs it. The private key that it accepts, and its own, is
+    /// `DIR/key`. It runs `cat`, whatever is asked: no shell of this machine is offered.
+    pub fn sshd() -> Self {
+        let place = Place::new();
+        let key = place.dir.path().join("key").display().to_string();
+        Outcome::of(Command::new("ssh-keygen").args(["-qt", "ed25519", "-N", "", "-f", &key])).ok();
+        let config = format!(
+            "ListenAddress 127.0.0.1:{}\nHostKey {key}\nAuthorizedKeysFile {key}.pub\nPidFile none\n\
+             StrictModes no\nAuthenticationMethods publickey\nDisableForwarding yes\n\
+             PermitUserRC no\nForceCommand cat\n",
+            place.port
+        );
+        let config = place.write("sshd_config", &config);
+        // As root it wants a folder in /run, which only its service makes. It gets a /run of its own.
+        let own_run = r#"mount -t tmpfs run /run && mkdir -m 755 /run/sshd && exec "$@""#;
+        let argv = ["unshare", "--mount", "sh", "-c", own_run, "sh"];
+        let prefix = if rustix::process::geteuid().is_root() { &argv[..] } else { &[] };
+        place.start(&[prefix, &["/usr/sbin/sshd", "-Def", &config]].concat(), "")
+    }
+
+    /// tinyproxy, which wants this user and password, and connects to 127.0.0.1 only.
+    pub fn tinyproxy(user: &str, password: &str) -> Self {
+        let place = Place::new();
+        let filter = place.write("filter", "^127\\.0\\.0\\.1$\n");
+        let config = format!(
+            "Port {}\nListen 127.0.0.1\nTimeout 600\nLogLevel Connect\nBasicAuth {user} {password}\n\
+             Filter \"{filter}\"\nFilterDefaultDeny Yes\n",
+            place.port
+        );
+        let config = place.write("tinyproxy.conf", &config);
+        place.start(&["tinyproxy", "-d", "-c", &config], "")
+    }
+
+    /// A gRPC server with TLS for `name`. `grpc_server.py` describes its methods.
+    pub fn grpc(ca: &TestCa, name: &str) -> Self {
+        Self::python(ca, name, include_str!("grpc_server.py"))
+    }
+
+    /// A WebSocket server with TLS for `name`. It sends the request's `Authorization`, then echoes.
+    pub fn websocket(ca: &TestCa, name: &str) -> Self {
+        Self::python(ca, name, include_str!("websocket_server.py"))
+    }
+
+    fn python(ca: &TestCa, name: &str, source: &str) -> Self {
+        let place = Place::new();
+        let identity = place.write("identity.pem", &ca.identity(&[name]));
+        let (python, port) = (python_tools().join("python"), place.port.to_string());
+        place.start(&[python.to_str().unwrap(), "-uc", source, &port, &identity], "ready")
+    }
+}

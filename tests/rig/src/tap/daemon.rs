@@ -1,0 +1,87 @@
+//! The daemon's part, from the real dialer and authority. Like the real one, it judges again.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use caisson_egress::{Authority, Dialer};
+use caisson_netstack::{Daemon, Unavailable};
+use caisson_policy::{DialError, HostName, Policy, Reason, Regime, Spend, Target};
+
+/// What the daemon would keep in its store, and what the test tells it.
+#[derive(Default)]
+pub(super) struct Books {
+    pub(super) regime: Regime,
+    pub(super) policy: Policy,
+    pub(super) leased: BTreeMap<String, Spend>,
+    /// From a host, or `*`, and a port, to what is dialled in their place.
+    pub(super) routes: BTreeMap<(String, u16), Target>,
+    pub(super) dials: Vec<Target>,
+    pub(super) absent: bool,
+}
+
+pub(super) struct RigDaemon {
+    pub(super) dialer: Dialer,
+    pub(super) authority: Authority,
+    pub(super) books: Arc<Mutex<Books>>,
+}
+
+impl RigDaemon {
+    fn books(&self) -> Result<MutexGuard<'_, Books>, Unavailable> {
+        let books = self.books.lock().unwrap();
+        if books.absent { Err(Unavailable("no daemon is running".into())) } else { Ok(books) }
+    }
+
+    /// What has no route is only recorded: no test can make the rig dial beyond loopback.
+    fn route(&self, target: &Target, private: bool) -> Result<Target, DialError> {
+        let fault = |reason, message| DialError { reason, message };
+        let mut books = self.books().map_err(|why| fault(Reason::DaemonUnavailable, why.0))?;
+        books.dials.push(target.clone());
+        books.policy.judge_dial(target, private, books.regime.tainted)?;
+        let hosts = [target.host.to_string(), "*".into()];
+        let route = hosts.into_iter().find_map(|host| books.routes.get(&(host, target.port)));
+        let unknown = || fault(Reason::UpstreamUnresolved, format!("nothing serves {target}"));
+        route.cloned().ok_or_else(unknown)
+    }
+}
+
+impl Daemon for RigDaemon {
+    async fn dial(&self, target: &Target, private: bool) -> Result<(OwnedFd, String), DialError> {
+        let server = self.route(target, private)?;
+        let veto = |address| self.books.lock().unwrap().policy.judge_address(address);
+        let (stream, address) = self.dialer.dial_unless(&server, private, veto).await?;
+        Ok((stream.into_std().unwrap().into(), address))
+    }
+
+    async fn certificate(&self, name: &HostName) -> Result<(Vec<u8>, Vec<u8>), Unavailable> {
+        let books = self.books()?;
+        if !books.policy.may_certify(name, books.regime.tainted) {
+            return Err(Unavailable(format!("the policy allows no certificate for {name}")));
+        }
+        Ok(self.authority.leaf(name).unwrap())
+    }
+
+    async fn roots(&self) -> Result<Vec<Vec<u8>>, Unavailable> {
+        self.books().map(|_| self.dialer.roots().to_vec())
+    }
+
+    /// Gives exactly what is needed, the least that the gateway must cope with.
+    async fn lease(&self, account: &str, need: Spend) -> Result<Spend, Unavailable> {
+        let mut books = self.books()?;
+        let limit = books.policy.budgets().get(account).copied();
+        let limit = limit.ok_or_else(|| Unavailable(format!("no budget is named {account:?}")))?;
+        let leased = books.leased.entry(account.into()).or_default();
+        let slice = Spend {
+            requests: need.requests.min(limit.requests.saturating_sub(leased.requests)),
+            bytes_out: need.bytes_out.min(limit.bytes_out.saturating_sub(leased.bytes_out)),
+        };
+        leased.requests += slice.requests;
+        leased.bytes_out += slice.bytes_out;
+        Ok(slice)
+    }
+
+    async fn taint(&self, _host: &HostName) -> Result<(), Unavailable> {
+        self.books()?.regime.tainted = true;
+        Ok(())
+    }
+}
