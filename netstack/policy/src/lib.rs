@@ -1,7 +1,13 @@
 //! What a sandbox may reach, and the verdicts that follow from it.
+//!
+//! A [`PolicySpec`] is what people write. [`Policy::compile`] checks and indexes it, and a
+//! [`Policy`] answers each attempt of a guest with a [`Permit`] or a [`Denial`]. No verdict depends
+//! on I/O or on a clock. To audit the boundary, read `enforce/`, starting with `judge.rs`.
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "authoring")]
+mod authoring;
 mod enforce;
 mod error;
 mod hosts;
@@ -14,6 +20,11 @@ mod spec;
 mod text;
 mod url;
 
+#[cfg(feature = "authoring")]
+pub use authoring::{
+    Expansion, Explanation, Finding, Grants, Learned, Level, Refused, Registries, Registry, Site,
+    check, expand, explain, learn, learn_under,
+};
 pub use enforce::{BodyGuard, Injection, Passage, Permit, Policy, Redirects, RequestHead};
 pub use error::PolicyError;
 pub use hosts::{HostPattern, Hosts};

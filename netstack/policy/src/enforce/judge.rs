@@ -243,6 +243,7 @@ fn first_match<'a>(
             (false, false) => Miss::MethodAndPath,
             (true, false) => Miss::Path,
             (false, true) => Miss::Method,
+            _ if rule.rewrite.refused_parameter(request.uri).is_some() => Miss::Query,
             _ if request.websocket && !rule.spec.websocket => Miss::Upgrade,
             _ if !rule.applies(tainted) => Miss::Tainted,
             _ => return Ok(rule),
@@ -265,11 +266,6 @@ fn admit(request: &RequestHead<'_>, permit: &Permit) -> Result<(), Denial> {
         } else if request.methods().any(echoes) {
             return Err(refusal::echo(request, rule));
         }
-    }
-    if let Some(query) = request.uri.query().filter(|_| !permit.whole_query)
-        && let Some(parameter) = rule.rewrite.refused_parameter(query)
-    {
-        return Err(refusal::parameter(request, parameter, rule));
     }
     let declared =
         request.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());

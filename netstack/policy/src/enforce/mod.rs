@@ -23,3 +23,5 @@ pub use permit::{Injection, Permit};
 pub use policy::Policy;
 pub(crate) use push::is_ref_pattern;
 pub use redirects::Redirects;
+#[cfg(feature = "authoring")]
+pub(crate) use rule::Rule;

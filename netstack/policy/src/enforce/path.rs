@@ -40,13 +40,15 @@ impl Path {
         }
         let rest = raw.strip_prefix(b"/").ok_or("does not start with `/`")?;
         let bare = fully_decoded(rest)?;
-        if bare.split(is_separator).any(is_dots) {
-            return Err("has a `.` or `..` segment");
+        if bare.split(is_separator).any(|segment| dots(segment) == 2) {
+            return Err("has a `..` segment");
         }
         let segments = || rest.split(|byte| *byte == b'/');
         // As RFC 3986 has it.
         let mut readings = vec![segments().map(decoded).collect()];
-        if raw.iter().any(|byte| b"%\\;".contains(byte)) || raw.windows(2).any(|two| two == b"//") {
+        if raw.iter().any(|byte| b"%\\;".contains(byte))
+            || raw.windows(2).any(|two| two == b"//" || two == b"/.")
+        {
             readings.extend([
                 // Servlet containers drop each segment's parameters.
                 merged(segments().map(|segment| decoded(before(b";", segment)))),
@@ -114,23 +116,27 @@ fn is_separator(byte: &u8) -> bool {
     matches!(byte, b'/' | b'\\')
 }
 
-/// Whether some server takes `segment` for `.` or `..`: URL parsers drop tabs and line ends, and
-/// Windows drops spaces.
-fn is_dots(segment: &[u8]) -> bool {
+/// 1 if some server takes `segment` for `.`, 2 for `..`, else 0. URL parsers drop tabs and line
+/// ends, and Windows drops spaces.
+fn dots(segment: &[u8]) -> usize {
     let kept = before(b";?#", segment).iter().filter(|byte| !byte.is_ascii_whitespace());
-    matches!(kept.take(3).collect::<Vec<_>>()[..], [b'.'] | [b'.', b'.'])
+    match kept.take(3).collect::<Vec<_>>()[..] {
+        [b'.'] => 1,
+        [b'.', b'.'] => 2,
+        _ => 0,
+    }
 }
 
 fn before<'a>(stops: &[u8], segment: &'a [u8]) -> &'a [u8] {
     segment.split(|byte| stops.contains(byte)).next().unwrap_or(segment)
 }
 
-/// `segments` with `//` read as `/`.
+/// `segments` with `//` and `/./` read as `/`.
 fn merged(segments: impl Iterator<Item = Segment>) -> Vec<Segment> {
     let mut kept: Vec<Segment> = Vec::new();
     for segment in segments {
         kept.pop_if(|last| last.is_empty());
-        kept.push(segment);
+        kept.push(if dots(&segment) == 1 { Vec::new() } else { segment });
     }
     kept
 }

@@ -77,6 +77,12 @@ impl Permit {
         self.rule.rewrite.filter_trailers(trailers);
     }
 
+    /// The rule as it was written.
+    #[cfg(feature = "authoring")]
+    pub(crate) fn spec(&self) -> &crate::RuleSpec {
+        &self.rule.spec
+    }
+
     /// What the request's body must be fed through.
     pub fn body_guard(&self) -> BodyGuard {
         BodyGuard::new(Arc::clone(&self.rule), self.target.clone())

@@ -13,6 +13,7 @@ pub(super) enum Miss {
     MethodAndPath,
     Path,
     Method,
+    Query,
     Upgrade,
     Tainted,
 }
@@ -135,6 +136,7 @@ pub(super) fn unclear_path(request: &RequestHead<'_>, flaw: &str, rule: &Rule) -
 pub(super) fn missed(request: &RequestHead<'_>, miss: Miss, rule: &Rule) -> Denial {
     let (reason, why) = match miss {
         Miss::Tainted => return tainted(described(request), rule),
+        Miss::Query => return parameter(request, rule),
         Miss::Upgrade => (Reason::UpgradeNotAllowed, "does not say websocket = true".to_owned()),
         Miss::Method | Miss::MethodAndPath => {
             (Reason::MethodNotAllowed, format!("allows only {}", listed(&rule.spec.methods)))
@@ -170,7 +172,8 @@ pub(super) fn echo(request: &RequestHead<'_>, rule: &Rule) -> Denial {
     by(rule, Reason::MethodNotAllowed, detail)
 }
 
-pub(super) fn parameter(request: &RequestHead<'_>, parameter: &str, rule: &Rule) -> Denial {
+fn parameter(request: &RequestHead<'_>, rule: &Rule) -> Denial {
+    let parameter = rule.rewrite.refused_parameter(request.uri).unwrap_or_default();
     let (name, _) = parameter.split_once('=').unwrap_or((parameter, ""));
     let why = match parameter {
         "service=git-receive-pack" => {

@@ -60,11 +60,11 @@ impl Rewrite {
         })
     }
 
-    /// A parameter of `query` whose name the rule lists, with a value that it does not. Dropping
+    /// A parameter of `uri` whose name the rule lists, with a value that it does not. Dropping
     /// that one would send a request that means something else.
-    pub fn refused_parameter<'a>(&self, query: &'a str) -> Option<&'a str> {
+    pub fn refused_parameter<'a>(&self, uri: &'a Uri) -> Option<&'a str> {
         let QuerySpec::Only(allowed) = &self.query else { return None };
-        query.split('&').find(|parameter| {
+        uri.query()?.split('&').find(|parameter| {
             allowed.iter().any(|entry| name_of(entry) == name_of(parameter))
                 && !allowed.iter().any(|entry| admits(entry, parameter))
         })

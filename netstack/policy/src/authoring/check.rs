@@ -1,0 +1,212 @@
+//! Finds what a policy's author probably did not mean, and where data can leave.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{is_guests_own, looks_private};
+use crate::enforce::Rule;
+use crate::text::shown;
+use crate::{Host, HostPattern, Hosts, Mode, Policy, PolicySpec, QuerySpec, RuleSpec};
+
+/// How much a finding matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    /// The policy would be refused.
+    Error,
+    /// The policy works, but perhaps not as meant.
+    Warning,
+}
+
+/// One remark on a policy.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Finding {
+    /// How much it matters.
+    pub level: Level,
+    /// `invalid`, `never_matches`, `shadowed`, `domain_fronting` or `data_out`.
+    pub code: String,
+    /// The rule that it is about.
+    pub rule: Option<String>,
+    /// What is the matter, and what to do.
+    pub message: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.level == Level::Error { "error: " } else { "warning: " })?;
+        if let Some(rule) = &self.rule {
+            write!(f, "{}: ", shown(rule))?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// The findings on `spec`, at most one for each rule. Grants are looked at only once expanded.
+pub fn check(spec: &PolicySpec) -> Vec<Finding> {
+    let policy = match Policy::compile(&PolicySpec { grants: Vec::new(), ..spec.clone() }) {
+        Ok(policy) => policy,
+        Err(error) => {
+            let (code, message) = ("invalid".to_owned(), error.to_string());
+            return vec![Finding { level: Level::Error, code, rule: None, message }];
+        }
+    };
+    let warning = |rule: String, (code, message): (&str, String)| Finding {
+        level: Level::Warning,
+        code: code.to_owned(),
+        rule: Some(rule),
+        message,
+    };
+    let mut findings = Vec::new();
+    for (rule, allow, deny) in policy.overlaps() {
+        let never = |why| ("never_matches", format!("it can never match: {why}"));
+        let remark = (unreachable(&rule.spec).or_else(|| denied(rule, &deny)).map(never))
+            .or_else(|| shadowed(rule, &allow))
+            .or_else(|| exposure(&rule.spec));
+        findings.extend(remark.map(|remark| warning(rule.label.clone(), remark)));
+    }
+    for (index, rule) in spec.deny.iter().enumerate() {
+        let remark = empty_list(rule).map(|why| format!("it can never match: {why}"));
+        let remark = remark.or_else(|| misses_subdomains(rule, spec));
+        let label = rule.name.clone().unwrap_or_else(|| format!("deny[{index}]"));
+        findings.extend(remark.map(|message| warning(label, ("never_matches", message))));
+    }
+    // The rules of one grant share a name, and often a finding.
+    findings.dedup();
+    findings
+}
+
+fn empty_list(rule: &RuleSpec) -> Option<String> {
+    let lengths = [
+        ("ports", rule.ports.as_ref().map(Vec::len)),
+        ("methods", rule.methods.as_ref().map(Vec::len)),
+        ("paths", rule.paths.as_ref().map(Vec::len)),
+    ];
+    let (field, _) = lengths.into_iter().find(|(_, length)| *length == Some(0))?;
+    Some(format!("`{field}` is empty; list some, or leave it out"))
+}
+
+fn unreachable(rule: &RuleSpec) -> Option<String> {
+    let ends = match &rule.host {
+        Hosts::Addresses(range) => vec![range.network(), range.broadcast()],
+        Hosts::Names(_) => Vec::new(),
+    };
+    let all = |test: fn(IpAddr) -> bool| !ends.is_empty() && ends.iter().copied().all(test);
+    let own = matches!(&rule.host, Hosts::Names(HostPattern::Exact(name))
+        if is_guests_own(&Host::Name(name.clone())));
+    let refused = |method: &String| {
+        (method == "CONNECT" && !rule.websocket) || (method == "TRACE" && !rule.inject.is_empty())
+    };
+    let why = if let Some(why) = empty_list(rule) {
+        return Some(why);
+    } else if own || all(|address| address.is_loopback()) {
+        "in a guest that means the guest itself; name the host's service under [upstream.hosts]"
+    } else if all(|address| address.is_ipv6()) {
+        "a guest has no IPv6; allow a name, whose upstream may have such an address"
+    } else if all(|address| matches!(address, IpAddr::V4(v4) if v4.is_link_local())) {
+        "link-local addresses are never reachable"
+    } else if all(|it| matches!(it, IpAddr::V4(v4) if matches!(v4.octets(), [198, 18 | 19, ..]))) {
+        "198.18.0.0/15 holds the addresses that stand for names; allow the name"
+    } else if all(looks_private) && !rule.private {
+        "the address is not public; add private = true"
+    } else if !rule.inject.is_empty() && rule.allowed_ports() == [80] {
+        "a secret is never sent over plain HTTP; use port 443"
+    } else if rule.methods.as_ref().is_some_and(|methods| methods.iter().all(refused)) {
+        "CONNECT is always refused, and so is TRACE where a secret is injected"
+    } else {
+        return None;
+    };
+    Some(why.to_owned())
+}
+
+/// A rule among `others` that takes over from `rule`, if on each of its ports one does.
+fn on_every_port<'a>(
+    rule: &Rule,
+    others: &[&'a Rule],
+    takes_over: impl Fn(&Rule, u16) -> bool,
+) -> Option<&'a Rule> {
+    let ports = rule.spec.allowed_ports().iter();
+    let each = ports.map(|port| others.iter().copied().find(|other| takes_over(other, *port)));
+    each.collect::<Option<Vec<_>>>()?.pop()
+}
+
+fn denied(rule: &Rule, deny: &[&Rule]) -> Option<String> {
+    let unread = rule.spec.mode != Mode::Http;
+    let other = on_every_port(rule, deny, |other, port| {
+        other.denies_port(port) && (unread || covers_requests(other, rule))
+    })?;
+    Some(format!("{} denies all that it allows, and `deny` beats all", shown(&other.label)))
+}
+
+fn shadowed(rule: &Rule, allow: &[&Rule]) -> Option<(&'static str, String)> {
+    let position = allow.iter().position(|other| std::ptr::eq(*other, rule))?;
+    let other = on_every_port(rule, &allow[..position], |other, port| {
+        other.allows_port(port)
+            && (other.applies(true) || !rule.applies(true))
+            && (other.spec.websocket || !rule.spec.websocket)
+            && (matches!(other.spec.query, QuerySpec::Whole(_))
+                || other.spec.query == rule.spec.query)
+            && covers_requests(other, rule)
+    })?;
+    let message = format!(
+        "it is shadowed: {} comes first and matches all that it does; put the narrower rule first",
+        shown(&other.label)
+    );
+    Some(("shadowed", message))
+}
+
+/// Whether `wide` matches every method and path that `narrow` does.
+fn covers_requests(wide: &Rule, narrow: &Rule) -> bool {
+    fn covers<T>(wide: &Option<Vec<T>>, narrow: &Option<Vec<T>>, by: fn(&T, &T) -> bool) -> bool {
+        let Some(wide) = wide else { return true };
+        narrow.as_ref().is_some_and(|all| all.iter().all(|one| wide.iter().any(|it| by(it, one))))
+    }
+    let every_path = wide.spec.paths.iter().flatten().any(|path| path == "/**");
+    covers(&wide.spec.methods, &narrow.spec.methods, String::eq)
+        && (every_path || covers(&wide.globs, &narrow.globs, |wide, narrow| wide.covers(narrow)))
+        && (wide.spec.path_pattern.is_none() || wide.spec.path_pattern == narrow.spec.path_pattern)
+}
+
+/// `deny = ["example.com"]` beside `allow = ["*.example.com"]` denies nothing.
+fn misses_subdomains(deny: &RuleSpec, spec: &PolicySpec) -> Option<String> {
+    let Hosts::Names(HostPattern::Exact(name)) = &deny.host else { return None };
+    let below = Hosts::Names(HostPattern::Below(name.clone()));
+    let useless = !spec.allow.iter().any(|rule| rule.host.covers(&deny.host))
+        && spec.allow.iter().any(|rule| below.covers(&rule.host))
+        && !spec.deny.iter().any(|rule| rule.host.covers(&below));
+    useless.then(|| format!("no rule allows {name} itself; to deny its subdomains, write {below}"))
+}
+
+fn exposure(rule: &RuleSpec) -> Option<(&'static str, String)> {
+    let host = &rule.host;
+    if rule.mode != Mode::Http {
+        let message = format!(
+            "in `{}` mode no request is read, so any data can leave for {host}, and by domain \
+             fronting for any site that shares its address; prefer `http` mode",
+            rule.mode
+        );
+        return Some(("domain_fronting", message));
+    }
+    let wildcard = matches!(host, Hosts::Names(HostPattern::Below(_) | HostPattern::Any));
+    let body = match (rule.max_body, &rule.push) {
+        (_, Some(_)) => Some("the commits pushed".to_owned()),
+        (None, _) => Some("bodies (set `max_body`)".to_owned()),
+        (Some(0), _) => None,
+        (Some(most), _) => Some(format!("bodies of up to {most} bytes")),
+    };
+    let others = [
+        (rule.query == QuerySpec::Whole(true), "queries (set `query`)"),
+        (rule.headers.is_none(), "headers (list `headers`)"),
+        (rule.websocket, "WebSocket messages"),
+        (wildcard, "the names themselves, which anyone may own"),
+    ];
+    let others = others.into_iter().filter(|(open, _)| *open).map(|(_, way)| way.to_owned());
+    let ways: Vec<_> = body.into_iter().chain(others).collect();
+    let when =
+        if rule.when_tainted == crate::WhenTainted::Keep { ", even when tainted," } else { "" };
+    let message = format!("it lets data out to {host}{when} in {}", ways.join(", "));
+    (!ways.is_empty()).then_some(("data_out", message))
+}

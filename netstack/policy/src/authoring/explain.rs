@@ -1,0 +1,128 @@
+//! Answers "would this pass, and by which rule?" with the gateway's own verdict.
+
+use http::{HeaderMap, Method, Uri};
+use serde::{Deserialize, Serialize};
+
+use super::looks_private;
+use crate::text::shown;
+use crate::url::Url;
+use crate::{Denial, Host, Passage, Permit, Policy, PolicyError, Reason, RequestHead, Verdict};
+
+/// The verdict on one request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Explanation {
+    /// Whether it would pass.
+    pub verdict: Verdict,
+    /// Why not, as the trace would say it.
+    pub reason: Option<Reason>,
+    /// The rule that decided, or that came nearest.
+    pub rule: Option<String>,
+    /// What would be done to the request, or what would allow it.
+    pub detail: String,
+}
+
+/// Judges a request for `url`. With no scheme that is `https`; `ws` and `wss` ask for a WebSocket;
+/// any other, as in `tcp://db.internal:5432`, asks only for the connection.
+///
+/// No name is resolved and no budget is consulted.
+pub fn explain(
+    policy: &Policy,
+    url: &str,
+    method: &str,
+    tainted: bool,
+) -> Result<Explanation, PolicyError> {
+    let method =
+        Method::from_bytes(method.trim().to_ascii_uppercase().as_bytes()).map_err(|_| {
+            PolicyError::new(format!("`{}` is not a method, such as GET", shown(method)))
+        })?;
+    let (scheme, rest) = url.trim().split_once("://").unwrap_or(("https", url.trim()));
+    let scheme = scheme.to_ascii_lowercase();
+    let websocket = matches!(&*scheme, "ws" | "wss");
+    let is_http = websocket || matches!(&*scheme, "http" | "https");
+    let plain = matches!(&*scheme, "http" | "ws");
+    let url = Url::parse(&format!("{}://{rest}", if plain { "http" } else { "https" }))?;
+    let uri = Uri::from(url.rest.clone());
+    let head = RequestHead {
+        target: &url.target,
+        secure: url.secure,
+        method: &method,
+        uri: &uri,
+        headers: &HeaderMap::new(),
+        websocket,
+    };
+    Ok(match allowed(policy, &head, is_http, tainted) {
+        Ok((permit, detail)) => Explanation {
+            verdict: Verdict::Allow,
+            reason: None,
+            rule: Some(permit.rule().to_owned()),
+            detail: format!("{} allows {detail}", shown(permit.rule())),
+        },
+        Err(Denial { reason, detail, rule }) => {
+            Explanation { verdict: Verdict::Deny, reason: Some(reason), rule, detail }
+        }
+    })
+}
+
+fn allowed(
+    policy: &Policy,
+    head: &RequestHead<'_>,
+    is_http: bool,
+    tainted: bool,
+) -> Result<(Permit, String), Denial> {
+    let target = head.target;
+    let unread = |mode| {
+        format!(
+            "the connection in `{mode}` mode: no request is read, so it is open to domain fronting"
+        )
+    };
+    let wrong_protocol = |detail| Denial { reason: Reason::ProtocolNotAllowed, detail, rule: None };
+    let (permit, mut detail) = match policy.judge_connection(target, tainted)? {
+        Passage::Http if is_http => {
+            let permit = policy.judge(head, tainted)?;
+            let detail = treatment(&permit, head);
+            (permit, detail)
+        }
+        Passage::Http => {
+            let detail = format!("{target} carries only HTTP; for more, set mode = \"tcp\"");
+            return Err(wrong_protocol(detail));
+        }
+        Passage::Tls(_) if !head.secure => {
+            return Err(wrong_protocol(format!("{target} carries only TLS; use https://")));
+        }
+        Passage::Tls(permit) => (permit, unread("tls")),
+        Passage::Tcp(permit) => (permit, unread("tcp")),
+    };
+    if matches!(target.host, Host::Address(address) if looks_private(address)) && !permit.private()
+    {
+        return Err(Denial {
+            reason: Reason::PrivateAddress,
+            detail: format!(
+                "{target} is not public; add private = true to {}",
+                shown(permit.rule())
+            ),
+            rule: Some(permit.rule().to_owned()),
+        });
+    }
+    if permit.taints() {
+        detail += "; the response taints the sandbox";
+    }
+    Ok((permit, detail))
+}
+
+fn treatment(permit: &Permit, head: &RequestHead<'_>) -> String {
+    let (mut sent, ()) = http::Request::new(()).into_parts();
+    sent.uri = head.uri.clone();
+    permit.rewrite(&mut sent);
+    let spec = permit.spec();
+    let mut facts = vec!["the request".to_owned()];
+    if sent.uri != *head.uri {
+        facts.push(format!("it is sent as {}", shown(&sent.uri.to_string())));
+    }
+    facts.extend(spec.headers.as_ref().map(|_| "headers that it does not list are dropped".into()));
+    facts.extend(spec.max_body.map(|most| format!("the body may have at most {most} bytes")));
+    facts.extend(spec.push.as_ref().map(|refs| format!("it may push {}", shown(&refs.join(", ")))));
+    let injections = permit.injections().iter();
+    facts.extend(injections.map(|it| format!("the secret `{}` is added", shown(it.secret()))));
+    facts.join("; ")
+}

@@ -1,0 +1,95 @@
+//! Reads and writes policy files, in whatever way an editor saved them.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::limits::MAX_FILE;
+use crate::{PolicyError, PolicySpec};
+
+impl PolicySpec {
+    /// Reads a policy in TOML or JSON, in UTF-8 or UTF-16. Errors start with `file_name:line:`.
+    pub fn parse(bytes: &[u8], file_name: &str) -> Result<Self, PolicyError> {
+        let spec: Self = read(bytes, file_name)?;
+        // Bytes of another encoding are harmless in a comment, but would change a path's meaning.
+        if spec.to_toml().contains(char::REPLACEMENT_CHARACTER) {
+            let error = PolicyError::new("a value is not in UTF-8; save the file as UTF-8");
+            return Err(error.at(file_name));
+        }
+        Ok(spec)
+    }
+
+    /// The policy as a file, with one rule on each line.
+    pub fn to_toml(&self) -> String {
+        let budget = self.budget.iter().map(|budget| format!("budget = {}\n", inline(budget)));
+        [list("allow", &self.allow), list("deny", &self.deny), list("grants", &self.grants)]
+            .into_iter()
+            .chain(budget)
+            .collect()
+    }
+}
+
+fn list(key: &str, items: &[impl Serialize]) -> String {
+    let lines: String = items.iter().map(|item| format!("  {},\n", inline(item))).collect();
+    if items.is_empty() { lines } else { format!("{key} = [\n{lines}]\n") }
+}
+
+fn inline(value: &impl Serialize) -> String {
+    let mut text = String::new();
+    match value.serialize(toml::ser::ValueSerializer::new(&mut text)) {
+        Ok(_) => text,
+        // Not TOML, on purpose: a file that lacks a rule must not read as a whole one.
+        Err(error) => format!("<{error}>"),
+    }
+}
+
+/// Reads TOML, or JSON if the text starts as JSON does.
+pub(super) fn read<T: DeserializeOwned>(bytes: &[u8], file_name: &str) -> Result<T, PolicyError> {
+    if bytes.len() > MAX_FILE {
+        let error = PolicyError::new(format!("the file is larger than {MAX_FILE} bytes"));
+        return Err(error.at(file_name));
+    }
+    let text = decoded(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\u{1a}', '\0']);
+    let json = text.trim_start().starts_with('{') || file_name.to_lowercase().ends_with(".json");
+    let (line, message) = if json {
+        let error = match serde_json::from_str(text) {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        let message = error.to_string();
+        let place = format!(" at line {} column {}", error.line(), error.column());
+        (error.line().max(1), message.strip_suffix(&place).unwrap_or(&message).to_owned())
+    } else {
+        let error = match toml::from_str(text) {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))];
+        (before.iter().filter(|byte| **byte == b'\n').count() + 1, error.message().to_owned())
+    };
+    let hint = text.lines().nth(line - 1).map_or("", hint);
+    let message = message.trim().replace(char::is_control, " ");
+    Err(PolicyError::new(format!("{message}{hint}")).at(format_args!("{file_name}:{line}")))
+}
+
+/// Names what a word processor or a web page put into `line`, which its author cannot see.
+fn hint(line: &str) -> &'static str {
+    if line.contains(['\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']) {
+        " (the line has curly quotes; write straight ones)"
+    } else if line.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{feff}']) {
+        " (the line has a no-break or zero-width space; type it again)"
+    } else {
+        ""
+    }
+}
+
+/// A file starts with a byte order mark or with ASCII, so its first bytes tell its encoding.
+fn decoded(bytes: &[u8]) -> String {
+    let unit: fn([u8; 2]) -> u16 = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8_lossy(bytes).into_owned(),
+    };
+    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+    String::from_utf16_lossy(&units)
+}

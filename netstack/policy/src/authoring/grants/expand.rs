@@ -1,0 +1,266 @@
+//! Writes a policy's grants out as rules, with what sets each tool up in the guest.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::percent_decode_str;
+use serde::de::DeserializeOwned;
+use toml::Value;
+
+use super::definition::{Definition, Kind};
+use super::template::Variables;
+use super::{Grants, Registries, Registry, Site};
+use crate::authoring::is_guests_own;
+use crate::spec::table::Table;
+use crate::url::Url;
+use crate::{BudgetSpec, GrantSpec, Host, InjectSpec, Policy, PolicyError, PolicySpec, RuleSpec};
+
+/// A policy without grants, and what they need in the guest.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Expansion {
+    /// The same policy in plain rules. Those of a grant follow `allow`, and are named for it.
+    pub policy: PolicySpec,
+    /// Variables for each command.
+    pub env: BTreeMap<String, String>,
+    /// The text of each file to write, by its absolute path. Its folder may not exist yet.
+    pub files: BTreeMap<String, String>,
+}
+
+/// Expands the grants of `spec`, and checks the result as [`Policy::compile`] does. Where two grants
+/// would set one variable or file, the later wins.
+pub fn expand(
+    spec: &PolicySpec,
+    grants: &Grants,
+    registries: &Registries,
+) -> Result<Expansion, PolicyError> {
+    let policy = PolicySpec { grants: Vec::new(), ..spec.clone() };
+    let mut expansion = Expansion { policy, ..Expansion::default() };
+    for (index, grant) in spec.grants.iter().enumerate() {
+        let name = format!("grants[{index}]");
+        Granted::new(grant, grants, registries)
+            .and_then(|granted| granted.add_to(&mut expansion, &name))
+            .map_err(|error| error.at(&name))?;
+    }
+    Policy::compile(&expansion.policy)?;
+    Ok(expansion)
+}
+
+fn refuse<T>(message: impl Into<String>) -> Result<T, PolicyError> {
+    Err(PolicyError::new(message))
+}
+
+/// One grant, with its definition and its URLs.
+struct Granted<'a> {
+    grant: GrantSpec,
+    tool: &'a str,
+    definition: &'a Definition,
+    /// Never empty.
+    indexes: Vec<Place>,
+    downloads: Vec<Place>,
+}
+
+/// A [`Site`], parsed.
+struct Place {
+    url: Url,
+    /// With no final slash.
+    path: String,
+    site: Site,
+}
+
+impl<'a> Granted<'a> {
+    fn new(grant: &GrantSpec, grants: &'a Grants, found: &Registries) -> Result<Self, PolicyError> {
+        let grant = grant.clone().finish()?;
+        let (tool, definition) = grants.get(&grant.tool)?;
+        check_fields(&grant, definition)?;
+        let registry = match (&grant.url, found.get(tool)) {
+            (Some(url), _) => Registry {
+                indexes: vec![Site::new(url)],
+                downloads: grant.downloads.iter().map(Site::new).collect(),
+            },
+            (None, Some(registry)) if !registry.indexes.is_empty() => registry.clone(),
+            (None, _) => {
+                return refuse(format!(
+                    "no registry is known for {tool}; add {tool} = [\"https://HOST/PATH/\"] \
+                     under [registries] in the configuration"
+                ));
+            }
+        };
+        let places = |sites: Vec<Site>| -> Result<Vec<_>, _> {
+            sites.into_iter().map(|site| Place::new(site, definition.kind)).collect()
+        };
+        let (mut indexes, mut downloads) = (places(registry.indexes)?, places(registry.downloads)?);
+        if let Some(secret) = &grant.secret {
+            let secret = secret.clone();
+            indexes[0].site.credential = Some(match grant.basic_user.clone() {
+                basic_user @ Some(_) => InjectSpec { secret, basic_user, ..InjectSpec::default() },
+                None => {
+                    let mut fields = definition.credential.clone();
+                    fields.insert("secret".to_owned(), secret.into());
+                    from_table(fields)?
+                }
+            });
+        }
+        // As with the tools themselves, an index's credential goes to its own host and no other.
+        for place in downloads.iter_mut().filter(|place| place.site.credential.is_none()) {
+            let index = indexes.iter().find(|index| index.url.origin() == place.url.origin());
+            place.site.credential = index.and_then(|index| index.site.credential.clone());
+        }
+        Ok(Self { grant, tool, definition, indexes, downloads })
+    }
+
+    fn add_to(&self, expansion: &mut Expansion, name: &str) -> Result<(), PolicyError> {
+        let variables = self.variables();
+        let start = expansion.policy.allow.len();
+        for template in &self.definition.rule {
+            let mut fields = self.definition.every_rule.clone();
+            fields.extend(template.clone());
+            let places = match fields.remove("on").as_ref().and_then(Value::as_str) {
+                Some("index") => &self.indexes,
+                Some("downloads") => &self.downloads,
+                _ => return refuse("each of its rules needs on = \"index\" or on = \"downloads\""),
+            };
+            if let Some(when) = fields.remove("when")
+                && variables.get(when.as_str().unwrap_or_default())?.is_empty()
+            {
+                continue;
+            }
+            for place in places {
+                let rule = self.rule(fields.clone(), place, &variables, name)?;
+                if !expansion.policy.allow[start..].contains(&rule) {
+                    expansion.policy.allow.push(rule);
+                }
+            }
+        }
+        for (variable, text) in &self.definition.env {
+            let value = variables.fill(text)?;
+            if !value.is_empty() {
+                expansion.env.insert(variable.clone(), value);
+            }
+        }
+        for file in &self.definition.file {
+            if file.when.as_ref().map(|when| variables.get(when)).transpose()? != Some("") {
+                expansion.files.insert(file.path.clone(), variables.fill(&file.text)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn variables(&self) -> Variables {
+        let base = |place: &Place| format!("{}{}", place.url.origin(), place.path);
+        let extra: Vec<_> = self.indexes[1..].iter().map(|place| base(place) + "/").collect();
+        let plain = self.indexes.iter().chain(&self.downloads).filter(|place| !place.url.secure);
+        let plain: Vec<_> = plain.map(|place| place.url.target.host.to_string()).collect();
+        let sources: Vec<_> =
+            self.indexes.iter().flat_map(|it| it.site.source.as_deref()).collect();
+        let variables = Variables::new(&self.grant.push)
+            .with("index", base(&self.indexes[0]))
+            .with("extra_indexes", extra.join(" "))
+            .with("plain_hosts", plain.join(" "))
+            .with("sources", sources.join("\n"));
+        let Some(package) = &self.definition.package else { return variables };
+        let names = |part: fn(&str) -> &str| {
+            let names = self.grant.packages.as_ref();
+            let names: Option<Vec<_>> = names.map(|all| all.iter().map(|it| part(it)).collect());
+            package.pattern(names.as_deref())
+        };
+        variables
+            .with("package", names(|name| name))
+            .with("unscoped", names(|name| name.rsplit('/').next().unwrap_or(name)))
+    }
+
+    fn rule(
+        &self,
+        mut fields: toml::Table,
+        place: &Place,
+        variables: &Variables,
+        name: &str,
+    ) -> Result<RuleSpec, PolicyError> {
+        let decoded = percent_decode_str(&place.path).decode_utf8_lossy();
+        let in_pattern = variables.clone().with("path", regex_lite::escape(&decoded));
+        let in_glob = variables.clone().with("path", place.path.replace('*', "%2A"));
+        for (key, value) in &mut fields {
+            if key == "path_pattern" { &in_pattern } else { &in_glob }.fill_value(value)?;
+        }
+        fields.insert("host".to_owned(), place.url.target.host.to_string().into());
+        fields.insert("ports".to_owned(), vec![i64::from(place.url.target.port)].into());
+        if place.site.credential.is_some() && !place.url.secure {
+            return refuse(format!(
+                "a credential is sent only over TLS, and {} is plain HTTP; use https://",
+                place.url
+            ));
+        }
+        let rule: RuleSpec = from_table(fields)?;
+        let shared = |budget: &BudgetSpec| {
+            let account = format!("{} {}", self.tool, self.indexes[0].url);
+            BudgetSpec { account: budget.account.clone().or(Some(account)), ..budget.clone() }
+        };
+        RuleSpec {
+            name: Some(name.to_owned()),
+            private: self.grant.private || self.grant.url.is_none(),
+            inject: place.site.credential.iter().cloned().collect(),
+            taints: rule.taints || self.grant.taints,
+            when_tainted: self.grant.when_tainted,
+            budget: self.grant.budget.as_ref().map(shared).or(rule.budget.clone()),
+            ..rule
+        }
+        .tidied()
+    }
+}
+
+/// Refuses a field that this tool would ignore.
+fn check_fields(grant: &GrantSpec, definition: &Definition) -> Result<(), PolicyError> {
+    let tool = &grant.tool;
+    let any_rule = |key, value| {
+        definition.rule.iter().any(|rule| rule.get(key).and_then(Value::as_str) == Some(value))
+    };
+    if definition.kind == Kind::Repository && grant.url.is_none() {
+        refuse(format!(
+            "{tool} needs its repository: {{ tool = \"{tool}\", url = \"https://HOST/OWNER/NAME\" }}, \
+             or --grant {tool}=URL"
+        ))
+    } else if grant.url.is_none() && (grant.private || !grant.downloads.is_empty()) {
+        refuse("`private` and `downloads` go with `url`; the host's own registry needs neither")
+    } else if !grant.downloads.is_empty() && !any_rule("on", "downloads") {
+        refuse(format!("{tool} takes no `downloads`"))
+    } else if !grant.push.is_empty() && !any_rule("when", "push") {
+        refuse(format!("{tool} takes no `push`"))
+    } else if grant.basic_user.is_some() && grant.secret.is_none() {
+        refuse("`basic_user` needs a `secret`, which is the password")
+    } else {
+        match (&grant.packages, &definition.package) {
+            (Some(names), Some(package)) => package.check(names),
+            (Some(_), None) => refuse(format!("{tool} takes no `packages`")),
+            (None, _) => Ok(()),
+        }
+    }
+}
+
+impl Place {
+    fn new(site: Site, kind: Kind) -> Result<Self, PolicyError> {
+        let url = Url::parse(&site.url)?;
+        let host = &url.target.host;
+        let mut path = url.rest.path().trim_end_matches('/');
+        if kind == Kind::Repository {
+            path = path.strip_suffix(".git").unwrap_or(path);
+        }
+        // A guest has its own loopback, and the gateway's certificates are for names.
+        if is_guests_own(host) || (url.secure && matches!(host, Host::Address(_))) {
+            let address =
+                if matches!(host, Host::Name(_)) { "127.0.0.1".into() } else { host.to_string() };
+            refuse(format!(
+                "a guest cannot reach {} under that name; add \"registry.internal\" = \"{address}\" \
+                 under [upstream.hosts] in the configuration, and use that name in the URL",
+                url.origin()
+            ))
+        } else if url.rest.query().is_some() {
+            refuse(format!("the URL of {host} has a query, which a grant never sends; remove it"))
+        } else if kind == Kind::Repository && path.is_empty() {
+            refuse(format!("{url} names no repository; add its path, as in /OWNER/NAME"))
+        } else {
+            Ok(Self { path: path.to_owned(), url, site })
+        }
+    }
+}
+
+fn from_table<T: DeserializeOwned>(fields: toml::Table) -> Result<T, PolicyError> {
+    fields.try_into().map_err(|error: toml::de::Error| PolicyError::new(error.message()))
+}

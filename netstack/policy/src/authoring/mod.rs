@@ -1,0 +1,36 @@
+//! Helps people write a policy: files, grants, and advice. None of it runs in a VMM.
+//!
+//! Nothing here can allow what the rules it writes do not: a grant is expanded to plain rules, and
+//! only those are enforced.
+
+mod check;
+mod explain;
+mod file;
+mod grants;
+mod learn;
+
+pub use check::{Finding, Level, check};
+pub use explain::{Explanation, explain};
+pub use grants::{Expansion, Grants, Registries, Registry, Site, expand};
+pub use learn::{Learned, Refused, learn, learn_under};
+
+use std::net::IpAddr;
+
+/// Whether `address` is plainly not a public one. This is for advice: the dialer has the last word.
+fn looks_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => {
+            let shared = matches!(v4.octets(), [100, 64..128, ..]);
+            v4.is_private() || v4.is_loopback() || v4.is_link_local() || shared
+        }
+        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+    }
+}
+
+/// Whether a guest takes `host` to mean itself, so that its traffic never comes to the gateway.
+fn is_guests_own(host: &crate::Host) -> bool {
+    match host {
+        crate::Host::Name(name) => name.as_str().rsplit('.').next() == Some("localhost"),
+        crate::Host::Address(address) => address.is_loopback() || address.is_unspecified(),
+    }
+}
