@@ -1,0 +1,210 @@
+//! The machine's devices: where a vCPU finds each, and the thread that serves them.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+
+use caisson_devices::{
+    Balloon, Block, Device, Interrupt, Mmio, NOTIFY_REGISTER, Net, Rng, Saved, SavedSerial,
+    SavedVsock, Serial, Transport, Vsock,
+};
+use event_manager::{EventManager, EventSubscriber, SubscriberOps};
+use kvm_ioctls::{IoEventAddress, NoDatamatch, VmFd};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Attempt, Result};
+use crate::layout::*;
+use crate::memory::Ram;
+use crate::seccomp::{self, Role};
+
+/// The first this many devices are busy enough for KVM to ring their doorbells itself. To arrange
+/// that takes time at every start.
+const BUSY_DEVICES: usize = 3;
+/// The sleep control register's bit that makes a write take effect.
+const SLEEP_ENABLE: u8 = 1 << 5;
+
+/// Every device.
+pub struct Bus {
+    pub block: Arc<Mmio<Block>>,
+    pub net: Arc<Mmio<Net>>,
+    pub vsock: Arc<Mmio<Vsock>>,
+    rng: Arc<Mmio<Rng>>,
+    balloon: Arc<Mmio<Balloon>>,
+    serial: Mutex<Serial>,
+}
+
+/// What a snapshot keeps of the devices.
+#[derive(Serialize, Deserialize)]
+pub struct SavedBus {
+    block: Saved<()>,
+    net: Saved<()>,
+    vsock: Saved<SavedVsock>,
+    rng: Saved<()>,
+    balloon: Saved<()>,
+    serial: SavedSerial,
+}
+
+/// How a guest ends its machine.
+pub enum Halt {
+    PowerOff,
+    Reset,
+}
+
+impl Bus {
+    /// Makes the devices, paused, as at power-on or as `saved`.
+    pub fn new(
+        vm: &Arc<VmFd>,
+        ram: &Arc<Ram>,
+        block: Block,
+        saved: Option<&SavedBus>,
+    ) -> Result<Self> {
+        fn plug<D: Device>(
+            (vm, ram): (&Arc<VmFd>, &Ram),
+            place: u32,
+            device: D,
+            saved: Option<&Saved<D::Saved>>,
+        ) -> Result<Arc<Mmio<D>>> {
+            let line = interrupt(vm, VIRTIO_FIRST_LINE + place);
+            let device = Mmio::new(device, ram.guest(), line).to("make a device")?;
+            saved.map(|saved| device.restore(saved)).transpose().to("restore a device")?;
+            Ok(Arc::new(device))
+        }
+
+        let (machine, released) = ((vm, &**ram), Arc::clone(ram));
+        let balloon = Balloon::new(move |address, length| released.release(address, length));
+        let vsock = Vsock::new().to("make the vsock device")?;
+        let line = interrupt(vm, SERIAL_LINE);
+        let bus = Self {
+            block: plug(machine, 0, block, saved.map(|saved| &saved.block))?,
+            net: plug(machine, 1, Net, saved.map(|saved| &saved.net))?,
+            vsock: plug(machine, 2, vsock, saved.map(|saved| &saved.vsock))?,
+            rng: plug(machine, 3, Rng, saved.map(|saved| &saved.rng))?,
+            balloon: plug(machine, 4, balloon, saved.map(|saved| &saved.balloon))?,
+            serial: Mutex::new(match saved {
+                Some(saved) => {
+                    Serial::restore(&saved.serial, line).to("restore the serial port")?
+                }
+                None => Serial::new(line),
+            }),
+        };
+        for (place, device) in (0..).zip(bus.virtio()).take(BUSY_DEVICES) {
+            let register = VIRTIO_BASE + place * VIRTIO_WINDOW + NOTIFY_REGISTER;
+            vm.register_ioevent(
+                device.doorbell(),
+                &IoEventAddress::Mmio(register.into()),
+                NoDatamatch,
+            )
+            .to("give KVM a device's doorbell")?;
+        }
+        Ok(bus)
+    }
+
+    /// The virtio devices, in the order of their windows.
+    pub fn virtio(&self) -> [&dyn Transport; VIRTIO_DEVICES as usize] {
+        [&*self.block, &*self.net, &*self.vsock, &*self.rng, &*self.balloon]
+    }
+
+    /// The state of the paused devices.
+    pub fn save(&self) -> SavedBus {
+        SavedBus {
+            block: self.block.save(),
+            net: self.net.save(),
+            vsock: self.vsock.save(),
+            rng: self.rng.save(),
+            balloon: self.balloon.save(),
+            serial: self.serial().save(),
+        }
+    }
+
+    /// The end of what the guest wrote to its serial port.
+    pub fn console(&self) -> String {
+        self.serial().console()
+    }
+
+    pub fn read_memory(&self, address: u64, data: &mut [u8]) {
+        match self.window(address) {
+            Some((device, offset)) => device.read(offset, data),
+            None => data.fill(0xff),
+        }
+    }
+
+    pub fn write_memory(&self, address: u64, data: &[u8]) {
+        if let Some((device, offset)) = self.window(address) {
+            device.write(offset, data);
+        }
+    }
+
+    pub fn read_port(&self, port: u16, data: &mut [u8]) {
+        data.fill_with(|| {
+            serial_register(port).map_or(0xff, |register| self.serial().read(register))
+        });
+    }
+
+    pub fn write_port(&self, port: u16, data: &[u8]) -> Option<Halt> {
+        if let Some(register) = serial_register(port) {
+            data.iter().for_each(|byte| self.serial().write(register, *byte));
+        }
+        match (port, data) {
+            (SLEEP_PORT, [value]) if *value == POWER_OFF << 2 | SLEEP_ENABLE => {
+                Some(Halt::PowerOff)
+            }
+            (RESET_PORT, _) => Some(Halt::Reset),
+            _ => None,
+        }
+    }
+
+    fn window(&self, address: u64) -> Option<(&dyn Transport, u32)> {
+        let offset = u32::try_from(address).ok()?.checked_sub(VIRTIO_BASE)?;
+        Some((*self.virtio().get((offset / VIRTIO_WINDOW) as usize)?, offset % VIRTIO_WINDOW))
+    }
+
+    fn serial(&self) -> MutexGuard<'_, Serial> {
+        self.serial.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn serial_register(port: u16) -> Option<u8> {
+    SERIAL_PORTS.contains(&port).then(|| (port - SERIAL_PORTS.start).to_le_bytes()[0])
+}
+
+/// Pulses a line. An irqfd would leave that to a worker in the kernel, which costs a wake-up, and
+/// could deliver after a snapshot has read the interrupt controllers.
+fn interrupt(vm: &Arc<VmFd>, line: u32) -> Interrupt {
+    let vm = Arc::clone(vm);
+    Box::new(move || {
+        // KVM refuses this only to a machine without an interrupt controller.
+        let _ = vm.set_irq_line(line, true).and_then(|()| vm.set_irq_line(line, false));
+    })
+}
+
+/// The way to the thread that serves every virtio device but the network card.
+pub struct DeviceLoop(mpsc::Sender<Arc<Bus>>);
+
+impl DeviceLoop {
+    /// Also gives the body of that thread.
+    pub fn new() -> (Self, impl FnOnce() -> Result<()> + Send) {
+        let (sender, receiver) = mpsc::channel::<Arc<Bus>>();
+        let body = move || {
+            let mut events =
+                EventManager::<Arc<dyn EventSubscriber>>::new().to("make an event loop")?;
+            seccomp::confine(Role::Devices)?;
+            // If the machine never starts, the daemon must still be told why.
+            let Ok(bus) = receiver.recv() else {
+                loop {
+                    std::thread::park()
+                }
+            };
+            events.add_subscriber(bus.vsock.clone());
+            events.add_subscriber(bus.block.clone());
+            events.add_subscriber(bus.rng.clone());
+            events.add_subscriber(bus.balloon.clone());
+            loop {
+                events.run().to("wait for the devices' work")?;
+            }
+        };
+        (Self(sender), body)
+    }
+
+    pub fn serve(self, bus: &Arc<Bus>) {
+        // If that thread has failed, it is ending the process.
+        let _ = self.0.send(Arc::clone(bus));
+    }
+}

@@ -1,0 +1,69 @@
+//! The first thread, which does the slow work on the machine so that the network never waits for it.
+
+use std::sync::mpsc;
+
+use tokio::sync::oneshot;
+
+use crate::error::{Attempt, Error, Result};
+use crate::machine::{Blank, Machine, Start, Started};
+use crate::seccomp::{self, Role};
+
+enum Job {
+    Start(Start, oneshot::Sender<Result<Started>>),
+    Call(Box<dyn FnOnce(&mut Machine) + Send>),
+}
+
+/// Hands jobs to the first thread, which does them in order.
+#[derive(Clone)]
+pub struct Control(mpsc::Sender<Job>);
+
+/// The jobs that a [`Control`] has handed over.
+pub struct Jobs(mpsc::Receiver<Job>);
+
+pub fn channel() -> (Control, Jobs) {
+    let (sender, receiver) = mpsc::channel();
+    (Control(sender), Jobs(receiver))
+}
+
+impl Control {
+    /// Starts the machine. Only the first call can succeed.
+    pub async fn start(&self, start: Start) -> Result<Started> {
+        let (reply, replied) = oneshot::channel();
+        let _ = self.0.send(Job::Start(start, reply));
+        replied.await.map_err(|_| Error::Failed("a VMM can be started only once".into()))?
+    }
+
+    /// Calls `job` on the machine, if it has started.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Machine) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (reply, replied) = oneshot::channel();
+        let _ = self.0.send(Job::Call(Box::new(|machine| drop(reply.send(job(machine))))));
+        replied.await.map_err(|_| "it has not started").to("act on the machine")
+    }
+}
+
+impl Jobs {
+    /// Does jobs for as long as the process lives. One that is out of turn is dropped.
+    pub fn serve(self, blank: Result<Blank>) {
+        let (mut blank, mut machine) = (Some(blank), None);
+        for job in self.0 {
+            match (job, &mut machine) {
+                (Job::Call(job), Some(machine)) => job(machine),
+                (Job::Call(_), None) => {}
+                (Job::Start(start, reply), _) => {
+                    let Some(blank) = blank.take() else { continue };
+                    let outcome = blank.and_then(|blank| Machine::start(blank, start));
+                    let _ = reply.send(outcome.map(|(running, started)| {
+                        machine = Some(running);
+                        started
+                    }));
+                    if let Err(error) = seccomp::confine(Role::Control) {
+                        return eprintln!("{error}");
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The vCPUs' threads: running the guest, and stopping it.
+
+mod model;
+mod state;
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use kvm_ioctls::{VcpuExit, VcpuFd};
+pub use model::Model;
+pub use state::{MSR_MTRR_DEFAULT_TYPE, MsrList, SavedVcpu};
+use tokio::sync::mpsc::UnboundedSender;
+use vmm_sys_util::signal::{Killable, SIGRTMIN, register_signal_handler};
+
+use crate::bus::{Bus, Halt};
+use crate::error::{Attempt, Error, Result};
+use crate::seccomp::{self, Role};
+
+/// A vCPU's thread calls little but KVM.
+const STACK: usize = 256 << 10;
+
+/// Why the machine has stopped for good.
+pub struct Ending {
+    pub reason: String,
+    pub console: String,
+}
+
+/// All vCPUs of a machine.
+pub struct Vcpus {
+    each: Vec<Vcpu>,
+    gate: Arc<Gate>,
+}
+
+struct Vcpu {
+    /// Its thread holds the lock while the vCPU runs, and until its last I/O is complete.
+    fd: &'static Mutex<VcpuFd>,
+    /// KVM's flag that makes it return in place of running the guest.
+    immediate_exit: &'static AtomicU8,
+    thread: JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct Gate {
+    open: Mutex<bool>,
+    opened: Condvar,
+    ended: AtomicBool,
+}
+
+/// Makes the signal with which a vCPU is stopped do nothing but interrupt KVM.
+pub fn catch_kicks() -> Result<()> {
+    extern "C" fn ignore(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
+    register_signal_handler(SIGRTMIN(), ignore).to("catch a signal")
+}
+
+impl Vcpus {
+    /// Gives each vCPU a thread, which waits for [`Vcpus::resume`].
+    pub fn spawn(
+        fds: Vec<VcpuFd>,
+        bus: &Arc<Bus>,
+        ended: &UnboundedSender<Ending>,
+    ) -> Result<Self> {
+        let gate = Arc::new(Gate::default());
+        let spawn = |(id, mut fd): (usize, VcpuFd)| {
+            let flag = &raw mut fd.get_kvm_run().immediate_exit;
+            let fd = &*Box::leak(Box::new(Mutex::new(fd)));
+            // SAFETY: the flag is in the vCPU's mapping, which was just leaked and so stays. KVM
+            // only reads it, and nothing here touches it but through this reference.
+            let immediate_exit = unsafe { AtomicU8::from_ptr(flag) };
+            let (gate, bus, ended) = (Arc::clone(&gate), Arc::clone(bus), ended.clone());
+            let body = move || {
+                let reason = match seccomp::confine(Role::Vcpu) {
+                    Ok(()) => run(fd, &gate, &bus),
+                    Err(error) => error.to_string(),
+                };
+                gate.ended.store(true, Ordering::SeqCst);
+                let _ = ended.send(Ending { reason, console: bus.console() });
+                // The thread must still be there to be signalled.
+                loop {
+                    thread::park();
+                }
+            };
+            let builder = thread::Builder::new().name(format!("vcpu{id}")).stack_size(STACK);
+            Ok(Vcpu {
+                fd,
+                immediate_exit,
+                thread: builder.spawn(body).to("start a vCPU's thread")?,
+            })
+        };
+        let each = fds.into_iter().enumerate().map(spawn).collect::<Result<_>>()?;
+        Ok(Self { each, gate })
+    }
+
+    /// Once this returns, no vCPU runs, and none has I/O half done.
+    pub fn pause(&self) {
+        if !std::mem::replace(&mut *lock(&self.gate.open), false) {
+            return;
+        }
+        for vcpu in &self.each {
+            // The flag stops a thread that is about to enter the guest, the signal one that has.
+            vcpu.immediate_exit.store(1, Ordering::SeqCst);
+            let _ = vcpu.thread.kill(SIGRTMIN());
+        }
+        self.each.iter().for_each(|vcpu| drop(lock(vcpu.fd)));
+    }
+
+    pub fn resume(&self) {
+        if *lock(&self.gate.open) {
+            return;
+        }
+        for vcpu in &self.each {
+            // Tells the guest that it was stopped, not hung. This fails until it uses KVM's clock.
+            let _ = lock(vcpu.fd).kvmclock_ctrl();
+            vcpu.immediate_exit.store(0, Ordering::SeqCst);
+        }
+        *lock(&self.gate.open) = true;
+        self.gate.opened.notify_all();
+    }
+
+    /// The state of the paused vCPUs.
+    pub fn save(&self, msrs: &MsrList) -> Result<Vec<SavedVcpu>> {
+        if self.gate.ended.load(Ordering::SeqCst) {
+            return Err(Error::Failed(
+                "the guest has stopped for good, and cannot be saved".into(),
+            ));
+        }
+        self.each.iter().map(|vcpu| SavedVcpu::read(&lock(vcpu.fd), msrs)).collect()
+    }
+}
+
+/// Runs a vCPU whenever the gate is open, and says why it can run no more.
+fn run(fd: &Mutex<VcpuFd>, gate: &Gate, bus: &Bus) -> String {
+    loop {
+        let open = gate.opened.wait_while(lock(&gate.open), |open| !*open);
+        // Taken before the gate is let go, so that a pause cannot slip in between.
+        let mut fd = lock(fd);
+        drop(open);
+        let halt = loop {
+            match fd.run() {
+                Ok(VcpuExit::MmioRead(address, data)) => bus.read_memory(address, data),
+                Ok(VcpuExit::MmioWrite(address, data)) => bus.write_memory(address, data),
+                Ok(VcpuExit::IoIn(port, data)) => bus.read_port(port, data),
+                Ok(VcpuExit::IoOut(port, data)) => {
+                    if let Some(halt) = bus.write_port(port, data) {
+                        break Some(halt);
+                    }
+                }
+                Ok(VcpuExit::Shutdown) => break Some(Halt::Reset),
+                Ok(exit) => return format!("KVM cannot go on running the guest: {exit:?}"),
+                // A vCPU that waited to be started has been.
+                Err(error) if error.errno() == libc::EAGAIN => {}
+                Err(error) if error.errno() == libc::EINTR => break None,
+                Err(error) => return format!("KVM cannot go on running the guest: {error}"),
+            }
+        };
+        match halt {
+            None => {}
+            Some(Halt::PowerOff) => return "the guest powered off".into(),
+            Some(Halt::Reset) if bus.console().contains("Kernel panic") => {
+                return "the guest's kernel panicked".into();
+            }
+            Some(Halt::Reset) => return "the guest rebooted".into(),
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

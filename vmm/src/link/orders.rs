@@ -1,0 +1,155 @@
+//! Carries out the daemon's orders, one at a time.
+
+use std::cell::{OnceCell, RefCell};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use caisson_devices::{Card, Transport};
+use caisson_netstack::Gateway;
+use caisson_policy::{Policy, Regime};
+use caisson_vmm_protocol::{Order, Outcome};
+use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::asks::Asks;
+use super::{Outbox, traces};
+use crate::bus::Bus;
+use crate::control::Control;
+use crate::cpu::Ending;
+use crate::error::{Attempt, Result};
+use crate::machine::{Machine, Start, Started};
+use crate::snapshot::Snapshot;
+
+/// The sandbox, as the network's thread sees it.
+pub struct Sandbox {
+    pub control: Control,
+    pub asks: Asks,
+    ended: UnboundedSender<Ending>,
+    running: OnceCell<Running>,
+    has_started: Notify,
+    /// What was to be enforced before there was a gateway.
+    first_regime: RefCell<Option<Regime>>,
+}
+
+pub struct Running {
+    pub bus: Arc<Bus>,
+    pub gateway: Gateway,
+}
+
+impl Sandbox {
+    pub fn new(control: Control, ended: UnboundedSender<Ending>) -> Self {
+        let (asks, running, has_started, first_regime) = Default::default();
+        Self { control, asks, ended, running, has_started, first_regime }
+    }
+
+    pub fn running(&self) -> Result<&Running> {
+        self.running.get().ok_or("it has not started").to("act on the machine")
+    }
+
+    /// Waits for the machine to start. Cancel-safe.
+    pub async fn started(&self) -> &Running {
+        loop {
+            match self.running.get() {
+                Some(running) => return running,
+                None => self.has_started.notified().await,
+            }
+        }
+    }
+
+    /// Gives nothing for [`Order::Exit`].
+    pub async fn obey(
+        &self,
+        order: Order,
+        descriptors: Vec<OwnedFd>,
+        outbox: &Outbox,
+    ) -> Result<Option<Outcome>> {
+        match order {
+            Order::Start { machine: size, disk_layers, memory_layers } => {
+                let start = Start { size, disk_layers, memory_layers, descriptors };
+                self.serve_network(
+                    self.control.start(start).await?,
+                    size.network_bytes_per_second,
+                )?;
+            }
+            Order::Enforce(regime) => match self.running.get() {
+                Some(running) => running.gateway.enforce(regime).to("enforce the policy")?,
+                None => {
+                    Policy::compile(&regime.policy).to("enforce the policy")?;
+                    self.first_regime.replace(Some(regime));
+                }
+            },
+            Order::Pause => self.control.call(|machine| machine.pause()).await?,
+            Order::Resume => self.control.call(|machine| machine.resume()).await?,
+            Order::Snapshot { memory, whole, resume } => {
+                return self.snapshot(descriptors, memory, whole, resume).await.map(Some);
+            }
+            Order::Commit => self.control.call(Machine::commit).await??,
+            Order::Settle => {
+                let (records, unused) =
+                    self.running.get().map(|running| running.gateway.settle()).unwrap_or_default();
+                traces(records).for_each(|trace| drop(outbox.send(trace)));
+                return Ok(Some(Outcome::Settled { unused }));
+            }
+            Order::Console => {
+                let console = self.running.get().map(|running| running.bus.console());
+                return Ok(Some(Outcome::Console(console.unwrap_or_default())));
+            }
+            Order::Capture => {
+                let sink = descriptors
+                    .into_iter()
+                    .next()
+                    .ok_or("no socket came with the order")
+                    .to("capture")?;
+                self.running()?.gateway.capture(sink);
+            }
+            Order::Exit => return Ok(None),
+        }
+        Ok(Some(Outcome::Done))
+    }
+
+    fn serve_network(&self, Started { bus, gateway }: Started, rate: Option<u64>) -> Result<()> {
+        let card = Card::new(Arc::clone(&bus.net), rate).to("watch the network card")?;
+        let gateway = Gateway::new(self.asks.clone(), gateway);
+        self.first_regime
+            .take()
+            .map(|regime| gateway.enforce(regime))
+            .transpose()
+            .to("enforce the policy")?;
+        let running = self.running.get_or_init(|| Running { bus, gateway });
+        self.has_started.notify_waiters();
+
+        let (bus, gateway, ended) =
+            (Arc::clone(&running.bus), running.gateway.clone(), self.ended.clone());
+        tokio::task::spawn_local(async move {
+            if let Err(error) = gateway.run(card).await {
+                let reason = format!("the network card failed: {error}");
+                let _ = ended.send(Ending { reason, console: bus.console() });
+            }
+        });
+        Ok(())
+    }
+
+    async fn snapshot(
+        &self,
+        sockets: Vec<OwnedFd>,
+        memory: bool,
+        whole: bool,
+        resume: bool,
+    ) -> Result<Outcome> {
+        let Running { bus, gateway } = self.running()?;
+        let mut sockets = sockets.into_iter();
+        let mut next_socket =
+            || sockets.next().ok_or("too few sockets came with the order").to("take a snapshot");
+        let (disk, memory) = (next_socket()?, memory.then(next_socket).transpose()?);
+        let stage = match memory {
+            Some(_) if resume && !whole => self.control.call(Machine::stage).await?,
+            _ => None,
+        };
+        // With the card still, the gateway's state is that of the instant which is saved.
+        bus.net.pause();
+        let memory = memory.map(|socket| (socket, gateway.save()));
+        let order = Snapshot { disk, memory, stage, whole, resume };
+        let paused = self.control.call(|machine| machine.snapshot(order)).await??;
+        Ok(Outcome::Saved { paused_us: paused.as_micros().try_into().unwrap_or(u64::MAX) })
+    }
+}

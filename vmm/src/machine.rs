@@ -1,0 +1,228 @@
+//! The machine: making it, by a boot or from a snapshot, and pausing it.
+
+use std::fs::File;
+use std::ops::RangeInclusive;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use caisson_devices::pages::PAGE;
+use caisson_devices::{Block, Disk};
+use caisson_layer::{Chain, Kind, Layer, LayerError};
+use caisson_vmm_protocol::Machine as Size;
+use kvm_bindings::{KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE, kvm_enable_cap};
+use kvm_ioctls::{Cap, Kvm, VcpuFd, VmFd};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::boot::boot;
+use crate::bus::{Bus, DeviceLoop};
+use crate::cpu::{Ending, Model, MsrList, Vcpus};
+use crate::error::{Attempt, Error, Result};
+use crate::layout::{DISK_MIB, MAX_VCPUS, MEMORY_MIB, TASK_STATE};
+use crate::memory::{Changes, Ram};
+use crate::saved::SavedMachine;
+use crate::snapshot::Held;
+
+/// As much of a machine as can be made before its size is known.
+pub struct Blank {
+    vm: VmFd,
+    first_vcpu: VcpuFd,
+    host: Model,
+    scales_tsc: bool,
+    msrs: MsrList,
+    scratch: File,
+    device_loop: DeviceLoop,
+    ended: UnboundedSender<Ending>,
+}
+
+/// The order to start.
+pub struct Start {
+    pub size: Size,
+    pub disk_layers: usize,
+    pub memory_layers: usize,
+    pub descriptors: Vec<OwnedFd>,
+}
+
+/// What the network's thread needs of a machine that has started.
+pub struct Started {
+    pub bus: Arc<Bus>,
+    pub gateway: Option<caisson_netstack::Saved>,
+}
+
+/// A machine that has started.
+pub struct Machine {
+    pub size: Size,
+    pub vm: Arc<VmFd>,
+    pub ram: Arc<Ram>,
+    pub bus: Arc<Bus>,
+    pub vcpus: Vcpus,
+    pub model: Model,
+    pub msrs: MsrList,
+    pub changes: Changes,
+    /// What a commit would cover.
+    pub held: Held,
+}
+
+enum Origin {
+    Boot { kernel: File, initramfs: File },
+    Snapshot(Box<SavedMachine>),
+}
+
+pub fn create_vm(kvm: &Kvm) -> Result<VmFd> {
+    let vm = loop {
+        match kvm.create_vm() {
+            Err(error) if error.errno() == libc::EINTR => {}
+            other => break other.to("create a virtual machine")?,
+        }
+    };
+    vm.set_tss_address(TASK_STATE).to("place KVM's task state")?;
+    Ok(vm)
+}
+
+impl Blank {
+    pub fn new(
+        kvm: &Kvm,
+        scratch: File,
+        device_loop: DeviceLoop,
+        ended: UnboundedSender<Ending>,
+    ) -> Result<Self> {
+        let vm = create_vm(kvm)?;
+        // AMD's counters need no CPUID bit, and would let a guest drive the host's perf subsystem.
+        // A KVM without them, or older than this switch, refuses it.
+        let args = [KVM_PMU_CAP_DISABLE.into(), 0, 0, 0];
+        let _ = vm.enable_cap(&kvm_enable_cap {
+            cap: KVM_CAP_PMU_CAPABILITY,
+            args,
+            ..Default::default()
+        });
+        vm.create_irq_chip().to("create the interrupt controllers")?;
+        let first_vcpu = vm.create_vcpu(0).to("create a vCPU")?;
+        let (host, msrs) = (Model::of_host(kvm, &first_vcpu)?, MsrList::of_host(kvm)?);
+        let scales_tsc = kvm.check_extension(Cap::TscControl);
+        Ok(Self { vm, first_vcpu, host, scales_tsc, msrs, scratch, device_loop, ended })
+    }
+}
+
+impl Machine {
+    /// Makes the machine and lets it run.
+    pub fn start(blank: Blank, start: Start) -> Result<(Self, Started)> {
+        let Start { size, disk_layers, memory_layers, descriptors } = start;
+        check("vCPUs", size.vcpus.into(), 1..=MAX_VCPUS.into())?;
+        check("MiB of memory", size.memory_mib, MEMORY_MIB)?;
+        check("MiB of disk", size.disk_mib, DISK_MIB)?;
+        let expected =
+            disk_layers.saturating_add(if memory_layers == 0 { 2 } else { memory_layers });
+        if descriptors.len() != expected {
+            return Err(format!("it came with {} descriptors, not {expected}", descriptors.len()))
+                .to("follow the order to start");
+        }
+        let mut files: Vec<_> = descriptors.into_iter().map(File::from).collect();
+        let rest = files.split_off(disk_layers);
+        let block = open_disk(files, blank.scratch, &size)?;
+
+        let mut ram = Ram::new((size.memory_mib as usize) << 20)?;
+        let origin = match <[File; 2]>::try_from(rest) {
+            Ok([kernel, initramfs]) if memory_layers == 0 => Origin::Boot { kernel, initramfs },
+            Ok(two) => restore_memory(&mut ram, two.into(), &size, &blank.host)?,
+            Err(layers) => restore_memory(&mut ram, layers, &size, &blank.host)?,
+        };
+        let (vm, ram) = (Arc::new(blank.vm), Arc::new(ram));
+        ram.attach(&vm)?;
+
+        let model = match &origin {
+            Origin::Boot { .. } => blank.host.clone(),
+            Origin::Snapshot(saved) => saved.model.clone().distrusted(),
+        };
+        let mut vcpus = vec![blank.first_vcpu];
+        for id in 1..size.vcpus {
+            vcpus.push(vm.create_vcpu(id.into()).to("create a vCPU")?);
+        }
+        for (id, vcpu) in (0..).zip(&vcpus) {
+            vcpu.set_cpuid2(&model.cpuid(id, size.vcpus.into())?).to("set a vCPU's features")?;
+            // Unscaled, the guest's timers are off by the ratio, and its clock is still right.
+            if let Some(frequency) = model.other_tsc_khz(&blank.host).filter(|_| blank.scales_tsc) {
+                vcpu.set_tsc_khz(frequency).to("set the TSC's frequency")?;
+            }
+        }
+
+        let (bus, gateway) = match origin {
+            Origin::Boot { kernel, initramfs } => {
+                boot(&ram, &vcpus, kernel, initramfs)?;
+                (Bus::new(&vm, &ram, block, None)?, None)
+            }
+            Origin::Snapshot(saved) => {
+                saved.vcpus.iter().zip(&vcpus).try_for_each(|(saved, vcpu)| saved.write(vcpu))?;
+                saved.chipset.write(&vm)?;
+                (Bus::new(&vm, &ram, block, Some(&saved.devices))?, Some(saved.gateway))
+            }
+        };
+        let bus = Arc::new(bus);
+        let vcpus = Vcpus::spawn(vcpus, &bus, &blank.ended)?;
+        blank.device_loop.serve(&bus);
+
+        let started = Started { bus: Arc::clone(&bus), gateway };
+        let (changes, held) = (Changes::new(&ram), Held::Nothing);
+        let machine = Self { size, vm, ram, bus, vcpus, model, msrs: blank.msrs, changes, held };
+        machine.resume();
+        Ok((machine, started))
+    }
+
+    pub fn pause(&self) {
+        self.vcpus.pause();
+        self.bus.virtio().iter().for_each(|device| device.pause());
+    }
+
+    pub fn resume(&self) {
+        self.vcpus.resume();
+        self.bus.virtio().iter().for_each(|device| device.resume());
+    }
+}
+
+fn check(what: &str, asked: u32, allowed: RangeInclusive<u32>) -> Result<()> {
+    if allowed.contains(&asked) {
+        return Ok(());
+    }
+    let (least, most) = allowed.into_inner();
+    Err(Error::Failed(format!("a machine cannot have {asked} {what}; ask for {least} to {most}")))
+}
+
+fn open_chain(files: Vec<File>, kind: Kind) -> Result<Chain> {
+    let chain = files.into_iter().map(Layer::open).collect::<Result<_, _>>().and_then(Chain::new);
+    match chain {
+        Ok(chain) if chain.layers().iter().all(|layer| layer.kind() == kind) => Ok(chain),
+        Ok(_) => {
+            Err(Error::Failed("memory and disk layers were given in each other's place".into()))
+        }
+        Err(error @ LayerError::NewerVersion(_)) if kind == Kind::Memory => {
+            Err(Error::Incompatible(error.to_string()))
+        }
+        Err(error) => Err(Error::Failed(error.to_string())),
+    }
+}
+
+fn open_disk(layers: Vec<File>, scratch: File, size: &Size) -> Result<Block> {
+    let (chain, bytes) = (open_chain(layers, Kind::Disk)?, (size.disk_mib as usize) << 20);
+    if chain.size() > bytes as u64 {
+        let (needed, asked) = (chain.size().div_ceil(1 << 20), size.disk_mib);
+        return Err(Error::Failed(format!(
+            "a disk cannot shrink to {asked} MiB; ask for {needed} or more"
+        )));
+    }
+    Block::new(Disk::new(chain, scratch, bytes / PAGE), size.disk_bytes_per_second)
+        .to("make the disk")
+}
+
+fn restore_memory(ram: &mut Ram, layers: Vec<File>, size: &Size, host: &Model) -> Result<Origin> {
+    let chain = open_chain(layers, Kind::Memory)?;
+    let saved =
+        SavedMachine::decode(chain.layers().last().map(Layer::attachment).unwrap_or_default())?;
+    let (vcpus, memory, disk) = (saved.vcpus.len(), saved.memory_mib, saved.disk_mib);
+    if (vcpus, memory, disk) != (size.vcpus.into(), size.memory_mib, size.disk_mib) {
+        return Err(Error::Failed(format!(
+            "the snapshot is of a machine with {vcpus} vCPUs, {memory} MiB of memory and {disk} MiB \
+             of disk; ask for that size, or boot its disk"
+        )));
+    }
+    saved.model.check(host)?;
+    ram.restore(&chain)?;
+    Ok(Origin::Snapshot(Box::new(saved)))
+}

@@ -1,0 +1,148 @@
+//! The guest's memory: one private mapping, in which a page's offset is its offset in a layer.
+
+mod changes;
+mod restore;
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use caisson_devices::Memory;
+use caisson_devices::pages::{PAGE, PageSet};
+pub use changes::{Changes, Stage};
+use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, kvm_userspace_memory_region};
+use kvm_ioctls::VmFd;
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use vm_memory::{GuestAddress, GuestMemoryBackend, GuestRegionMmap, MmapRegion, VolatileSlice};
+
+use crate::error::{Attempt, Error, Result};
+use crate::layout;
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
+/// Memory is taken back in aligned pieces of this size, as each may split a mapping in the host.
+/// Linux reports pieces of 2 MiB.
+const RELEASE_UNIT: usize = 512 << 10;
+
+/// The guest's memory. It is never unmapped: KVM and the devices use it until the process ends.
+pub struct Ram {
+    base: usize,
+    size: usize,
+    guest: Memory,
+    /// The pages given back since they were last asked for.
+    released: Mutex<PageSet>,
+}
+
+/// What has happened to memory since some moment.
+pub struct Touched {
+    /// Pages that may have been written.
+    written: PageSet,
+    /// Pages that were given back. They hold zeros, unless they are also `written`.
+    released: PageSet,
+}
+
+impl Ram {
+    /// `size` bytes of zeros, a multiple of 1 MiB.
+    pub fn new(size: usize) -> Result<Self> {
+        // SAFETY: a new mapping, at an address that the kernel chooses.
+        let base = unsafe { mmap_anonymous(std::ptr::null_mut(), size, READ_WRITE, PRIVATE) };
+        let base = base.to("reserve the guest's memory")?.expose_provenance();
+        let region = |(address, offsets): (GuestAddress, Range<usize>)| {
+            let start = std::ptr::with_exposed_provenance_mut(base + offsets.start);
+            let (protection, flags) =
+                (READ_WRITE.bits().cast_signed(), PRIVATE.bits().cast_signed());
+            // SAFETY: the range is within that mapping, which stays.
+            let mapping = unsafe { MmapRegion::build_raw(start, offsets.len(), protection, flags) };
+            GuestRegionMmap::new(mapping.to("describe the guest's memory")?, address)
+                .ok_or_else(|| Error::Failed("the guest's memory is too large".into()))
+        };
+        let regions = layout::regions(size).map(region).collect::<Result<_>>()?;
+        let guest = Memory::from_regions(regions).to("describe the guest's memory")?;
+        Ok(Self { base, size, guest, released: Mutex::new(PageSet::new(size / PAGE)) })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The memory by the guest's addresses. What is written through this counts as changed.
+    pub fn guest(&self) -> &Memory {
+        &self.guest
+    }
+
+    /// Gives the memory to KVM, which logs the guest's writes from the start.
+    pub fn attach(&self, vm: &VmFd) -> Result<()> {
+        for (slot, (address, offsets)) in (0..).zip(layout::regions(self.size)) {
+            let region = kvm_userspace_memory_region {
+                slot,
+                flags: KVM_MEM_LOG_DIRTY_PAGES,
+                guest_phys_addr: address.0,
+                memory_size: offsets.len() as u64,
+                userspace_addr: (self.base + offsets.start) as u64,
+            };
+            // SAFETY: the range is within the mapping, which stays, and no regions overlap.
+            unsafe { vm.set_user_memory_region(region) }.to("give KVM the guest's memory")?;
+        }
+        Ok(())
+    }
+
+    /// Gives a range that the guest does not need back to the host.
+    pub fn release(&self, address: GuestAddress, length: usize) {
+        if self.guest.get_slice(address, length).is_err() {
+            return;
+        }
+        let offset = layout::offset_of(address);
+        let start = offset.next_multiple_of(RELEASE_UNIT);
+        let pages = start / PAGE..(offset + length) / RELEASE_UNIT * RELEASE_UNIT / PAGE;
+        if !pages.is_empty() && self.map_zeros(pages.clone()).is_ok() {
+            self.released.lock().unwrap_or_else(PoisonError::into_inner).set(pages, true);
+        }
+    }
+
+    /// What the guest, the devices and the balloon have done since the last call. A write that is
+    /// under way meanwhile shows in the next call too.
+    pub fn touched(&self, vm: &VmFd) -> Touched {
+        let mut touched = self.touched_by_devices();
+        for (slot, (_, offsets)) in (0..).zip(layout::regions(self.size)) {
+            match vm.get_dirty_log(slot, offsets.len()) {
+                Ok(log) => touched.written.add_words(offsets.start / PAGE, &log),
+                // Whatever was lost, this covers it.
+                Err(_) => touched.written.set(offsets.start / PAGE..offsets.end / PAGE, true),
+            }
+        }
+        touched
+    }
+
+    fn touched_by_devices(&self) -> Touched {
+        let mut written = PageSet::new(self.size / PAGE);
+        for (region, (_, offsets)) in self.guest.iter().zip(layout::regions(self.size)) {
+            written.add_words(offsets.start / PAGE, &MmapRegion::bitmap(region).get_and_reset());
+        }
+        Touched {
+            written,
+            released: self.released.lock().unwrap_or_else(PoisonError::into_inner).take(),
+        }
+    }
+
+    /// Copies out one page, which the guest may be writing.
+    fn read_page(&self, page: usize, to: &mut [u8; PAGE]) {
+        // SAFETY: the page is within the mapping, which stays.
+        unsafe { VolatileSlice::new(self.pointer(&(page..page + 1)).cast(), PAGE) }.copy_to(to);
+    }
+
+    /// Replaces pages with fresh ones. `MADV_DONTNEED` would bring back a snapshot's bytes.
+    fn map_zeros(&self, pages: Range<usize>) -> rustix::io::Result<()> {
+        let (start, length) = (self.pointer(&pages), pages.len() * PAGE);
+        // SAFETY: the range is within the mapping and stays mapped, and no reference points into it.
+        unsafe { mmap_anonymous(start, length, READ_WRITE, PRIVATE | MapFlags::FIXED) }.map(drop)
+    }
+
+    /// The start of some pages, which must be within the mapping.
+    fn pointer(&self, pages: &Range<usize>) -> *mut c_void {
+        assert!(pages.start <= pages.end && pages.end <= self.size / PAGE);
+        std::ptr::with_exposed_provenance_mut(self.base + pages.start * PAGE)
+    }
+}
+
+#[cfg(test)]
+mod tests;

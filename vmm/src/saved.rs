@@ -1,0 +1,116 @@
+//! The machine's state apart from its memory and disk: the attachment of a memory layer.
+//!
+//! It is JSON. It holds nothing that the guest could not learn, and so no secret.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kvm_bindings::{
+    KVM_IRQCHIP_IOAPIC, KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, kvm_clock_data, kvm_irqchip,
+};
+use kvm_ioctls::VmFd;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::bus::SavedBus;
+use crate::cpu::{Model, SavedVcpu};
+use crate::error::{Attempt, Error, Result};
+
+/// The version of the format, and of the machine that it describes.
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedMachine {
+    version: u32,
+    pub memory_mib: u32,
+    pub disk_mib: u32,
+    pub model: Model,
+    pub vcpus: Vec<SavedVcpu>,
+    pub chipset: SavedChipset,
+    pub devices: SavedBus,
+    pub gateway: caisson_netstack::Saved,
+}
+
+/// What KVM keeps for the machine as a whole.
+#[derive(Serialize, Deserialize)]
+pub struct SavedChipset {
+    clock_ns: u64,
+    interrupt_controllers: Vec<Raw<kvm_irqchip>>,
+}
+
+/// One of KVM's structures, as its bytes in base64. Their layout is part of the kernel's ABI.
+pub struct Raw<T>(pub T);
+
+impl SavedMachine {
+    pub fn new(
+        size: &caisson_vmm_protocol::Machine,
+        model: Model,
+        vcpus: Vec<SavedVcpu>,
+        chipset: SavedChipset,
+        devices: SavedBus,
+        gateway: caisson_netstack::Saved,
+    ) -> Self {
+        let (memory_mib, disk_mib) = (size.memory_mib, size.disk_mib);
+        Self { version: VERSION, memory_mib, disk_mib, model, vcpus, chipset, devices, gateway }
+    }
+
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        serde_json::to_vec(self).to("encode the machine's state")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let saved = serde_json::from_slice::<Self>(bytes);
+        let version = match &saved {
+            Ok(saved) => Some(saved.version),
+            Err(_) => serde_json::from_slice(bytes).ok().map(|Versioned { version }| version),
+        };
+        if let Some(version) = version.filter(|version| *version != VERSION) {
+            let cause = format!("it is in format {version}, and this release reads {VERSION}");
+            return Err(Error::Incompatible(cause));
+        }
+        saved.to("read the machine's state, which is damaged")
+    }
+}
+
+impl SavedChipset {
+    pub fn read(vm: &VmFd) -> Result<Self> {
+        let mut interrupt_controllers = Vec::new();
+        for chip_id in [KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, KVM_IRQCHIP_IOAPIC] {
+            let mut chip = kvm_irqchip { chip_id, ..Default::default() };
+            vm.get_irqchip(&mut chip).to("read an interrupt controller")?;
+            interrupt_controllers.push(Raw(chip));
+        }
+        Ok(Self {
+            clock_ns: vm.get_clock().to("read the guest's clock")?.clock,
+            interrupt_controllers,
+        })
+    }
+
+    /// The guest's time goes on from where it stopped. Its agent sets the wall clock.
+    pub fn write(&self, vm: &VmFd) -> Result<()> {
+        let clock = kvm_clock_data { clock: self.clock_ns, ..Default::default() };
+        vm.set_clock(&clock).to("set the guest's clock")?;
+        let mut chips = self.interrupt_controllers.iter();
+        chips.try_for_each(|chip| vm.set_irqchip(&chip.0)).to("restore an interrupt controller")
+    }
+}
+
+impl<T: IntoBytes + Immutable> Serialize for Raw<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let bytes = self.0.as_bytes();
+        let used = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        serializer.serialize_str(&STANDARD.encode(&bytes[..used]))
+    }
+}
+
+impl<'de, T: IntoBytes + FromBytes> Deserialize<'de> for Raw<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut value = T::new_zeroed();
+        let text = <&str>::deserialize(deserializer)?;
+        STANDARD.decode_slice(text, value.as_mut_bytes()).map_err(serde::de::Error::custom)?;
+        Ok(Self(value))
+    }
+}

@@ -1,0 +1,193 @@
+//! Saves one instant of a machine, and keeps the guest stopped for as little of that as it can.
+//!
+//! A guest that is to run on has its changed pages copied aside while it still runs. It is stopped
+//! only to read its state and copy the pages that it wrote meanwhile. Its disk stays paused until
+//! the disk's layer is sent.
+
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use caisson_devices::pages::{PAGE, index};
+use caisson_devices::{Disk, Transport};
+use caisson_layer::{Kind, LayerError, Writer};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{SendFlags, Shutdown, send, shutdown};
+
+use crate::error::{Attempt, Error, Result};
+use crate::machine::Machine;
+use crate::memory::{Changes, Stage};
+use crate::saved::{SavedChipset, SavedMachine};
+
+/// The most rounds of copying again what a running guest has written since the last round.
+const MAX_ROUNDS: usize = 3;
+/// A round of no more pages than this is the last before the guest is stopped.
+const FEW_PAGES: usize = 128;
+/// A snapshot fails when the daemon takes nothing for this long.
+const STALL: Timespec = Timespec { tv_sec: 120, tv_nsec: 0 };
+/// How much of the disk is read at a time.
+const PIECE: usize = 256 << 10;
+
+/// The order to take a snapshot.
+pub struct Snapshot {
+    pub disk: OwnedFd,
+    /// Where memory goes, if it is wanted, with the gateway's state.
+    pub memory: Option<(OwnedFd, caisson_netstack::Saved)>,
+    /// From [`Machine::stage`].
+    pub stage: Option<Stage>,
+    pub whole: bool,
+    pub resume: bool,
+}
+
+/// What the last snapshot held, if it was sent in full and is not yet committed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Held {
+    Nothing,
+    Disk,
+    DiskAndMemory,
+}
+
+impl Machine {
+    /// Copies the changed pages aside while the guest runs, if they fit.
+    pub fn stage(&mut self) -> Option<Stage> {
+        self.held = Held::Nothing;
+        self.note(&mut None);
+        let mut stage = self.changes.stage(&self.ram);
+        for _ in 0..MAX_ROUNDS {
+            if stage.is_none() || self.note(&mut stage) <= FEW_PAGES {
+                break;
+            }
+        }
+        stage
+    }
+
+    /// Sends the layers, and says how long the vCPUs stood still.
+    pub fn snapshot(&mut self, order: Snapshot) -> Result<Duration> {
+        self.held = Held::Nothing;
+        let (resume, with_memory) = (order.resume, order.memory.is_some());
+        let stopped = Instant::now();
+        self.pause();
+        let sent = self.send_layers(order);
+        if resume {
+            self.resume();
+        }
+        let resumed = sent?.unwrap_or_else(Instant::now);
+        self.held = if with_memory { Held::DiskAndMemory } else { Held::Disk };
+        Ok(resumed - stopped)
+    }
+
+    /// Forgets the changes that the last snapshot held.
+    pub fn commit(&mut self) -> Result<()> {
+        match std::mem::replace(&mut self.held, Held::Nothing) {
+            Held::Nothing => {
+                return Err(Error::Failed("there is no complete snapshot to commit".into()));
+            }
+            Held::Disk => {}
+            Held::DiskAndMemory => self.changes.commit(),
+        }
+        self.bus.block.with(|block| block.disk().commit());
+        Ok(())
+    }
+
+    /// Says when the vCPUs were resumed, if that was before the end.
+    fn send_layers(&mut self, order: Snapshot) -> Result<Option<Instant>> {
+        let Snapshot { disk, memory, mut stage, whole, resume } = order;
+        let memory = match memory {
+            Some((socket, gateway)) => {
+                let state = self.save(gateway)?;
+                // After the vCPUs' state: to read that, KVM may write to memory.
+                self.note(&mut stage);
+                Some((socket, state))
+            }
+            None => None,
+        };
+        let early = (resume && (memory.is_none() || stage.is_some())).then(|| {
+            self.resume_all_but_the_disk();
+            Instant::now()
+        });
+
+        let sent = self.bus.block.with(|block| write_disk(block.disk(), whole, Stream(disk)));
+        sent.to("send the disk's layer")?;
+        if early.is_some() {
+            self.bus.block.resume();
+        }
+        if let Some((socket, state)) = memory {
+            let (state, out) = (state.encode()?, Stream(socket));
+            let sent = match whole {
+                true => Changes::write_whole(&self.ram, &state, out),
+                false => self.changes.write(&self.ram, stage.as_ref(), &state, out),
+            };
+            sent.to("send the memory's layer")?;
+        }
+        Ok(early)
+    }
+
+    fn save(&self, gateway: caisson_netstack::Saved) -> Result<SavedMachine> {
+        let (vcpus, chipset) = (self.vcpus.save(&self.msrs)?, SavedChipset::read(&self.vm)?);
+        Ok(SavedMachine::new(
+            &self.size,
+            self.model.clone(),
+            vcpus,
+            chipset,
+            self.bus.save(),
+            gateway,
+        ))
+    }
+
+    fn note(&mut self, stage: &mut Option<Stage>) -> usize {
+        self.changes.note(&self.ram, self.ram.touched(&self.vm), stage)
+    }
+
+    fn resume_all_but_the_disk(&self) {
+        self.vcpus.resume();
+        let [_disk, others @ ..] = self.bus.virtio();
+        others.iter().for_each(|device| device.resume());
+    }
+}
+
+fn write_disk(disk: &mut Disk, whole: bool, out: Stream) -> Result<(), LayerError> {
+    let runs = disk.changes(whole);
+    let out = io::BufWriter::with_capacity(PIECE, out);
+    let mut writer = Writer::new(out, Kind::Disk, disk.size() as u64, &runs, &[])?;
+    let mut buffer = vec![0; PIECE];
+    for run in runs.iter().filter(|run| !run.zero) {
+        let end = index(run.first_page + run.pages) * PAGE;
+        for start in (index(run.first_page) * PAGE..end).step_by(PIECE) {
+            let piece = &mut buffer[..PIECE.min(end - start)];
+            disk.read_at(piece, start)?;
+            writer.write_all(piece)?;
+        }
+    }
+    writer.finish().map(drop)
+}
+
+/// A socket to the daemon, blocking or not, on which a write waits for a bounded time.
+struct Stream(OwnedFd);
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match send(&self.0, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+                Err(Errno::AGAIN) => {}
+                other => return Ok(other?),
+            }
+            if poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], Some(&STALL))? == 0 {
+                // So that the next write, such as a buffer's last, fails at once.
+                shutdown(&self.0, Shutdown::Write)?;
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "the daemon stopped reading"));
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Stream {
+    /// The daemon sees the layer's end even if it has kept a copy of this descriptor.
+    fn drop(&mut self) {
+        let _ = shutdown(&self.0, Shutdown::Write);
+    }
+}
