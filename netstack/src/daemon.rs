@@ -33,7 +33,11 @@ type Answer<'a, T, E = Unavailable> = Pin<Box<dyn Future<Output = Result<T, E>> 
 
 /// [`Daemon`] as a trait object, so that nothing else in the gateway is generic over it.
 pub(crate) trait AnyDaemon {
-    fn dial<'a>(&'a self, to: &'a Target, private: bool) -> Answer<'a, (OwnedFd, String), DialError>;
+    fn dial<'a>(
+        &'a self,
+        to: &'a Target,
+        private: bool,
+    ) -> Answer<'a, (OwnedFd, String), DialError>;
     fn certificate<'a>(&'a self, name: &'a HostName) -> Answer<'a, (Vec<u8>, Vec<u8>)>;
     fn roots(&self) -> Answer<'_, Vec<Vec<u8>>>;
     fn lease<'a>(&'a self, account: &'a str, need: Spend) -> Answer<'a, Spend>;
@@ -41,7 +45,11 @@ pub(crate) trait AnyDaemon {
 }
 
 impl<D: Daemon> AnyDaemon for D {
-    fn dial<'a>(&'a self, to: &'a Target, private: bool) -> Answer<'a, (OwnedFd, String), DialError> {
+    fn dial<'a>(
+        &'a self,
+        to: &'a Target,
+        private: bool,
+    ) -> Answer<'a, (OwnedFd, String), DialError> {
         Box::pin(Daemon::dial(self, to, private))
     }
 

@@ -1,52 +1,46 @@
 //! Ethernet frames in, judged connections out.
+//!
+//! A [`Gateway`] is a sandbox's whole network. It trusts the [`Daemon`] and the policy that it is
+//! given, and nothing that comes over the [`Link`] or from an upstream. It opens no file or socket.
+//!
+//! To follow a byte from the guest to an upstream, read in this order:
+//!
+//! | module | decides |
+//! | --- | --- |
+//! | `driver`, `frame` | which frames are looked at: TCP, queries for `dns`, and ARP |
+//! | `admit` | whether a connection opens, and in which mode; `tcp` makes it a byte stream |
+//! | `tls` | whether the server name is the name that was looked up |
+//! | `http` or `tunnel` | whether a request is allowed, and what is sent for it |
+//! | `exchange` | whether it may go on: budget, taint and new rules |
+//! | `upstream` | nothing: it holds the one call of [`Daemon::dial`], and verifies certificates |
+//! | `mask` | what of a response the guest may not see |
 
 #![forbid(unsafe_code)]
+#![deny(clippy::indexing_slicing)]
 
-#[allow(dead_code)]
+mod admit;
+mod budget;
+mod capture;
 mod daemon;
+mod dns;
+mod driver;
+mod exchange;
+mod fault;
+mod frame;
+mod gateway;
+mod http;
+mod limits;
 mod link;
+mod mask;
+mod saved;
+mod tcp;
+mod tls;
+mod trace;
+mod tunnel;
+mod upstream;
+mod wire;
 
-use std::collections::BTreeMap;
-use std::io;
-use std::os::fd::OwnedFd;
-
-use caisson_policy::{PolicyError, Record, Regime, Spend};
 pub use daemon::{Daemon, Unavailable};
+pub use gateway::Gateway;
 pub use link::{GUEST_ADDRESS, GUEST_MAC, Link, MTU, ROUTER_ADDRESS, ROUTER_MAC};
-
-/// What a snapshot keeps of the gateway.
-#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Saved {}
-
-/// One sandbox's gateway. So far only its signatures: it carries nothing.
-#[derive(Clone)]
-pub struct Gateway(std::marker::PhantomData<std::rc::Rc<()>>);
-
-impl Gateway {
-    /// A gateway that denies all.
-    pub fn new(_daemon: impl Daemon, _saved: Option<Saved>) -> Self {
-        Self(std::marker::PhantomData)
-    }
-    /// Serves `link` until it fails, and gives that error.
-    pub async fn run(&self, _link: impl Link) -> io::Result<()> {
-        std::future::pending().await
-    }
-    /// Replaces what is enforced.
-    pub fn enforce(&self, _regime: Regime) -> Result<(), PolicyError> {
-        Ok(())
-    }
-    /// What a snapshot keeps.
-    pub fn save(&self) -> Saved {
-        Saved {}
-    }
-    /// Waits for a batch of records. Cancel-safe.
-    pub async fn records(&self) -> Vec<Record> {
-        std::future::pending().await
-    }
-    /// All records that wait, and the unused leases.
-    pub fn settle(&self) -> (Vec<Record>, BTreeMap<String, Spend>) {
-        Default::default()
-    }
-    /// Copies frames to `sink` as pcapng.
-    pub fn capture(&self, _sink: OwnedFd) {}
-}
+pub use saved::Saved;

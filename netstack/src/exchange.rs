@@ -1,0 +1,256 @@
+//! An allowed request or tunnel while it is under way.
+//!
+//! Every way to an upstream takes an [`Exchange`], and making one takes the policy's [`Permit`].
+//! It charges the budget, brings the taint, is judged again when the rules change, and ends as a
+//! record.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeMap;
+use std::rc::{Rc, Weak};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use caisson_policy::{
+    Denial, Facts, Host, HostName, Mode, Passage, Permit, Reason, Record, RequestHead, Spend,
+    Target,
+};
+use http::{HeaderMap, Method, Uri};
+
+use crate::fault::Fault;
+use crate::gateway::Core;
+use crate::trace;
+
+/// An exchange is reported before its end once it has lasted between once and twice this long.
+const LONG: Duration = Duration::from_secs(10);
+
+/// The exchanges that are under way, oldest first.
+#[derive(Default)]
+pub(crate) struct Exchanges {
+    open: RefCell<BTreeMap<u64, Weak<Exchange>>>,
+    next_id: Cell<u64>,
+    is_watched: Cell<bool>,
+}
+
+impl Exchanges {
+    pub fn count(&self) -> usize {
+        self.open.borrow().len()
+    }
+
+    pub fn all(&self) -> Vec<Rc<Exchange>> {
+        self.open.borrow().values().filter_map(Weak::upgrade).collect()
+    }
+}
+
+/// What was permitted, kept to be judged again.
+pub(crate) enum Subject {
+    Tunnel(Mode),
+    Request { secure: bool, method: Method, uri: Uri, websocket: bool },
+}
+
+pub(crate) struct Exchange {
+    pub core: Rc<Core>,
+    pub target: Target,
+    id: u64,
+    began: Instant,
+    subject: Subject,
+    permit: RefCell<Rc<Permit>>,
+    record: RefCell<Record>,
+    /// The record has something that the trace has not been given.
+    has_news: Cell<bool>,
+    /// Why nothing more may go out, although the response may still come in.
+    sealed: RefCell<Option<Fault>>,
+    /// Why nothing more may go either way.
+    fault: RefCell<Option<Fault>>,
+    waker: Cell<Option<Waker>>,
+}
+
+impl Exchange {
+    pub fn open(core: &Rc<Core>, permit: Permit, subject: Subject, mut record: Record) -> Rc<Self> {
+        let exchanges = &core.exchanges;
+        let id = exchanges.next_id.replace(exchanges.next_id.get() + 1);
+        record.facts.rule = Some(permit.rule().to_owned());
+        let exchange = Rc::new(Self {
+            core: core.clone(),
+            target: permit.target().clone(),
+            id,
+            began: Instant::now(),
+            subject,
+            permit: RefCell::new(Rc::new(permit)),
+            record: RefCell::new(record),
+            has_news: Cell::new(true),
+            sealed: RefCell::new(None),
+            fault: RefCell::new(None),
+            waker: Cell::new(None),
+        });
+        exchanges.open.borrow_mut().insert(id, Rc::downgrade(&exchange));
+        if !exchanges.is_watched.replace(true) {
+            tokio::task::spawn_local(report_long_ones(core.clone()));
+        }
+        exchange
+    }
+
+    pub fn permit(&self) -> Rc<Permit> {
+        self.permit.borrow().clone()
+    }
+
+    pub fn note(&self, change: impl FnOnce(&mut Facts)) {
+        change(&mut self.record.borrow_mut().facts);
+        self.has_news.set(true);
+    }
+
+    pub fn note_sent(&self, bytes: usize) {
+        self.note(|facts| *facts.bytes_out.get_or_insert(0) += bytes as u64);
+    }
+
+    pub fn note_received(&self, bytes: usize) {
+        self.note(|facts| *facts.bytes_in.get_or_insert(0) += bytes as u64);
+    }
+
+    /// Fails unless the rules still let bytes go out.
+    pub fn may_send(&self) -> Result<(), Fault> {
+        self.fault().clone().or_else(|| self.sealed.borrow().clone()).map_or(Ok(()), Err)
+    }
+
+    /// Whether `bytes` may go out now, and are paid for. If not, [`Exchange::pay`] decides.
+    pub fn try_pay(&self, bytes: usize) -> bool {
+        let cost = Spend { requests: 0, bytes_out: bytes as u64 };
+        self.may_send().is_ok()
+            && self.core.ledger.try_charge(self.permit().accounts(), cost).is_ok()
+    }
+
+    /// Pays for `requests` and `bytes`, which may then go out.
+    pub async fn pay(&self, requests: u64, bytes: usize) -> Result<(), Fault> {
+        let (core, cost) = (&self.core, Spend { requests, bytes_out: bytes as u64 });
+        self.may_send()?;
+        core.ledger.charge(&*core.daemon, self.permit().accounts(), cost).await?;
+        self.may_send()
+    }
+
+    pub fn will_taint(&self) -> bool {
+        self.permit.borrow().taints() && !self.core.tainted.get()
+    }
+
+    /// Has the daemon store the taint that the response brings. Call it before passing on a byte.
+    pub async fn taint(&self) -> Result<(), Fault> {
+        if self.will_taint() {
+            let source = match &self.target.host {
+                Host::Name(name) => name.clone(),
+                Host::Address(address) => {
+                    let name = format!("{}.address.invalid", address.to_string().replace(':', "-"));
+                    let unnamed =
+                        |_| Fault::denied(Reason::DirectAddress, "the address has no name");
+                    HostName::from_ascii(&name).map_err(unnamed)?
+                }
+            };
+            self.core.daemon.taint(&source).await?;
+            self.core.tainted.set(true);
+            self.core.bind();
+        }
+        Ok(())
+    }
+
+    /// Ends the exchange, and gives the first fault that did so.
+    pub fn fail(&self, fault: Fault) -> Fault {
+        if let Some(first) = &*self.fault() {
+            return first.clone();
+        }
+        let mut record = self.record.borrow_mut();
+        let verdict = record.verdict;
+        trace::blame(&mut record, &fault);
+        // Denying what was reported as allowed is a verdict of its own.
+        record.count = record.count.max(u64::from(record.verdict != verdict));
+        self.has_news.set(true);
+        self.fault.replace(Some(fault.clone()));
+        self.waker.take().into_iter().for_each(Waker::wake);
+        fault
+    }
+
+    pub fn fault(&self) -> Ref<'_, Option<Fault>> {
+        self.fault.borrow()
+    }
+
+    /// Is ready once the exchange has failed. For the one task that carries its response.
+    pub fn poll_fault(&self, cx: &mut Context<'_>) -> Poll<Fault> {
+        if let Some(fault) = &*self.fault() {
+            return Poll::Ready(fault.clone());
+        }
+        let waker = self.waker.take().filter(|waker| waker.will_wake(cx.waker()));
+        self.waker.set(waker.or_else(|| Some(cx.waker().clone())));
+        Poll::Pending
+    }
+
+    /// Runs `work` unless the exchange fails first. An error of `work` fails it.
+    pub async fn watch<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        tokio::select! {
+            biased;
+            fault = std::future::poll_fn(|cx| self.poll_fault(cx)) => Err(fault),
+            result = work => result.map_err(|fault| self.fail(fault)),
+        }
+    }
+
+    /// Gives the trace what it does not know yet.
+    pub fn report(&self) {
+        if self.has_news.replace(false) {
+            let mut record = self.record.borrow_mut();
+            self.core.trace.push(record.clone());
+            record.count = 0;
+            record.facts.bytes_out = None;
+            record.facts.bytes_in = None;
+        }
+    }
+
+    pub fn judge_again(&self) {
+        let (old, tainted) = (self.permit(), self.core.tainted.get());
+        match self.judge(tainted) {
+            Ok(new) if old.private() && !new.private() => {
+                self.fail(Fault::denied(Reason::PrivateAddress, "the rule is no longer `private`"));
+            }
+            Ok(new) if new.taints() && !old.taints() && !tainted => {
+                self.fail(Fault::denied(Reason::Tainted, "the rule now taints; try again"));
+            }
+            Ok(new) => drop(self.permit.replace(Rc::new(new))),
+            // The response that brings a taint is delivered whole.
+            Err(denial) if old.taints() && self.judge(false).is_ok() => {
+                self.sealed.replace(Some(denial.into()));
+            }
+            Err(denial) => drop(self.fail(denial.into())),
+        }
+    }
+
+    fn judge(&self, tainted: bool) -> Result<Permit, Denial> {
+        let (policy, target) = (self.core.policy.borrow(), &self.target);
+        match self.subject {
+            Subject::Request { secure, ref method, ref uri, websocket } => {
+                let headers = &HeaderMap::new();
+                let head = RequestHead { target, secure, method, uri, headers, websocket };
+                self.core.redirects.borrow().judge(&policy, &head, tainted, self.began)
+            }
+            Subject::Tunnel(mode) => match (mode, policy.judge_connection(target, tainted)?) {
+                (Mode::Tls, Passage::Tls(permit)) | (Mode::Tcp, Passage::Tcp(permit)) => Ok(permit),
+                _ => {
+                    let detail =
+                        format!("the rule for {target} has changed its mode; connect again");
+                    Err(Denial { reason: Reason::ProtocolNotAllowed, detail, rule: None })
+                }
+            },
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.report();
+        self.core.exchanges.open.borrow_mut().remove(&self.id);
+    }
+}
+
+/// Keeps a connection that stays open from staying out of the trace. Ends when all are in it.
+async fn report_long_ones(core: Rc<Core>) {
+    while core.exchanges.is_watched.get() {
+        tokio::time::sleep(LONG).await;
+        let unreported = core.exchanges.all().into_iter().filter(|it| it.record.borrow().count > 0);
+        let (long, young): (Vec<_>, Vec<_>) = unreported.partition(|it| it.began.elapsed() >= LONG);
+        long.iter().for_each(|exchange| exchange.report());
+        core.exchanges.is_watched.set(!young.is_empty());
+    }
+}

@@ -1,0 +1,126 @@
+//! The gateway's handle, and the state that all its tasks share.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+
+use caisson_policy::{Policy, PolicyError, Record, Redirects, Regime, Spend};
+use tokio::sync::Notify;
+
+use crate::budget::Ledger;
+use crate::capture::Capture;
+use crate::daemon::{AnyDaemon, Daemon};
+use crate::dns::Resolver;
+use crate::driver::{Driver, Switch};
+use crate::exchange::Exchanges;
+use crate::link::Link;
+use crate::mask::Secrets;
+use crate::saved::{Format, Saved};
+use crate::tls::Certificates;
+use crate::trace::Trace;
+use crate::upstream::Upstreams;
+
+/// One sandbox's whole network. Clones are handles to the same gateway.
+///
+/// Use it on one thread, inside a tokio [`LocalSet`](tokio::task::LocalSet).
+#[derive(Clone)]
+pub struct Gateway(Rc<Core>);
+
+pub(crate) struct Core {
+    pub daemon: Box<dyn AnyDaemon>,
+    pub policy: RefCell<Policy>,
+    pub tainted: Cell<bool>,
+    /// Notified when `policy` or `tainted` has changed.
+    pub rules_changed: Notify,
+    pub redirects: RefCell<Redirects>,
+    pub secrets: RefCell<Secrets>,
+    pub ledger: Ledger,
+    pub switch: RefCell<Switch>,
+    pub resolver: RefCell<Resolver>,
+    pub certificates: Certificates,
+    pub exchanges: Exchanges,
+    pub upstreams: Upstreams,
+    pub trace: Trace,
+    pub capture: Capture,
+}
+
+impl Gateway {
+    /// A gateway that denies everything. With `saved`, it keeps the addresses that the guest was
+    /// given, and its first frames reset the guest's old connections.
+    pub fn new(daemon: impl Daemon, saved: Option<Saved>) -> Self {
+        let Format::V1 { names, resets } = saved.unwrap_or_default().0;
+        Self(Rc::new(Core {
+            daemon: Box::new(daemon),
+            policy: RefCell::default(),
+            tainted: Cell::new(false),
+            rules_changed: Notify::new(),
+            redirects: RefCell::default(),
+            secrets: RefCell::default(),
+            ledger: Ledger::default(),
+            switch: RefCell::new(Switch::resetting(&resets)),
+            resolver: RefCell::new(Resolver::new(names)),
+            certificates: Certificates::default(),
+            exchanges: Exchanges::default(),
+            upstreams: Upstreams::default(),
+            trace: Trace::default(),
+            capture: Capture::default(),
+        }))
+    }
+
+    /// Serves the guest on `link`. Returns only with the error of a link that has failed.
+    pub async fn run(&self, link: impl Link) -> io::Result<()> {
+        let mut driver = Driver::new(self.0.clone(), link);
+        std::future::poll_fn(|cx| driver.poll(cx)).await
+    }
+
+    /// Replaces what is enforced, and ends what is under way and no longer allowed. A taint stays
+    /// whatever `regime` says. After an error nothing has changed.
+    pub fn enforce(&self, regime: Regime) -> Result<(), PolicyError> {
+        let core = &self.0;
+        let policy = Policy::compile(&regime.policy)?;
+        core.secrets.borrow_mut().replace(&policy, regime.secrets);
+        core.ledger.set_limits(policy.budgets());
+        core.policy.replace(policy);
+        core.tainted.set(core.tainted.get() || regime.tainted);
+        core.bind();
+        Ok(())
+    }
+
+    /// What a snapshot must keep. Call it while the link is paused.
+    pub fn save(&self) -> Saved {
+        let names = self.0.resolver.borrow().names.in_order().to_vec();
+        Saved(Format::V1 { names, resets: self.0.switch.borrow().resets() })
+    }
+
+    /// Waits for the next records, oldest first. Cancelling it loses none. While nobody calls it,
+    /// records are folded into counts.
+    pub async fn records(&self) -> Vec<Record> {
+        self.0.trace.batch().await
+    }
+
+    /// Reports every verdict so far, and gives up the budget that was leased and not used.
+    ///
+    /// What is still under way is reported as it stands. Its remaining bytes and its outcome
+    /// follow in a record whose `count` is 0.
+    pub fn settle(&self) -> (Vec<Record>, BTreeMap<String, Spend>) {
+        self.0.exchanges.all().iter().for_each(|exchange| exchange.report());
+        (self.0.trace.take_all(), self.0.ledger.give_up())
+    }
+
+    /// Copies every frame to `sink`, a socket or a pipe, as pcapng, until it is closed or another
+    /// capture starts.
+    pub fn capture(&self, sink: OwnedFd) {
+        self.0.capture.start(sink);
+    }
+}
+
+impl Core {
+    /// Judges again all that is under way.
+    pub fn bind(&self) {
+        self.exchanges.all().iter().for_each(|exchange| exchange.judge_again());
+        self.upstreams.close_forbidden(&self.policy.borrow(), self.tainted.get());
+        self.rules_changed.notify_waiters();
+    }
+}

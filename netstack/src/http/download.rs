@@ -1,0 +1,263 @@
+//! A response on its way in: decoded if it must be, masked, and never made to look whole.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use caisson_policy::Reason;
+use http::header::{self, HeaderValue};
+use http::{HeaderMap, Response, StatusCode, Version};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+
+use super::{Connection, head, refusal};
+use crate::exchange::Exchange;
+use crate::fault::Fault;
+use crate::mask::range::{self, Trim, Wanted};
+use crate::mask::{Decoder, MaskedStream, Masks};
+use crate::upstream::Client;
+
+pub(super) enum Download {
+    /// The gateway's own text, or nothing.
+    Own(Option<Bytes>),
+    Relayed(Box<Relay>),
+    /// Fails at the next turn, once hyper has sent what came before.
+    Failing(Fault),
+}
+
+/// What a response needs to know of its request.
+pub(super) struct Asked {
+    pub connection: Rc<Connection>,
+    pub exchange: Rc<Exchange>,
+    pub masks: Masks,
+    /// The range that the guest wants, and the margin that was added to it.
+    pub range: Option<(Wanted, u64)>,
+    pub is_head: bool,
+}
+
+pub(super) struct Relay {
+    asked: Asked,
+    client: Client,
+    source: Incoming,
+    decoder: Option<Decoder>,
+    masked: MaskedStream,
+    trim: Option<Trim>,
+    /// What the guest was promised and has not got.
+    promised: Option<u64>,
+    is_drained: bool,
+    trailers: Option<HeaderMap>,
+}
+
+/// Makes the upstream's `response` one for the guest.
+pub(super) fn relay(
+    asked: Asked,
+    client: Client,
+    response: Response<Incoming>,
+) -> Result<Response<Download>, Fault> {
+    let (mut head, source) = response.into_parts();
+    let Asked { exchange, masks, .. } = &asked;
+    let unusable =
+        |what: &str| Fault::failed(Reason::UpstreamFailed, format!("{} {what}", exchange.target));
+    if !head::is_plainly_framed(&head.headers) {
+        return Err(unusable("used a transfer coding other than `chunked`"));
+    }
+    let is_bodiless = asked.is_head || matches!(head.status.as_u16(), 101 | 204 | 304);
+    let is_empty = is_bodiless || source.is_end_stream();
+    let decoder = if is_empty || masks.is_empty() {
+        None
+    } else {
+        decoder(&head.headers).map_err(unusable)?
+    };
+    let is_partial = head.status == StatusCode::PARTIAL_CONTENT;
+    if decoder.is_some() && is_partial {
+        return Err(unusable("sent part of a compressed body, in which secrets cannot be masked"));
+    }
+    let mut promised = source.size_hint().exact().filter(|_| decoder.is_none());
+    let mut trim = None;
+    if let Some((wanted, margin)) = asked.range.filter(|_| is_partial) {
+        let narrowed = range::narrow(&mut head, wanted, margin);
+        trim = Some(narrowed.ok_or_else(|| unusable("sent another range than it was asked for"))?);
+        promised = trim.map(|trim| trim.keep);
+    }
+
+    let headers = &mut head.headers;
+    head::strip_hop(headers);
+    headers.remove(refusal::DENIED);
+    headers.remove(refusal::FAILED);
+    if decoder.is_some() {
+        headers.remove(header::CONTENT_ENCODING);
+    }
+    match promised {
+        _ if is_bodiless => {}
+        Some(length) if headers.contains_key(header::CONTENT_LENGTH) => {
+            headers.insert(header::CONTENT_LENGTH, length.into());
+        }
+        _ => drop(headers.remove(header::CONTENT_LENGTH)),
+    }
+    masks.mask_headers(headers);
+    // HTTP/1 passes only the trailers that were announced, and HTTP/2 servers announce none.
+    if head.version == Version::HTTP_2
+        && !is_empty
+        && refusal::Form::wanted_by(headers) == refusal::Form::Grpc
+    {
+        let trailers = "grpc-status, grpc-message, grpc-status-details-bin";
+        headers.append(header::TRAILER, HeaderValue::from_static(trailers));
+    }
+    // A reason phrase is kept there, and could hold a secret.
+    head.extensions.clear();
+    head.version = Version::HTTP_11;
+    exchange.note_received(0);
+
+    let body = if is_empty {
+        exchange.report();
+        asked.connection.clients.put_back(client);
+        Download::Own(None)
+    } else {
+        let masked = MaskedStream::new(masks.clone());
+        let (is_drained, trailers) = (false, None);
+        let relay =
+            Relay { asked, client, source, decoder, masked, trim, promised, is_drained, trailers };
+        Download::Relayed(Box::new(relay))
+    };
+    Ok(Response::from_parts(head, body))
+}
+
+/// What undoes the body's encoding, if it has one.
+fn decoder(headers: &HeaderMap) -> Result<Option<Decoder>, &'static str> {
+    const REFUSAL: &str =
+        "sent an encoding that was not asked for, in which secrets cannot be masked";
+    let codings =
+        |name| head::tokens(headers, &name).filter(|it| !it.eq_ignore_ascii_case(b"identity"));
+    let mut content = codings(header::CONTENT_ENCODING);
+    let decoder = content.next().map(|coding| Decoder::new(coding).ok_or(REFUSAL)).transpose()?;
+    let more = content.chain(codings(header::HeaderName::from_static("grpc-encoding"))).next();
+    more.map_or(Ok(decoder), |_| Err(REFUSAL))
+}
+
+impl Relay {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
+        if let Poll::Ready(fault) = self.asked.exchange.poll_fault(cx) {
+            return Poll::Ready(Err(fault));
+        }
+        while !self.is_drained {
+            let mut piece = match ready!(self.poll_plain(cx))? {
+                Some(piece) => self.masked.push(piece),
+                None => {
+                    self.is_drained = true;
+                    self.masked.finish()
+                }
+            };
+            if let Some(Trim { skip, keep }) = &mut self.trim {
+                let skipped = usize::try_from(*skip).map_or(piece.len(), |it| it.min(piece.len()));
+                piece.advance(skipped);
+                piece.truncate(usize::try_from(*keep).unwrap_or(usize::MAX));
+                *skip -= skipped as u64;
+                *keep -= piece.len() as u64;
+            }
+            if let Some(promised) = &mut self.promised {
+                *promised = promised.saturating_sub(piece.len() as u64);
+                if *promised == 0 {
+                    // The guest has its response with this piece, whatever may follow.
+                    self.asked.exchange.report();
+                }
+            }
+            self.is_drained |= self.source.is_end_stream()
+                && self.decoder.is_none()
+                && self.masked.holds_nothing();
+            if !piece.is_empty() {
+                return Poll::Ready(Ok(Some(Frame::data(piece))));
+            }
+        }
+        if self.promised.is_some_and(|promised| promised > 0) {
+            return Poll::Ready(Err(
+                self.cut(&std::io::Error::from(std::io::ErrorKind::UnexpectedEof))
+            ));
+        }
+        Poll::Ready(Ok(self.trailers.take().map(Frame::trailers)))
+    }
+
+    /// The next piece of the body, decoded.
+    fn poll_plain(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Fault>> {
+        loop {
+            let decoded = self.decoder.as_mut().map_or(Ok(None), Decoder::next);
+            if let Some(piece) = decoded.map_err(|error| self.cut(&error))? {
+                return Poll::Ready(Ok(Some(piece)));
+            }
+            let frame = ready!(Pin::new(&mut self.source).poll_frame(cx));
+            match frame.transpose().map_err(|error| self.cut(&error))?.map(Frame::into_data) {
+                Some(Ok(data)) => {
+                    self.asked.exchange.note_received(data.len());
+                    match &mut self.decoder {
+                        Some(decoder) => decoder.feed(data),
+                        None => return Poll::Ready(Ok(Some(data))),
+                    }
+                }
+                end => {
+                    self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                    self.trailers.iter_mut().for_each(|it| self.asked.masks.mask_headers(it));
+                    let finished = self.decoder.as_mut().map_or(Ok(()), Decoder::finish);
+                    return Poll::Ready(finished.map(|()| None).map_err(|error| self.cut(&error)));
+                }
+            }
+        }
+    }
+
+    fn is_complete(&self) -> bool {
+        self.is_drained && self.trailers.is_none() && self.promised.unwrap_or(0) == 0
+    }
+
+    fn cut(&self, error: &dyn std::error::Error) -> Fault {
+        Fault::upstream(
+            format_args!("the response of {} broke off", self.asked.exchange.target),
+            error,
+        )
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = Fault;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
+        let this = self.get_mut();
+        let relay = match this {
+            Self::Own(text) => return Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
+            Self::Failing(fault) => return Poll::Ready(Some(Err(fault.clone()))),
+            Self::Relayed(relay) => relay,
+        };
+        match ready!(relay.poll_next(cx)) {
+            Ok(frame) => {
+                if relay.is_complete()
+                    && let Self::Relayed(relay) = std::mem::replace(this, Self::Own(None))
+                {
+                    relay.asked.exchange.report();
+                    relay.asked.connection.clients.put_back(relay.client);
+                }
+                Poll::Ready(frame.map(Ok))
+            }
+            Err(fault) => {
+                let fault = relay.asked.exchange.fail(fault);
+                relay.asked.exchange.report();
+                relay.asked.connection.is_cut.set(true);
+                *this = Self::Failing(fault);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self, Self::Own(text) if text.as_ref().is_none_or(Bytes::is_empty))
+    }
+
+    /// A relayed body's length is in its head.
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Own(Some(text)) => SizeHint::with_exact(text.len() as u64),
+            _ => SizeHint::default(),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! One request, from the verdict to the head of its response.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use caisson_policy::{Attempt, Facts, Reason, RequestHead};
+use http::header::{self, HeaderValue};
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode, Version};
+use hyper::body::{Body, Incoming};
+
+use super::download::{self, Asked, Download};
+use super::head::{self, Checked};
+use super::refusal::{self, Form};
+use super::{Connection, Upload, websocket};
+use crate::admit::Origin;
+use crate::exchange::{Exchange, Subject};
+use crate::fault::Fault;
+use crate::mask::range;
+use crate::upstream::{Client, Wish};
+use crate::{limits, trace};
+
+/// `is_ambiguous` says that the request came with two kinds of framing.
+pub(super) async fn respond(
+    connection: Rc<Connection>,
+    request: Request<Incoming>,
+    is_ambiguous: bool,
+) -> Response<Download> {
+    let (mut head, body) = request.into_parts();
+    let (form, version) = (Form::wanted_by(&head.headers), head.version);
+    let origin = &connection.origin;
+    let (method, path) = (Some(head.method.to_string()), Some(head.uri.path().to_owned()));
+    let facts = Facts { method, path, ..origin.facts(connection.scheme()) };
+    let mut record = trace::record(Attempt::Request, origin.tag, facts);
+
+    let fault = match judge(&connection, &mut head, &body, is_ambiguous) {
+        Ok((checked, permit, subject)) => {
+            let exchange = Exchange::open(&origin.core, permit, subject, record);
+            match exchange.watch(forward(&connection, &exchange, &checked, head, body)).await {
+                Ok(response) => return response,
+                Err(fault) => {
+                    exchange.report();
+                    fault
+                }
+            }
+        }
+        Err(fault) => {
+            trace::blame(&mut record, &fault);
+            origin.core.trace.push(record);
+            fault
+        }
+    };
+    let mut response = refusal::response(&fault, form);
+    if fault.reason == Reason::BadRequest && version != Version::HTTP_2 {
+        // Where this request ends, and the next begins, is in doubt.
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+fn judge(
+    connection: &Connection,
+    head: &mut Parts,
+    body: &Incoming,
+    is_ambiguous: bool,
+) -> Result<(Checked, caisson_policy::Permit, Subject), Fault> {
+    let Origin { core, target, .. } = &connection.origin;
+    if is_ambiguous {
+        return Err(Fault::denied(
+            Reason::BadRequest,
+            "the request has both Content-Length and Transfer-Encoding",
+        ));
+    }
+    let checked = head::check(head, target, connection.scheme())?;
+    if checked.websocket && !body.is_end_stream() {
+        return Err(Fault::denied(Reason::BadRequest, "a request for a WebSocket has no body"));
+    }
+    if let Some(length @ 1..) = body.size_hint().exact() {
+        // `Connection` may have named it, and the policy judges it.
+        head.headers.insert(header::CONTENT_LENGTH, length.into());
+    }
+    let (Parts { method, uri, headers, .. }, secure, websocket) =
+        (&*head, connection.secure, checked.websocket);
+    let request = RequestHead { target, secure, method, uri, headers, websocket };
+    let (policy, tainted) = (core.policy.borrow(), core.tainted.get());
+    let permit = core.redirects.borrow().judge(&policy, &request, tainted, Instant::now())?;
+    if core.exchanges.count() >= limits::REQUESTS {
+        return Err(Fault::limit(limits::REQUESTS, "requests and tunnels under way"));
+    }
+    Ok((
+        checked,
+        permit,
+        Subject::Request { secure, method: method.clone(), uri: uri.clone(), websocket },
+    ))
+}
+
+async fn forward(
+    connection: &Rc<Connection>,
+    exchange: &Rc<Exchange>,
+    checked: &Checked,
+    mut head: Parts,
+    body: Incoming,
+) -> Result<Response<Download>, Fault> {
+    let (core, permit) = (&exchange.core, exchange.permit());
+    head.extensions.clear();
+    permit.rewrite(&mut head);
+    let head_size = head::size(&head) + exchange.target.host.to_string().len();
+    let length = body.size_hint().exact().map_or(0, |it| usize::try_from(it).unwrap_or(usize::MAX));
+    exchange.pay(1, head_size.saturating_add(length)).await?;
+    let upload = Upload::start(exchange, body).await?;
+
+    let masks = core.secrets.borrow_mut().masks(&exchange.target.host);
+    let mut range = None;
+    if !masks.is_empty() {
+        if head.method == Method::TRACE {
+            return Err(Fault::denied(
+                Reason::MethodNotAllowed,
+                "TRACE is refused on a host that gets a secret",
+            ));
+        }
+        let (headers, identity) = (&mut head.headers, HeaderValue::from_static("identity"));
+        headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+        if let Some(offer) = headers.get_mut("grpc-accept-encoding") {
+            offer.clone_from(&identity);
+        }
+        headers.insert(header::ACCEPT_ENCODING, identity);
+        let margin = masks.longest() as u64;
+        range = range::widen(&mut head, margin).map(|wanted| (wanted, margin));
+    }
+    // The rules may have changed while the budget was leased or the body read.
+    let injecting = exchange.permit();
+    if !injecting.injections().is_empty() && !connection.secure {
+        return Err(Fault::denied(Reason::TlsRequired, "a secret is only ever sent over TLS"));
+    }
+    let secret = core.secrets.borrow().inject(&injecting, &mut head.headers)?;
+    exchange.note(|facts| facts.secret = secret);
+
+    let is_head = head.method == Method::HEAD;
+    let (client, response) =
+        send(connection, exchange, checked, Request::from_parts(head, upload)).await?;
+    exchange.note_sent(head_size);
+    exchange.note(|facts| facts.status = Some(response.status().as_u16()));
+    exchange.taint().await?;
+
+    let asked =
+        Asked { connection: connection.clone(), exchange: exchange.clone(), masks, range, is_head };
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        return websocket::switch(asked, client, response, checked.websocket);
+    }
+    let response = download::relay(asked, client, response)?;
+    if response.status().is_redirection()
+        && let Some(location) = response.headers().get(header::LOCATION)
+    {
+        core.redirects.borrow_mut().note(&permit, location, Instant::now());
+    }
+    Ok(response)
+}
+
+/// Sends `request`, and again on a new connection if a reused one had just been closed.
+async fn send(
+    connection: &Connection,
+    exchange: &Exchange,
+    checked: &Checked,
+    mut request: Request<Upload>,
+) -> Result<(Client, Response<Incoming>), Fault> {
+    let target = &exchange.target;
+    let wish = match request.version() {
+        _ if checked.websocket => Wish::OnlyHttp1,
+        Version::HTTP_2 => Wish::Http2,
+        _ => Wish::Http1,
+    };
+    let mut is_retry = false;
+    loop {
+        let mut client = connection.clients.get(exchange, wish, is_retry).await?;
+        exchange.note(|facts| facts.address = Some(client.address.to_string()));
+        let (mut head, upload) = request.into_parts();
+        checked
+            .address(&mut head, (target, connection.secure), upload.length(), client.is_http2())
+            .map_err(|error| Fault::denied(Reason::BadRequest, error.to_string()))?;
+        let may_retry = client.is_reused() && !is_retry;
+        let spare = (may_retry && upload.is_end_stream()).then(|| head.clone());
+        exchange.may_send()?;
+        let mut failure = match client.send(Request::from_parts(head, upload)).await {
+            Ok(response) => return Ok((client, response)),
+            Err(failure) => failure,
+        };
+        let unsent = failure.take_message().filter(|_| may_retry);
+        let error = failure.into_error();
+        let spare = spare.filter(|head| {
+            !error.is_parse() && (head.method.is_idempotent() || was_refused(&error))
+        });
+        request = unsent
+            .or_else(|| spare.map(|head| Request::from_parts(head, Upload::default())))
+            .ok_or_else(|| Fault::upstream(format_args!("{target} gave no response"), &error))?;
+        is_retry = true;
+    }
+}
+
+/// Whether an HTTP/2 upstream said that it did not act on the request.
+fn was_refused(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<h2::Error>());
+    cause.is_some_and(|cause| {
+        let is_goodbye = cause.is_go_away() && cause.reason() == Some(h2::Reason::NO_ERROR);
+        cause.is_remote() && (is_goodbye || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
+}

@@ -1,0 +1,140 @@
+//! A request's body on its way out: guarded by its rule, and paid for before each piece leaves.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use caisson_policy::{BodyGuard, Reason};
+use http::header;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+
+use super::head;
+use crate::exchange::Exchange;
+use crate::fault::Fault;
+
+type Payment = Pin<Box<dyn Future<Output = Result<(), Fault>>>>;
+
+/// The default is an empty body.
+#[derive(Default)]
+pub(crate) struct Upload(Option<Box<Rest>>);
+
+struct Rest {
+    exchange: Rc<Exchange>,
+    /// `None` once it has ended.
+    source: Option<Incoming>,
+    guard: BodyGuard,
+    length: Option<u64>,
+    /// Passed by the guard, and not yet sent.
+    checked: VecDeque<Frame<Bytes>>,
+    payment: Option<Payment>,
+}
+
+impl Upload {
+    /// Reads as much of `source` as the rule must see before anything is dialled.
+    pub(super) async fn start(exchange: &Rc<Exchange>, source: Incoming) -> Result<Self, Fault> {
+        let mut guard = exchange.permit().body_guard();
+        if source.is_end_stream() {
+            guard.finish()?;
+            return Ok(Self(None));
+        }
+        let (exchange, length) = (exchange.clone(), source.size_hint().exact());
+        let (source, checked) = (Some(source), VecDeque::new());
+        let mut rest = Box::new(Rest { exchange, source, guard, length, checked, payment: None });
+        while rest.guard.wants_more() && rest.source.is_some() {
+            poll_fn(|cx| rest.poll_check(cx)).await?;
+        }
+        Ok(Self(Some(rest)))
+    }
+
+    /// The length of the whole body, if the guest gave it. Such a body is paid for with its head.
+    pub(super) fn length(&self) -> Option<u64> {
+        self.0.as_ref().map_or(Some(0), |rest| rest.length)
+    }
+}
+
+impl Rest {
+    /// Takes one frame from the guest through the guard.
+    fn poll_check(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        let Some(source) = &mut self.source else { return Poll::Ready(Ok(())) };
+        let frame = ready!(Pin::new(&mut *source).poll_frame(cx)).transpose().map_err(broken)?;
+        let mut is_over = source.is_end_stream();
+        match frame.map(Frame::into_data) {
+            Some(Ok(data)) => {
+                let passed = self.guard.feed(data)?;
+                self.checked.extend((!passed.is_empty()).then(|| Frame::data(passed)));
+            }
+            Some(Err(frame)) => {
+                is_over = true;
+                if let Ok(mut trailers) = frame.into_trailers() {
+                    head::strip_hop(&mut trailers);
+                    trailers.remove(header::HOST);
+                    trailers.remove(header::CONTENT_LENGTH);
+                    self.exchange.permit().filter_trailers(&mut trailers);
+                    self.checked.extend((!trailers.is_empty()).then(|| Frame::trailers(trailers)));
+                }
+            }
+            None => is_over = true,
+        }
+        if is_over {
+            self.source = None;
+            self.guard.finish()?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
+        while self.checked.is_empty() && self.source.is_some() {
+            ready!(self.poll_check(cx))?;
+        }
+        let Some(frame) = self.checked.front() else { return Poll::Ready(Ok(None)) };
+        let (size, cost) = match (frame.data_ref(), frame.trailers_ref()) {
+            (Some(data), _) => (data.len(), if self.length.is_some() { 0 } else { data.len() }),
+            (_, trailers) => trailers.map(head::headers_size).map_or((0, 0), |size| (size, size)),
+        };
+        if self.payment.is_some() || !self.exchange.try_pay(cost) {
+            let exchange = self.exchange.clone();
+            let pay = || Box::pin(async move { exchange.pay(0, cost).await }) as Payment;
+            let paid = ready!(self.payment.get_or_insert_with(pay).as_mut().poll(cx));
+            self.payment = None;
+            paid?;
+        }
+        self.exchange.note_sent(size);
+        Poll::Ready(Ok(self.checked.pop_front()))
+    }
+}
+
+fn broken(error: hyper::Error) -> Fault {
+    let cause =
+        std::error::Error::source(&error).and_then(|it| it.downcast_ref::<std::io::Error>());
+    match cause.map(std::io::Error::kind) {
+        Some(std::io::ErrorKind::InvalidData | std::io::ErrorKind::InvalidInput) => {
+            Fault::denied(Reason::BadRequest, "the chunks of the request's body are malformed")
+        }
+        _ => Fault::failed(Reason::BadRequest, "the client did not finish the request's body"),
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = Fault;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
+        let Some(rest) = &mut self.0 else { return Poll::Ready(None) };
+        Poll::Ready(ready!(rest.poll_next(cx)).map_err(|it| rest.exchange.fail(it)).transpose())
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.as_ref().is_none_or(|rest| rest.source.is_none() && rest.checked.is_empty())
+    }
+
+    /// The head says how the body is framed.
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::default()
+    }
+}

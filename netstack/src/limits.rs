@@ -1,0 +1,57 @@
+//! Every limit on what a guest can make the gateway hold. `docs/network.md` states each.
+
+use std::time::Duration;
+
+/// Connections that the guest may have open.
+pub(crate) const CONNECTIONS: usize = 2048;
+/// A connection's buffer in each direction, as `(bytes in use by all, size)`: it gets the size of
+/// the first row that the total is still under. Together they hold at most 96 MiB.
+pub(crate) const BUFFER_TIERS: [(usize, usize); 2] = [(16 << 20, 512 << 10), (32 << 20, 128 << 10)];
+/// The buffer of a connection that no tier has room for.
+pub(crate) const SMALLEST_BUFFER: usize = 16 << 10;
+/// How long a connection that the gateway has closed waits for the guest to close it too.
+pub(crate) const LINGER: Duration = Duration::from_secs(30);
+/// Answers that may wait for room in the guest's card before its frames are left unread.
+pub(crate) const WAITING_FRAMES: usize = 256;
+
+/// Names that get an address. None is ever taken back.
+pub(crate) const NAMES: usize = 16_384;
+/// A DNS query over TCP.
+pub(crate) const DNS_QUERY_BYTES: usize = 4096;
+
+/// The time for a TLS handshake, from its first byte, on either side.
+pub(crate) const HANDSHAKE: Duration = Duration::from_secs(20);
+/// The time for the daemon to resolve a name and connect.
+pub(crate) const DIAL: Duration = Duration::from_secs(60);
+/// Names whose certificates are kept, and TLS sessions kept on each side.
+pub(crate) const CERTIFICATES: usize = 256;
+
+/// The head of a request or a response.
+pub(crate) const HEAD_BYTES: u32 = 64 << 10;
+/// Headers in an HTTP/1 response. A request may have hyper's default, 100.
+pub(crate) const RESPONSE_HEADERS: usize = 256;
+/// What hyper buffers for one HTTP/1 connection. Just under the size at which glibc maps memory.
+pub(crate) const HTTP1_BUFFER: usize = 120 << 10;
+/// Streams open at once on one HTTP/2 connection.
+pub(crate) const STREAMS: u32 = 256;
+/// Streams that an HTTP/2 client may reset before the gateway has looked at them.
+pub(crate) const EARLY_RESETS: usize = 256;
+/// Requests under way, on all connections together.
+pub(crate) const REQUESTS: usize = 2048;
+/// Sockets to upstreams, idle ones included.
+pub(crate) const UPSTREAMS: usize = CONNECTIONS + IDLE_UPSTREAMS;
+/// Idle connections to upstreams that no connection of the guest holds.
+pub(crate) const IDLE_UPSTREAMS: usize = 64;
+/// How long an idle connection to an upstream may be used again.
+pub(crate) const UPSTREAM_IDLE: Duration = Duration::from_secs(30);
+/// Forms of secrets that are still masked after they were replaced or their rule was removed.
+pub(crate) const RETIRED_SECRETS: usize = 64;
+
+/// Records that wait to be fetched before all further ones are folded.
+pub(crate) const WAITING_RECORDS: usize = 4096;
+/// Kinds of record that are told apart at one time.
+pub(crate) const FOLDS: usize = 8192;
+/// Any text in a record.
+pub(crate) const RECORD_TEXT_BYTES: usize = 1024;
+/// Captured bytes that wait for their reader. Frames beyond are left out.
+pub(crate) const CAPTURE_BYTES: usize = 4 << 20;

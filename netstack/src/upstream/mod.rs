@@ -1,0 +1,48 @@
+//! The only way out: a socket from the daemon, for an [`Exchange`] that the policy has permitted.
+
+mod client;
+mod pool;
+mod socket;
+
+use std::io;
+use std::sync::Arc;
+
+use caisson_policy::Reason;
+use tokio::net::UnixStream;
+use tokio::sync::Semaphore;
+
+use crate::exchange::Exchange;
+use crate::fault::Fault;
+use crate::limits;
+pub(crate) use client::{Client, Wish};
+pub(crate) use pool::{Clients, Upstreams};
+pub(crate) use socket::Socket;
+
+/// A socket that is connected to the exchange's target, and the address that was dialled.
+pub(crate) async fn dial(exchange: &Exchange) -> Result<(Socket, String), Fault> {
+    let (core, target) = (exchange.core.clone(), exchange.target.clone());
+    let private = exchange.permit().private();
+    exchange.may_send()?;
+    let slot = Semaphore::try_acquire_owned(Arc::clone(&core.upstreams.slots))
+        .map_err(|_| Fault::limit(limits::UPSTREAMS, "connections to upstreams"))?;
+    // A task of its own holds the slot until the daemon answers, even if the guest has given up.
+    let dialling = tokio::task::spawn_local(async move {
+        let Ok(dialled) =
+            tokio::time::timeout(limits::DIAL, core.daemon.dial(&target, private)).await
+        else {
+            let detail =
+                format!("{target} took no connection in {} seconds", limits::DIAL.as_secs());
+            return Err(Fault::failed(Reason::UpstreamTimeout, detail));
+        };
+        let (descriptor, address) = dialled?;
+        // It may be TCP. Reading, writing and shutting down are the same for both.
+        let socket = std::os::unix::net::UnixStream::from(descriptor);
+        let stream = socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket));
+        Ok((Socket::new(stream.map_err(unusable)?, slot), address))
+    });
+    dialling.await.map_err(|error| unusable(error.into()))?
+}
+
+fn unusable(error: io::Error) -> Fault {
+    Fault::failed(Reason::DaemonUnavailable, format!("the daemon's socket is unusable: {error}"))
+}

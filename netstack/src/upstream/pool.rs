@@ -1,0 +1,159 @@
+//! Reuses connections to upstreams.
+//!
+//! Each connection of the guest keeps its own, as if it had made them, so that one client's unread
+//! streams never stall another's. When it closes, the next connection may take them over.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use caisson_policy::{Passage, Policy};
+use rustls::ClientConfig;
+use tokio::sync::{Mutex, Notify, OnceCell, Semaphore};
+
+use super::client::{Client, Route, Wish};
+use crate::exchange::Exchange;
+use crate::fault::Fault;
+use crate::gateway::Core;
+use crate::limits;
+
+/// Idle connections that one connection of the guest keeps. Its further ones are anybody's.
+const KEPT: usize = 8;
+
+pub(crate) struct Upstreams {
+    pub(super) slots: Arc<Semaphore>,
+    /// Made at the first need, since the roots are large.
+    pub(super) tls: OnceCell<Arc<ClientConfig>>,
+    idle: RefCell<Vec<Client>>,
+    is_swept: Cell<bool>,
+    given_away: Notify,
+}
+
+impl Default for Upstreams {
+    fn default() -> Self {
+        let slots = Arc::new(Semaphore::new(limits::UPSTREAMS));
+        Self {
+            slots,
+            tls: OnceCell::new(),
+            idle: RefCell::default(),
+            is_swept: Cell::new(false),
+            given_away: Notify::new(),
+        }
+    }
+}
+
+impl Upstreams {
+    pub fn close_forbidden(&self, policy: &Policy, tainted: bool) {
+        self.idle.borrow_mut().retain(|client| is_allowed(client, policy, tainted));
+    }
+}
+
+fn is_allowed(client: &Client, policy: &Policy, tainted: bool) -> bool {
+    matches!(policy.judge_connection(&client.route.target, tainted), Ok(Passage::Http))
+}
+
+/// The connections to upstreams that one connection of the guest holds.
+pub(crate) struct Clients {
+    core: Rc<Core>,
+    secure: bool,
+    buffer: usize,
+    kept: RefCell<Vec<Client>>,
+    /// Held while it is not known whether one connection will serve all who wait.
+    connecting: Mutex<()>,
+    is_http1: Cell<bool>,
+}
+
+impl Clients {
+    pub fn new(core: Rc<Core>, secure: bool, buffer: usize) -> Self {
+        if !core.upstreams.is_swept.replace(true) {
+            tokio::task::spawn_local(sweep(core.clone()));
+        }
+        let (kept, connecting) = (RefCell::default(), Mutex::new(()));
+        Self { core, secure, buffer, kept, connecting, is_http1: Cell::new(false) }
+    }
+
+    /// A connection that is ready for the request of `exchange`. With `fresh`, a new one.
+    pub async fn get(&self, exchange: &Exchange, wish: Wish, fresh: bool) -> Result<Client, Fault> {
+        let (target, private) = (exchange.target.clone(), exchange.permit().private());
+        let route = Route { target, private, secure: self.secure, wish };
+        if !fresh && let Some(client) = self.find(&route) {
+            return Ok(client);
+        }
+        let turn = self.connecting.lock().await;
+        if !fresh && let Some(client) = self.find(&route) {
+            return Ok(client);
+        }
+        let _turn = (!self.is_http1.get()).then_some(turn);
+        // Boxed, so that a request on a kept connection does not carry the room for a handshake.
+        let client = Box::pin(Client::connect(exchange, route, self.buffer)).await?;
+        self.is_http1.set(!client.is_http2());
+        Ok(self.lend(client))
+    }
+
+    /// Takes back a connection whose response has been read to its end.
+    pub fn put_back(&self, client: Client) {
+        if !client.is_http2() && client.route.wish != Wish::OnlyHttp1 {
+            client.used.set(Some(Instant::now()));
+            self.keep(client);
+        }
+    }
+
+    fn find(&self, route: &Route) -> Option<Client> {
+        let take = |clients: &RefCell<Vec<Client>>| {
+            let mut clients = clients.borrow_mut();
+            clients.retain(|client| !client.is_closed());
+            let found = clients.iter().rposition(|it| *it.route == *route && it.is_ready())?;
+            Some(clients.remove(found))
+        };
+        take(&self.kept).or_else(|| take(&self.core.upstreams.idle)).map(|client| self.lend(client))
+    }
+
+    fn lend(&self, client: Client) -> Client {
+        let Some(shared) = client.share() else { return client };
+        self.keep(client);
+        shared
+    }
+
+    fn keep(&self, client: Client) {
+        let mut kept = self.kept.borrow_mut();
+        kept.push(client);
+        if kept.len() > KEPT {
+            self.give_away(kept.remove(0));
+        }
+    }
+
+    fn give_away(&self, client: Client) {
+        let Core { upstreams, policy, tainted, .. } = &*self.core;
+        if client.is_closed()
+            || !client.is_ready()
+            || !is_allowed(&client, &policy.borrow(), tainted.get())
+        {
+            return;
+        }
+        let mut idle = upstreams.idle.borrow_mut();
+        if idle.len() >= limits::IDLE_UPSTREAMS {
+            idle.remove(0);
+        }
+        idle.push(client);
+        upstreams.given_away.notify_one();
+    }
+}
+
+impl Drop for Clients {
+    fn drop(&mut self) {
+        self.kept.take().into_iter().for_each(|client| self.give_away(client));
+    }
+}
+
+/// Closes idle connections in time. It is started with a connection, since `Drop` cannot spawn.
+async fn sweep(core: Rc<Core>) {
+    let Upstreams { idle, given_away, .. } = &core.upstreams;
+    loop {
+        if idle.borrow().is_empty() {
+            given_away.notified().await;
+        }
+        tokio::time::sleep(limits::UPSTREAM_IDLE / 2).await;
+        idle.borrow_mut().retain(|client| !client.is_closed());
+    }
+}

@@ -1,0 +1,102 @@
+//! A socket to an upstream, read in large pieces.
+//!
+//! rustls asks for 4 KiB at a time, which would be a system call each. The buffer in between is
+//! borrowed only while it holds bytes, so an idle connection has none.
+
+use std::cell::RefCell;
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::UnixStream;
+use tokio::sync::OwnedSemaphorePermit;
+
+const BUFFER: usize = 120 << 10;
+/// A read with this much room goes straight to the socket.
+const LARGE_READ: usize = 8 << 10;
+const SPARE_BUFFERS: usize = 2;
+
+thread_local! {
+    static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(crate) struct Socket {
+    pub stream: UnixStream,
+    buffer: Vec<u8>,
+    unread: Range<usize>,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Socket {
+    pub fn new(stream: UnixStream, slot: OwnedSemaphorePermit) -> Self {
+        Self { stream, buffer: Vec::new(), unread: 0..0, _slot: slot }
+    }
+
+    fn fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.stream.poll_read_ready(cx))?;
+        self.buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| vec![0; BUFFER]);
+        let mut room = ReadBuf::new(&mut self.buffer);
+        let read = Pin::new(&mut self.stream).poll_read(cx, &mut room);
+        self.unread = 0..room.filled().len();
+        read
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        room: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        let read = match this.unread.is_empty() {
+            true if room.remaining() >= LARGE_READ => {
+                return Pin::new(&mut this.stream).poll_read(cx, room);
+            }
+            true => this.fill(cx),
+            false => Poll::Ready(Ok(())),
+        };
+        let end = this.unread.end.min(this.unread.start + room.remaining());
+        room.put_slice(this.buffer.get(this.unread.start..end).unwrap_or_default());
+        this.unread.start = end;
+        if this.unread.is_empty() && !this.buffer.is_empty() {
+            let buffer = std::mem::take(&mut this.buffer);
+            SPARE.with_borrow_mut(|spare| {
+                spare.extend((spare.len() < SPARE_BUFFERS).then_some(buffer))
+            });
+        }
+        read
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
