@@ -34,7 +34,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The emulator's clock is this host's, on every processor, so the kernel need not doubt it.
 const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 reboot=t mitigations=off tsc=reliable \
-    no_timer_check rcupdate.rcu_expedited=1";
+    no_timer_check pty.legacy_count=0 rcupdate.rcu_expedited=1";
 
 /// Finds QEMU's x86-64 system emulator on `PATH`.
 pub fn find_qemu() -> Result<PathBuf, LaunchError> {
