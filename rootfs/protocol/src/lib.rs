@@ -44,8 +44,8 @@ pub enum Request {
     Ack { stdout: u64, stderr: u64 },
     /// The followed command's end is stored, and the agent may drop its record. Has no reply.
     Forget,
-    /// The body is the command's input from `offset`; bytes already taken are skipped. With
-    /// `close`, the input ends after it.
+    /// The body is the command's input from `offset`; bytes already taken are skipped, and so is
+    /// a gap. With `close`, the input ends after it.
     Input { id: String, offset: u64, close: bool },
     /// Sends a signal to the command's process group. SIGKILL ends every descendant.
     Signal { id: String, signal: i32 },

@@ -1,0 +1,80 @@
+//! One command's cgroup: the files through which it is counted and killed.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use rustix::fs::{Mode, OFlags, mkdirat, openat};
+
+use crate::fault::{About, Result};
+use crate::usage::figure;
+
+pub struct Cgroup {
+    pub name: String,
+    /// What BPF calls it: the inode number of its folder.
+    pub id: u64,
+    folder: OwnedFd,
+    pub events: OwnedFd,
+    pub pids_events: OwnedFd,
+    memory_events: OwnedFd,
+    killed: AtomicBool,
+}
+
+impl Cgroup {
+    pub fn create(parent: &OwnedFd, name: String, max_processes: u64) -> Result<Self> {
+        mkdirat(parent, &name, Mode::from_raw_mode(0o755))?;
+        let folder = open(parent, &name)?;
+        write(&folder, "pids.max", &max_processes.to_string())?;
+        Ok(Self {
+            name,
+            id: rustix::fs::fstat(&folder)?.st_ino,
+            events: open(&folder, "cgroup.events")?,
+            pids_events: open(&folder, "pids.events")?,
+            memory_events: open(&folder, "memory.events")?,
+            folder,
+            killed: AtomicBool::new(false),
+        })
+    }
+
+    pub fn folder(&self) -> BorrowedFd<'_> {
+        self.folder.as_fd()
+    }
+
+    /// Kills every process in it or below it, also one that is being forked.
+    pub fn kill(&self) -> Result {
+        self.killed.store(true, SeqCst);
+        write(&self.folder, "cgroup.kill", "1")
+    }
+
+    pub fn was_killed(&self) -> bool {
+        self.killed.load(SeqCst)
+    }
+
+    pub fn is_populated(&self) -> bool {
+        counter(&self.events, "populated") > 0
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        counter(&self.memory_events, "oom_kill") > 0
+    }
+
+    pub fn ran_out_of_processes(&self) -> bool {
+        counter(&self.pids_events, "max") > 0
+    }
+}
+
+pub fn open(folder: impl AsFd, name: &str) -> Result<OwnedFd> {
+    openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).about(name)
+}
+
+pub fn write(folder: &OwnedFd, name: &str, value: &str) -> Result {
+    let file = openat(folder, name, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty()).about(name)?;
+    rustix::io::write(file, value.as_bytes()).map(drop).about(name)
+}
+
+/// Reads a counter of an events file, which also makes the file wait for its next change. A
+/// cgroup that is gone counts zero.
+pub fn counter(file: &OwnedFd, name: &str) -> u64 {
+    let mut text = [0; 256];
+    let length = rustix::io::pread(file, &mut text, 0).unwrap_or(0);
+    figure(str::from_utf8(&text[..length]).unwrap_or_default(), name)
+}

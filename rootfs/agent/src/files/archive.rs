@@ -1,0 +1,159 @@
+//! Reads the members of a tar in bounded memory.
+//!
+//! The `tar` crate holds a long name or a PAX header of any size, and splits PAX records at
+//! newlines, which a binary attribute such as a file's capabilities may contain. So the bytes that
+//! it reads between two members are limited and kept, and the records are read from those.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use rustix::fs::{Dev, Timespec, makedev};
+use tar::{Archive, Entry, EntryType, Header};
+
+use crate::fault::{About, Result};
+
+/// The most bytes of names and attributes that describe one member.
+const MAX_HEADERS: usize = 1 << 20;
+const BLOCK: usize = 512;
+
+/// A member of an archive, apart from its content.
+pub struct Member {
+    pub path: PathBuf,
+    pub kind: EntryType,
+    /// What it links to, if it is a link.
+    pub target: PathBuf,
+    pub size: u64,
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub mtime: Timespec,
+    pub device: Dev,
+    pub attributes: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+/// Visits each member, and then reads `source` to its end, where a decompressor checks its sum.
+pub fn read(
+    mut source: impl Read,
+    mut visit: impl FnMut(&Member, &mut dyn Read) -> Result,
+) -> Result {
+    const BAD: &str = "cannot read the archive as a tar";
+    let headers = RefCell::new(None);
+    let mut archive = Archive::new(Tap { source: &mut source, kept: &headers });
+    let mut entries = archive.entries().about(BAD)?;
+    loop {
+        headers.replace(Some(Vec::new()));
+        let Some(mut entry) = entries.next().transpose().about(BAD)? else { break };
+        let kept = headers.take().unwrap_or_default();
+        if !entry.header().entry_type().is_pax_global_extensions() {
+            let member = describe(&entry, pax_records(&kept)).about(BAD)?;
+            visit(&member, &mut entry).about(member.path.display())?;
+        }
+        io::copy(&mut entry, &mut io::sink()).about(BAD)?;
+    }
+    io::copy(&mut source, &mut io::sink()).map(drop).about(BAD)
+}
+
+/// Keeps a copy of what is read while `kept` is set.
+struct Tap<'a, R> {
+    source: R,
+    kept: &'a RefCell<Option<Vec<u8>>>,
+}
+
+impl<R: Read> Read for Tap<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer)?;
+        if let Some(kept) = &mut *self.kept.borrow_mut() {
+            if kept.len() + count > MAX_HEADERS {
+                return Err(malformed("a member has over 1 MiB of names and attributes"));
+            }
+            kept.extend_from_slice(&buffer[..count]);
+        }
+        Ok(count)
+    }
+}
+
+/// The PAX records among a member's headers, which follow the padding of the member before.
+fn pax_records(headers: &[u8]) -> &[u8] {
+    let mut rest = &headers[headers.len() % BLOCK..];
+    while let Some((block, after)) = rest.split_at_checked(BLOCK) {
+        let header = Header::from_byte_slice(block);
+        let size = header.entry_size().ok().and_then(|size| usize::try_from(size).ok());
+        let Some(data) = size.and_then(|size| after.get(..size)) else { break };
+        if header.entry_type().is_pax_local_extensions() {
+            return data;
+        }
+        rest = after.get(data.len().next_multiple_of(BLOCK)..).unwrap_or_default();
+    }
+    &[]
+}
+
+fn describe(entry: &Entry<'_, impl Read>, mut records: &[u8]) -> io::Result<Member> {
+    let header = entry.header();
+    let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
+    // Some writers leave blank the fields that they do not use.
+    let id = |field: io::Result<u64>| u32::try_from(field.unwrap_or(0)).map_err(io::Error::other);
+    let number = |field: io::Result<Option<u32>>| field.ok().flatten().unwrap_or(0);
+    let name = entry.path_bytes();
+    // Before there was a type for folders, a last slash marked them.
+    let is_old_folder = header.entry_type().is_file() && name.ends_with(b"/");
+    let mut member = Member {
+        path: path(&name),
+        kind: if is_old_folder { EntryType::Directory } else { header.entry_type() },
+        target: path(&entry.link_name_bytes().unwrap_or_default()),
+        size: entry.size(),
+        mode: header.mode()? & 0o7777,
+        uid: id(header.uid())?,
+        gid: id(header.gid())?,
+        mtime: Timespec { tv_sec: header.mtime().unwrap_or(0).cast_signed(), tv_nsec: 0 },
+        device: makedev(number(header.device_major()), number(header.device_minor())),
+        attributes: Vec::new(),
+    };
+    while records.first().is_some_and(|byte| *byte != 0) {
+        let bad = || malformed("a PAX record is malformed");
+        let (key, value) = next_record(&mut records).ok_or_else(bad)?;
+        let text = || str::from_utf8(value).map_err(|_| bad());
+        match key {
+            b"path" => member.path = path(value),
+            b"linkpath" => member.target = path(value),
+            b"uid" => member.uid = text()?.parse().map_err(|_| bad())?,
+            b"gid" => member.gid = text()?.parse().map_err(|_| bad())?,
+            b"mtime" => member.mtime = time(text()?).ok_or_else(bad)?,
+            _ if key.starts_with(b"GNU.sparse.") => {
+                return Err(malformed(
+                    "it has a sparse file in PAX form; pack it without --sparse",
+                ));
+            }
+            _ => {
+                let name = key.strip_prefix(b"SCHILY.xattr.");
+                member.attributes.extend(name.map(|name| (name.to_vec(), value.to_vec())));
+            }
+        }
+    }
+    Ok(member)
+}
+
+/// Takes one `LENGTH KEY=VALUE\n`, where the length counts all of it.
+fn next_record<'a>(records: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let space = records.iter().position(|byte| *byte == b' ')?;
+    let length = str::from_utf8(&records[..space]).ok()?.parse().ok()?;
+    let pair = records.split_off(..length)?.get(space + 1..)?.strip_suffix(b"\n")?;
+    let equals = pair.iter().position(|byte| *byte == b'=')?;
+    Some((&pair[..equals], &pair[equals + 1..]))
+}
+
+fn time(decimal: &str) -> Option<Timespec> {
+    let (seconds, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
+    let tv_sec: i64 = seconds.parse().ok()?;
+    let tv_nsec = format!("{fraction:0<9.9}").parse::<u32>().ok()?.into();
+    if decimal.starts_with('-') && tv_nsec > 0 {
+        return Some(Timespec { tv_sec: tv_sec.checked_sub(1)?, tv_nsec: 1_000_000_000 - tv_nsec });
+    }
+    Some(Timespec { tv_sec, tv_nsec })
+}
+
+pub fn malformed(cause: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, cause)
+}
