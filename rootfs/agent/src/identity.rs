@@ -125,7 +125,9 @@ fn link_files() -> io::Result<()> {
 
 fn set_hostname(name: &str) -> Result {
     if name.len() > MAX_HOSTNAME || !name.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(Fault::invalid(format!("a host name is at most {MAX_HOSTNAME} ASCII characters")));
+        return Err(Fault::invalid(format!(
+            "a host name is at most {MAX_HOSTNAME} ASCII characters"
+        )));
     }
     rustix::system::sethostname(name.as_bytes()).about("cannot set the host name")
 }

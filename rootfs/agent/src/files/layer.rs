@@ -49,3 +49,6 @@ fn decompress<'a>(mut source: impl Read + 'a, window_log: u32) -> Result<Box<dyn
         _ => Box::new(whole),
     })
 }
+
+#[cfg(test)]
+mod tests;
