@@ -1,1 +1,50 @@
 //! Finds the package registries that grants stand for on this host.
+//!
+//! A registry is what `[registries]` says, or else what the host's own tool would use. Both are the
+//! operator's word. What a registry answers is trusted only to name its download hosts, and is
+//! bounded. No registry is built in.
+
+#![forbid(unsafe_code)]
+
+mod config;
+mod downloads;
+mod entry;
+mod fetch;
+mod finder;
+mod tools;
+
+pub use config::RegistryConfig;
+pub use finder::{Finder, Found};
+
+/// Why a grant has no registry.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum RegistryError {
+    /// The policy names a tool that cannot be granted.
+    #[error("grants[{index}]: {error}")]
+    Grant {
+        /// The grant's position.
+        index: usize,
+        /// What is wrong with it.
+        error: caisson_policy::PolicyError,
+    },
+    /// A key of `[registries]` is no tool that has a registry.
+    #[error("[registries] {key}: {why}")]
+    Config {
+        /// The key.
+        key: String,
+        /// What is wrong with it.
+        why: String,
+    },
+    /// Neither the configuration nor the host's tool names a registry that a guest can use.
+    #[error(
+        "no registry for the {tool} grant: {why}; add the line {tool} = [\"https://HOST/PATH/\"] \
+         under [registries] in the file given to --config"
+    )]
+    NotFound {
+        /// The tool.
+        tool: String,
+        /// What was found instead.
+        why: String,
+    },
+}

@@ -234,6 +234,13 @@ fn check_fields(grant: &GrantSpec, definition: &Definition) -> Result<(), Policy
     }
 }
 
+impl Site {
+    /// Whether a guest could use this site, and if not, what to change.
+    pub fn check(&self) -> Result<(), PolicyError> {
+        Place::new(self.clone(), Kind::Registry).map(drop)
+    }
+}
+
 impl Place {
     fn new(site: Site, kind: Kind) -> Result<Self, PolicyError> {
         let url = Url::parse(&site.url)?;
