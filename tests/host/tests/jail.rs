@@ -16,7 +16,7 @@ use std::process::{Child, Command, Stdio};
 use caisson_host_tests::{Attempt, Link, Portrait, Task, Way, soon};
 use caisson_jail::{Descriptors, Identity, Jail, Jailed, Limits, sealed};
 use caisson_vmm::seccomp::Role;
-use caisson_vmm_protocol::LINK_FD;
+use caisson_vmm_protocol::{KVM_FD, LINK_FD, LISTENER_FD, SCRATCH_FD};
 use rustix::process::{Gid, Pid, Resource, Rlimit, Signal, Uid, geteuid, kill_process, setrlimit};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
@@ -183,6 +183,19 @@ fn each_of_the_vmms_filters_stops_every_attempt_in_the_jail_and_even_without_it(
         assert!(!is_changed());
         assert!(does(free(program), Task::Change(Way::Chmod), &passed).await && is_changed());
     });
+}
+
+#[tokio::test]
+async fn each_descriptor_arrives_under_the_protocols_number() {
+    let files = [(); 3].map(|()| tempfile::NamedTempFile::new().unwrap());
+    let [kvm, scratch, listener] = files.each_ref().map(|file| Some(file.reopen().unwrap().into()));
+    let (_link, far) = UnixStream::pair().unwrap();
+    let given = Descriptors { link: Some(far.into()), kvm, scratch, listener };
+    let process = Jail::new(&stand_in()).unwrap().start(None, &given, LIMITS).unwrap();
+    let pid = process.identity().unwrap().pid;
+    let found = [KVM_FD, SCRATCH_FD, LISTENER_FD].map(|number| format!("/proc/{pid}/fd/{number}"));
+    let expected = files.each_ref().map(|file| file.path().canonicalize().unwrap());
+    assert_eq!(found.map(|link| fs::read_link(link).unwrap()), expected);
 }
 
 #[tokio::test]
