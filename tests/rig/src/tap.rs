@@ -146,6 +146,17 @@ impl Rig {
         found.expect("the gateway made no such record")
     }
 
+    /// Runs `task` to its end on the gateway's runtime, as to stop or move that runtime's clock.
+    pub fn on_gateway_runtime(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let (done, ended) = std::sync::mpsc::channel();
+        let task = async move {
+            task.await;
+            done.send(())
+        };
+        self.worker.call(|_| drop(tokio::spawn(task)));
+        ended.recv_timeout(PATIENCE).expect("the task did not end");
+    }
+
     /// The clients' home and working folder. It has the same path inside and outside.
     pub fn home(&self) -> PathBuf {
         self.namespace.home()

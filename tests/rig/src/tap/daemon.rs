@@ -49,7 +49,11 @@ impl Daemon for RigDaemon {
     async fn dial(&self, target: &Target, private: bool) -> Result<(OwnedFd, String), DialError> {
         let server = self.route(target, private)?;
         let veto = |address| self.books.lock().unwrap().policy.judge_address(address);
-        let (stream, address) = self.dialer.dial_unless(&server, private, veto).await?;
+        let dialled = self.dialer.dial_unless(&server, private, veto).await;
+        let (stream, address) = dialled.map_err(|DialError { reason, message }| {
+            let message = message.replacen(&server.to_string(), &target.to_string(), 1);
+            DialError { reason, message }
+        })?;
         Ok((stream.into_std().unwrap().into(), address))
     }
 

@@ -57,7 +57,7 @@ impl Namespace {
         // A TAP device drops what does not fit its queue, where a guest's card would wait.
         let script = format!(
             "link set lo up\nlink set eth0 addrgenmode none
-            link set eth0 address {mac} mtu {MTU} txqueuelen 65536 up
+            link set eth0 address {mac} mtu {MTU} txqueuelen 16384 up
             address add {GUEST_ADDRESS}/24 dev eth0\nroute add default via {ROUTER_ADDRESS}\n"
         );
         fs::write(namespace.home().join(".network"), script).unwrap();
@@ -89,6 +89,8 @@ impl Namespace {
         // Where these keep the machine's settings depends on how they were built.
         command.env("GIT_CONFIG_SYSTEM", "/etc/gitconfig");
         command.env("npm_config_globalconfig", "/etc/npmrc");
+        // Newer Go compiles its own library at first use, which no test should repeat.
+        command.env("GOCACHE", tools.join("../../go"));
         command.envs(caisson_trust::environment(&self.root.path().join("trust")));
         command
     }

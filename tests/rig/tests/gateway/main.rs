@@ -1,0 +1,19 @@
+//! Real clients against real servers, through the gateway. One binary, since linking is slow.
+//!
+//! Run it with nextest: the tests in `scale` measure their own process.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod bad_input;
+mod clients;
+mod dns;
+mod http;
+mod invariants;
+mod packages;
+mod protocols;
+mod regime;
+mod scale;
+mod secrets;
+mod tcp;
+mod tls;
+mod world;
