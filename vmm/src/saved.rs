@@ -114,3 +114,25 @@ impl<'de, T: IntoBytes + FromBytes> Deserialize<'de> for Raw<T> {
         Ok(Self(value))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_state_is_incompatible_and_a_damaged_one_is_not() {
+        assert!(matches!(SavedMachine::decode(br#"{"version":2}"#), Err(Error::Incompatible(_))));
+        assert!(matches!(SavedMachine::decode(br#"{"version":1}"#), Err(Error::Failed(_))));
+        assert!(matches!(SavedMachine::decode(b""), Err(Error::Failed(_))));
+    }
+
+    #[test]
+    fn a_structure_reads_back_at_any_length_but_not_past_its_size() {
+        for used in 0..=8 {
+            let value: [u8; 8] = std::array::from_fn(|place| u8::from(place < used));
+            let text = serde_json::to_string(&Raw(value)).unwrap();
+            assert_eq!(serde_json::from_str::<Raw<[u8; 8]>>(&text).unwrap().0, value);
+            assert_eq!(serde_json::from_str::<Raw<[u8; 4]>>(&text).is_ok(), used <= 4);
+        }
+    }
+}

@@ -1,1 +1,151 @@
+//! Saving and restoring memory. Writes go through the devices' bitmap, so no test needs KVM.
 
+use std::fs::File;
+
+use caisson_layer::{Chain, Layer, Run};
+use proptest::prelude::*;
+use vm_memory::Bytes;
+
+use super::*;
+
+const PAGES: usize = 1024;
+
+fn ram() -> (Ram, Changes) {
+    let ram = Ram::new(PAGES * PAGE).unwrap();
+    let changes = Changes::new(&ram);
+    (ram, changes)
+}
+
+fn address(page: usize) -> GuestAddress {
+    GuestAddress((page * PAGE) as u64)
+}
+
+fn fill(ram: &Ram, pages: Range<usize>, byte: u8) {
+    for page in pages {
+        let mut bytes = [byte; PAGE];
+        if byte != 0 {
+            bytes[..8].copy_from_slice(&page.to_le_bytes());
+        }
+        ram.guest().write_slice(&bytes, address(page)).unwrap();
+    }
+}
+
+fn contents(ram: &Ram) -> Vec<u8> {
+    let mut bytes = vec![0; ram.size()];
+    ram.guest().read_slice(&mut bytes, GuestAddress(0)).unwrap();
+    bytes
+}
+
+fn save(ram: &Ram, changes: &mut Changes, mut stage: Option<Stage>) -> File {
+    let file = tempfile::tempfile().unwrap();
+    changes.note(ram, ram.touched_by_devices(), &mut stage);
+    changes.write(ram, stage.as_ref(), b"state", &file).unwrap();
+    file
+}
+
+fn restore(files: &[File]) -> Ram {
+    let layers = files.iter().map(|file| Layer::open(file.try_clone().unwrap()).unwrap());
+    let chain = Chain::new(layers.collect()).unwrap();
+    let mut ram = Ram::new(caisson_devices::pages::index(chain.size())).unwrap();
+    ram.restore(&chain).unwrap();
+    ram
+}
+
+fn runs(file: File) -> Vec<(u64, u64, bool)> {
+    let layer = Layer::open(file).unwrap();
+    layer.runs().iter().map(|&Run { first_page, pages, zero }| (first_page, pages, zero)).collect()
+}
+
+#[test]
+fn changes_are_repeated_until_a_commit_and_zeros_take_no_room() {
+    let (ram, mut changes) = ram();
+    fill(&ram, 3..5, 1);
+    save(&ram, &mut changes, None);
+    fill(&ram, 5..6, 0);
+    assert_eq!(runs(save(&ram, &mut changes, None)), [(3, 2, false), (5, 1, true)]);
+    fill(&ram, 9..10, 1);
+    changes.commit();
+    assert_eq!(runs(save(&ram, &mut changes, None)), [(9, 1, false)]);
+}
+
+#[test]
+fn a_staged_layer_holds_the_instant_of_the_pause_and_nothing_later() {
+    let (ram, mut changes) = ram();
+    fill(&ram, 0..300, 1);
+    changes.note(&ram, ram.touched_by_devices(), &mut None);
+    let mut stage = changes.stage(&ram);
+    fill(&ram, 10..20, 2);
+    fill(&ram, 20..30, 0);
+    ram.release(address(128), 128 * PAGE);
+    changes.note(&ram, ram.touched_by_devices(), &mut stage);
+    let (instant, file) = (contents(&ram), tempfile::tempfile().unwrap());
+    fill(&ram, 0..300, 3);
+    changes.write(&ram, Some(&stage.unwrap()), &[], &file).unwrap();
+    assert!(contents(&restore(&[file])) == instant);
+}
+
+#[test]
+fn more_changes_than_the_limit_are_not_staged() {
+    let ram = Ram::new(129 << 20).unwrap();
+    let mut changes = Changes::new(&ram);
+    for (pages, fits) in [(0..128 << 8, true), (128 << 8..(128 << 8) + 1, false)] {
+        pages.for_each(|page| ram.guest().write_obj(1u8, address(page)).unwrap());
+        changes.note(&ram, ram.touched_by_devices(), &mut None);
+        assert_eq!(changes.stage(&ram).is_some(), fits);
+    }
+}
+
+#[test]
+fn released_pages_of_a_snapshot_read_as_zeros_and_their_neighbours_stay() {
+    let (first, mut changes) = ram();
+    fill(&first, 0..PAGES, 1);
+    let ram = restore(&[save(&first, &mut changes, None)]);
+    ram.release(address(100), 200 * PAGE);
+    let mut expected = contents(&first);
+    expected[128 * PAGE..256 * PAGE].fill(0);
+    assert!(contents(&ram) == expected);
+    assert_eq!(runs(save(&ram, &mut Changes::new(&ram), None)), [(128, 128, true)]);
+}
+
+#[test]
+fn memory_past_the_hole_follows_the_rest_in_a_layer() {
+    let ram = Ram::new(5 << 30).unwrap();
+    let addresses = [(3 << 30) - 1, 4 << 30, (6 << 30) - 1].map(GuestAddress);
+    addresses.iter().for_each(|at| ram.guest().write_obj(7u8, *at).unwrap());
+    ram.release(GuestAddress(5 << 30), 2 << 20);
+    let file = save(&ram, &mut Changes::new(&ram), None);
+    let expected = [((3 << 18) - 1, 2, false), (4 << 18, 512, true), ((5 << 18) - 1, 1, false)];
+    assert_eq!(runs(file.try_clone().unwrap()), expected);
+    let restored = restore(&[file]);
+    assert_eq!(addresses.map(|at| restored.guest().read_obj::<u8>(at).unwrap()), [7; 3]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(24))]
+
+    /// Each generation runs on the restored chain of those before it.
+    #[test]
+    fn a_restored_chain_equals_the_memory_and_a_whole_layer(
+        generations in prop::collection::vec(
+            prop::collection::vec((0..PAGES, prop_oneof![1..6usize, 1..400usize], 0..6u8), 0..12),
+            1..5,
+        ),
+    ) {
+        let (mut files, mut ram) = (Vec::new(), ram().0);
+        for edits in generations {
+            let mut changes = Changes::new(&ram);
+            for (start, length, byte) in edits {
+                let pages = start..(start + length).min(PAGES);
+                match byte {
+                    5 => ram.release(address(start), pages.len() * PAGE),
+                    _ => fill(&ram, pages, byte),
+                }
+            }
+            files.push(save(&ram, &mut changes, None));
+            let (whole, expected) = (tempfile::tempfile().unwrap(), contents(&ram));
+            Changes::write_whole(&ram, &[], &whole).unwrap();
+            ram = restore(&files);
+            prop_assert!(contents(&ram) == expected && contents(&restore(&[whole])) == expected);
+        }
+    }
+}
