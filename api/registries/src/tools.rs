@@ -164,3 +164,35 @@ fn url_after(help: &str, option: &str) -> Option<String> {
     let url = rest.split(|it: char| it.is_whitespace() || "<>()".contains(it));
     url.take(100).find(|word| word.starts_with("http") && word.contains("://")).map(str::to_owned)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Tested here, since a `Finder` would go on to ask the public registry for its download hosts.
+    #[tokio::test]
+    async fn with_no_configuration_each_tool_reports_its_own_default() {
+        let home = tempfile::tempdir().unwrap();
+        let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
+        let (python, path) = (caisson_rig::python_tools(), std::env::var("PATH").unwrap());
+        let variables = [
+            ("PATH", format!("{}:{toolchain}:{path}", python.display())),
+            ("HOME", home.path().display().to_string()),
+            ("PIP_CONFIG_FILE", "/dev/null".to_owned()),
+            ("npm_config_globalconfig", "/dev/null".to_owned()),
+        ];
+        let tools = Tools(variables.map(|(name, value)| (name.into(), value.into())).into());
+        let uv = tools.output("uv pip install --help").await.unwrap();
+        let pip = tools.indexes("pip").await;
+        assert_eq!(url_after(&uv, "--default-index <").as_ref(), pip.first());
+        for (urls, path) in [
+            (pip, "/simple"),
+            (tools.indexes("npm").await, "/"),
+            (tools.indexes("cargo").await, "/"),
+        ] {
+            let url: url::Url = urls.concat().parse().unwrap();
+            assert_eq!((url.scheme(), url.path()), ("https", path));
+            assert!(url.domain().unwrap().contains('.'), "{url}");
+        }
+    }
+}

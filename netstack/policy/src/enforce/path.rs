@@ -12,16 +12,17 @@ use crate::text::shown;
 
 /// Layers of percent-encoding that are undone. A path with more is refused.
 const MAX_DECODINGS: usize = 4;
+/// Forms that servers could give one path. A path with more is refused.
+const MAX_FORMS: usize = 32;
 /// Stands for a glob's `*`, so that `%2A` can be a literal one. No path holds this byte.
 const STAR: u8 = 0;
-const READINGS: usize = 4;
 
 type Segment = Vec<u8>;
 
 /// A path in each of its readings.
 #[derive(Debug)]
 pub(crate) struct Path {
-    /// One if they all agree, else [`READINGS`]. A path that ends in `/` ends in an empty segment.
+    /// First as RFC 3986 has it, then each other. A final `/` gives an empty last segment.
     readings: Vec<Vec<Segment>>,
 }
 
@@ -43,37 +44,60 @@ impl Path {
         if bare.split(is_separator).any(|segment| dots(segment) == 2) {
             return Err("has a `..` segment");
         }
-        let segments = || rest.split(|byte| *byte == b'/');
-        // As RFC 3986 has it.
-        let mut readings = vec![segments().map(decoded).collect()];
-        if raw.iter().any(|byte| b"%\\;".contains(byte))
-            || raw.windows(2).any(|two| two == b"//" || two == b"/.")
-        {
-            readings.extend([
-                // Servlet containers drop each segment's parameters.
-                merged(segments().map(|segment| decoded(before(b";", segment)))),
-                // Most servers decode first and split then; on Windows, at backslashes too.
-                merged(decoded(rest).split(is_separator).map(<[u8]>::to_vec)),
-                // A chain of proxies may do all of that, and more than once.
-                merged(bare.split(is_separator).map(|segment| before(b";", segment).to_vec())),
-            ]);
+        let mut readings = vec![segments(rest).map(decoded).collect()];
+        for Form { bytes, is_decoded } in forms(rest)? {
+            let plain = |segment| if is_decoded { Vec::from(segment) } else { decoded(segment) };
+            let reading = merged(segments(&bytes).map(plain));
+            if !readings.contains(&reading) {
+                readings.push(reading);
+            }
         }
         Ok(Self { readings })
     }
 
-    fn reading(&self, index: usize) -> &[Segment] {
-        self.readings.get(index).unwrap_or(&self.readings[0])
-    }
-
     /// Each reading as text, for a regular expression.
-    pub fn texts(&self) -> Vec<String> {
-        let text = |segments: &Vec<Segment>| {
-            format!("/{}", String::from_utf8_lossy(&segments.join(&b'/')))
-        };
-        let mut texts: Vec<_> = self.readings.iter().map(text).collect();
-        texts.dedup();
-        texts
+    pub fn texts(&self) -> impl Iterator<Item = String> {
+        let joined = self.readings.iter().map(|segments| segments.join(&b'/'));
+        joined.map(|bytes| format!("/{}", String::from_utf8_lossy(&bytes)))
     }
+}
+
+/// A path as it is when a server comes to split it.
+#[derive(PartialEq)]
+struct Form {
+    bytes: Vec<u8>,
+    is_decoded: bool,
+}
+
+/// What `raw` can become. Most servers decode before they split, those on Windows take `\` for `/`,
+/// and servlet containers drop each segment's `;parameters`. A chain of proxies may do these in any
+/// order, and more than once.
+fn forms(raw: &[u8]) -> Result<Vec<Form>, &'static str> {
+    let mut forms = vec![Form { bytes: raw.to_vec(), is_decoded: false }];
+    let mut done = 0;
+    while let Some(Form { bytes, is_decoded }) = forms.get(done) {
+        let slashed = bytes.iter().map(|byte| if is_separator(byte) { b'/' } else { *byte });
+        let bare: Vec<_> = segments(bytes).map(|segment| before(b";", segment)).collect();
+        let steps = [
+            Form { bytes: decoded(bytes), is_decoded: true },
+            Form { bytes: slashed.collect(), is_decoded: *is_decoded },
+            Form { bytes: bare.join(&b'/'), is_decoded: *is_decoded },
+        ];
+        for form in steps {
+            if form.bytes != forms[done].bytes && !forms.contains(&form) {
+                forms.push(form);
+            }
+        }
+        if forms.len() > MAX_FORMS {
+            return Err("can be read in too many ways");
+        }
+        done += 1;
+    }
+    Ok(forms)
+}
+
+fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|byte| *byte == b'/')
 }
 
 fn decoded(bytes: &[u8]) -> Vec<u8> {
@@ -164,32 +188,36 @@ impl Glob {
         Err(PolicyError::new(format!("the path `{}` {flaw}", shown(text))))
     }
 
-    fn pairs<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a [Segment], &'a [Segment])> {
-        let count = self.0.readings.len().max(path.readings.len()).min(READINGS);
-        (0..count).map(|index| (self.0.reading(index), path.reading(index)))
-    }
-
     /// Whether `path` is in the set, however it is read.
     pub fn holds(&self, path: &Path) -> bool {
-        self.pairs(path).all(|(glob, path)| segments_match(glob, path))
+        self.has_each_reading(path, segments_match)
     }
 
     /// Whether `path` is in the set for some server, even one that ignores case, a final `/`, and
     /// dots and spaces at the end of a segment.
     pub fn touches(&self, path: &Path) -> bool {
-        self.pairs(path).any(|(glob, path)| {
-            segments_match(glob, path) || segments_match(&folded(glob), &folded(path))
+        path.readings.iter().any(|path| {
+            self.0.readings.iter().any(|glob| {
+                segments_match(glob, path) || segments_match(&folded(glob), &folded(path))
+            })
         })
     }
 
     /// Whether every path of `other` is in the set. It may miss a case, but never invents one.
     #[cfg(feature = "authoring")]
     pub fn covers(&self, other: &Self) -> bool {
-        self.pairs(&other.0).all(|(own, other)| {
+        self.has_each_reading(&other.0, |own, other| {
             wildcard_match(own, other, is_any_depth, |own, other| {
                 !is_any_depth(other) && segment_matches(own, other)
             })
         })
+    }
+
+    /// A server that reads `/a%2Fb` in a path as `/a/b` would read it so in the glob too.
+    fn has_each_reading(&self, path: &Path, matches: fn(&[Segment], &[Segment]) -> bool) -> bool {
+        let globs = &self.0.readings;
+        matches(&globs[0], &path.readings[0])
+            && path.readings[1..].iter().all(|path| globs.iter().any(|glob| matches(glob, path)))
     }
 }
 

@@ -66,16 +66,17 @@ impl Rule {
     /// Whether `path` is among its paths, however that is read.
     pub(super) fn holds(&self, path: &Path) -> bool {
         self.globs.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.holds(path)))
-            && self.pattern.as_ref().is_none_or(|pattern| {
-                path.texts().iter().all(|text| pattern.matches(text) == Some(true))
-            })
+            && self
+                .pattern
+                .as_ref()
+                .is_none_or(|pattern| path.texts().all(|text| pattern.matches(&text) == Some(true)))
     }
 
     /// Whether some server could take `path` for one of its paths.
     pub(super) fn touches(&self, path: &Path) -> bool {
         self.globs.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.touches(path)))
             && self.pattern.as_ref().is_none_or(|pattern| {
-                path.texts().iter().any(|text| pattern.matches(text) != Some(false))
+                path.texts().any(|text| pattern.matches(&text) != Some(false))
             })
     }
 }
