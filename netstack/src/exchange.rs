@@ -8,13 +8,14 @@ use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use caisson_policy::{
     Denial, Facts, Host, HostName, Mode, Passage, Permit, Reason, Record, RequestHead, Spend,
     Target,
 };
 use http::{HeaderMap, Method, Uri};
+use tokio::time::Instant;
 
 use crate::fault::Fault;
 use crate::gateway::Core;
@@ -223,7 +224,7 @@ impl Exchange {
             Subject::Request { secure, ref method, ref uri, websocket } => {
                 let headers = &HeaderMap::new();
                 let head = RequestHead { target, secure, method, uri, headers, websocket };
-                self.core.redirects.borrow().judge(&policy, &head, tainted, self.began)
+                self.core.redirects.borrow().judge(&policy, &head, tainted, self.began.into_std())
             }
             Subject::Tunnel(mode) => match (mode, policy.judge_connection(target, tainted)?) {
                 (Mode::Tls, Passage::Tls(permit)) | (Mode::Tcp, Passage::Tcp(permit)) => Ok(permit),

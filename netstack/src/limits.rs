@@ -9,7 +9,8 @@ pub(crate) const CONNECTIONS: usize = 2048;
 pub(crate) const BUFFER_TIERS: [(usize, usize); 2] = [(16 << 20, 512 << 10), (32 << 20, 128 << 10)];
 /// The buffer of a connection that no tier has room for.
 pub(crate) const SMALLEST_BUFFER: usize = 16 << 10;
-/// How long a connection that the gateway has closed waits for the guest to close it too.
+/// How long a connection that the gateway has closed waits for the guest to close it too, and
+/// how long the rest of an unwanted HTTP/2 body is read.
 pub(crate) const LINGER: Duration = Duration::from_secs(30);
 /// Answers that may wait for room in the guest's card before its frames are left unread.
 pub(crate) const WAITING_FRAMES: usize = 256;

@@ -19,13 +19,22 @@ pub(crate) struct Wire {
     pub unread: Bytes,
     /// Is shown every byte that is read.
     pub framing: Option<Framing>,
+    /// Whether TLS that ends in a bare FIN is an error. It matters only where nothing else marks
+    /// the end of a message, as in some responses.
+    pub needs_close_notify: bool,
     /// Came after bytes that had to be delivered first.
     error: Option<io::Error>,
 }
 
 impl Wire {
     pub fn new(stream: impl AsyncRead + AsyncWrite + Unpin + 'static) -> Self {
-        Self { stream: Box::new(stream), unread: Bytes::new(), framing: None, error: None }
+        Self {
+            stream: Box::new(stream),
+            unread: Bytes::new(),
+            framing: None,
+            needs_close_notify: false,
+            error: None,
+        }
     }
 
     /// Reads all that is there. rustls gives a record at a time, and each would travel alone.
@@ -39,8 +48,9 @@ impl Wire {
             match Pin::new(&mut self.stream).poll_read(cx, room) {
                 Poll::Ready(Ok(())) if room.filled().len() > before => continue,
                 Poll::Ready(Ok(())) => {}
-                // Many peers end TLS with a bare FIN. HTTP's own framing shows a cut, where it can.
-                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+                Poll::Ready(Err(error))
+                    if error.kind() == io::ErrorKind::UnexpectedEof && !self.needs_close_notify => {
+                }
                 Poll::Ready(Err(error)) if before > start => self.error = Some(error),
                 Poll::Pending if before > start => {}
                 other => return other,

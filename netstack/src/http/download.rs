@@ -1,5 +1,7 @@
 //! A response on its way in: decoded if it must be, masked, and never made to look whole.
 
+use std::error::Error;
+use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -42,8 +44,13 @@ pub(super) struct Relay {
     decoder: Option<Decoder>,
     masked: MaskedStream,
     trim: Option<Trim>,
+    /// The last piece of a trimmed body. It waits until the margin after it has been read, so that
+    /// the upstream's connection can be used again.
+    last: Bytes,
     /// What the guest was promised and has not got.
     promised: Option<u64>,
+    /// Only the end of its TLS connection ends the body, for the guest as for the gateway.
+    ends_with_tls: bool,
     is_drained: bool,
     trailers: Option<HeaderMap>,
 }
@@ -80,6 +87,15 @@ pub(super) fn relay(
         promised = trim.map(|trim| trim.keep);
     }
 
+    let is_framed = promised.is_some()
+        || head.version == Version::HTTP_2
+        || head.headers.contains_key(header::TRANSFER_ENCODING);
+    let ends_with_tls = !is_framed
+        && !is_empty
+        && decoder.is_none()
+        && asked.connection.secure
+        && !asked.connection.is_http2;
+
     let headers = &mut head.headers;
     head::strip_hop(headers);
     headers.remove(refusal::DENIED);
@@ -105,7 +121,8 @@ pub(super) fn relay(
     }
     // A reason phrase is kept there, and could hold a secret.
     head.extensions.clear();
-    head.version = Version::HTTP_11;
+    // hyper would put chunks around a body with no length, but not in HTTP/1.0.
+    head.version = if ends_with_tls { Version::HTTP_10 } else { Version::HTTP_11 };
     exchange.note_received(0);
 
     let body = if is_empty {
@@ -114,9 +131,20 @@ pub(super) fn relay(
         Download::Own(None)
     } else {
         let masked = MaskedStream::new(masks.clone());
-        let (is_drained, trailers) = (false, None);
-        let relay =
-            Relay { asked, client, source, decoder, masked, trim, promised, is_drained, trailers };
+        let (last, is_drained, trailers) = (Bytes::new(), false, None);
+        let relay = Relay {
+            asked,
+            client,
+            source,
+            decoder,
+            masked,
+            trim,
+            last,
+            promised,
+            ends_with_tls,
+            is_drained,
+            trailers,
+        };
         Download::Relayed(Box::new(relay))
     };
     Ok(Response::from_parts(head, body))
@@ -136,7 +164,9 @@ fn decoder(headers: &HeaderMap) -> Result<Option<Decoder>, &'static str> {
 
 impl Relay {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
-        if let Poll::Ready(fault) = self.asked.exchange.poll_fault(cx) {
+        if !self.asked.connection.is_ragged.get()
+            && let Poll::Ready(fault) = self.asked.exchange.poll_fault(cx)
+        {
             return Poll::Ready(Err(fault));
         }
         while !self.is_drained {
@@ -156,22 +186,26 @@ impl Relay {
             }
             if let Some(promised) = &mut self.promised {
                 *promised = promised.saturating_sub(piece.len() as u64);
-                if *promised == 0 {
-                    // The guest has its response with this piece, whatever may follow.
-                    self.asked.exchange.report();
-                }
             }
             self.is_drained |= self.source.is_end_stream()
                 && self.decoder.is_none()
                 && self.masked.holds_nothing();
+            if self.trim.is_some_and(|trim| trim.keep == 0) {
+                if self.last.is_empty() {
+                    self.last = piece;
+                }
+                piece = if self.is_drained { std::mem::take(&mut self.last) } else { Bytes::new() };
+            }
             if !piece.is_empty() {
+                if self.promised == Some(0) {
+                    // The guest has its response with this piece, whatever may follow.
+                    self.asked.exchange.report();
+                }
                 return Poll::Ready(Ok(Some(Frame::data(piece))));
             }
         }
         if self.promised.is_some_and(|promised| promised > 0) {
-            return Poll::Ready(Err(
-                self.cut(&std::io::Error::from(std::io::ErrorKind::UnexpectedEof))
-            ));
+            return Poll::Ready(Err(self.cut(&io::Error::from(io::ErrorKind::UnexpectedEof))));
         }
         Poll::Ready(Ok(self.trailers.take().map(Frame::trailers)))
     }
@@ -184,7 +218,9 @@ impl Relay {
                 return Poll::Ready(Ok(Some(piece)));
             }
             let frame = ready!(Pin::new(&mut self.source).poll_frame(cx));
-            match frame.transpose().map_err(|error| self.cut(&error))?.map(Frame::into_data) {
+            let frame =
+                frame.transpose().or_else(|error| self.end_raggedly(&error).map(|()| None))?;
+            match frame.map(Frame::into_data) {
                 Some(Ok(data)) => {
                     self.asked.exchange.note_received(data.len());
                     match &mut self.decoder {
@@ -202,11 +238,23 @@ impl Relay {
         }
     }
 
+    /// Many servers end TLS with a bare FIN, which may or may not be a cut. Clients differ on that,
+    /// so the guest is shown the same ending. Any other `error` is a cut.
+    fn end_raggedly(&self, error: &hyper::Error) -> Result<(), Fault> {
+        let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+        if !self.ends_with_tls || cause.is_none_or(|it| it.kind() != io::ErrorKind::UnexpectedEof) {
+            return Err(self.cut(error));
+        }
+        self.asked.connection.is_ragged.set(true);
+        self.asked.exchange.fail(self.cut(error));
+        Ok(())
+    }
+
     fn is_complete(&self) -> bool {
         self.is_drained && self.trailers.is_none() && self.promised.unwrap_or(0) == 0
     }
 
-    fn cut(&self, error: &dyn std::error::Error) -> Fault {
+    fn cut(&self, error: &dyn Error) -> Fault {
         Fault::upstream(
             format_args!("the response of {} broke off", self.asked.exchange.target),
             error,
@@ -241,7 +289,7 @@ impl Body for Download {
             Err(fault) => {
                 let fault = relay.asked.exchange.fail(fault);
                 relay.asked.exchange.report();
-                relay.asked.connection.is_cut.set(true);
+                relay.asked.connection.cut_response();
                 *this = Self::Failing(fault);
                 cx.waker().wake_by_ref();
                 Poll::Pending

@@ -12,6 +12,7 @@ use hyper::body::{Body, Incoming};
 use super::download::{self, Asked, Download};
 use super::head::{self, Checked};
 use super::refusal::{self, Form};
+use super::source::Source;
 use super::{Connection, Upload, websocket};
 use crate::admit::Origin;
 use crate::exchange::{Exchange, Subject};
@@ -27,6 +28,7 @@ pub(super) async fn respond(
     is_ambiguous: bool,
 ) -> Response<Download> {
     let (mut head, body) = request.into_parts();
+    let body = Source::new(body, connection.is_http2);
     let (form, version) = (Form::wanted_by(&head.headers), head.version);
     let origin = &connection.origin;
     let (method, path) = (Some(head.method.to_string()), Some(head.uri.path().to_owned()));
@@ -61,7 +63,7 @@ pub(super) async fn respond(
 fn judge(
     connection: &Connection,
     head: &mut Parts,
-    body: &Incoming,
+    body: &Source,
     is_ambiguous: bool,
 ) -> Result<(Checked, caisson_policy::Permit, Subject), Fault> {
     let Origin { core, target, .. } = &connection.origin;
@@ -72,10 +74,10 @@ fn judge(
         ));
     }
     let checked = head::check(head, target, connection.scheme())?;
-    if checked.websocket && !body.is_end_stream() {
+    if checked.websocket && !body.is_over() {
         return Err(Fault::denied(Reason::BadRequest, "a request for a WebSocket has no body"));
     }
-    if let Some(length @ 1..) = body.size_hint().exact() {
+    if let Some(length @ 1..) = body.length() {
         // `Connection` may have named it, and the policy judges it.
         head.headers.insert(header::CONTENT_LENGTH, length.into());
     }
@@ -99,13 +101,13 @@ async fn forward(
     exchange: &Rc<Exchange>,
     checked: &Checked,
     mut head: Parts,
-    body: Incoming,
+    body: Source,
 ) -> Result<Response<Download>, Fault> {
     let (core, permit) = (&exchange.core, exchange.permit());
     head.extensions.clear();
     permit.rewrite(&mut head);
     let head_size = head::size(&head) + exchange.target.host.to_string().len();
-    let length = body.size_hint().exact().map_or(0, |it| usize::try_from(it).unwrap_or(usize::MAX));
+    let length = body.length().map_or(0, |it| usize::try_from(it).unwrap_or(usize::MAX));
     exchange.pay(1, head_size.saturating_add(length)).await?;
     let upload = Upload::start(exchange, body).await?;
 

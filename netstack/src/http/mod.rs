@@ -8,6 +8,7 @@ mod forward;
 mod framing;
 mod head;
 mod refusal;
+mod source;
 mod upload;
 mod websocket;
 
@@ -26,7 +27,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::admit::Origin;
 use crate::fault::Fault;
-use crate::tcp::Stream;
+use crate::tcp::{Flow, Stream};
 use crate::upstream::Clients;
 use crate::wire::{self, Local, Wire};
 use crate::{limits, tls};
@@ -42,13 +43,23 @@ struct Connection {
     clients: Clients,
     /// Left by a request that was answered with 101.
     upgrade: Cell<Option<websocket::Upgrade>>,
-    /// A response broke off.
-    is_cut: Cell<bool>,
+    /// The upstream ended TLS without `close_notify`, and so will we.
+    is_ragged: Cell<bool>,
+    is_http2: bool,
+    flow: Rc<Flow>,
 }
 
 impl Connection {
     fn scheme(&self) -> &'static str {
         if self.secure { "https" } else { "http" }
+    }
+
+    /// Shows the guest that a response broke off. In HTTP/1 a plain end would complete a response
+    /// that has no length. HTTP/2 resets only the stream.
+    fn cut_response(&self) {
+        if !self.is_http2 {
+            self.flow.cut();
+        }
     }
 }
 
@@ -69,19 +80,16 @@ pub(crate) async fn serve(origin: Origin, stream: Stream) {
         }
     };
     let clients = Clients::new(origin.core.clone(), secure, flow.buffer);
-    let (upgrade, is_cut) = (Cell::new(None), Cell::new(false));
-    let connection = Rc::new(Connection { origin, secure, clients, upgrade, is_cut });
+    let (upgrade, is_ragged) = (Cell::new(None), Cell::new(false));
+    let connection =
+        Rc::new(Connection { origin, secure, clients, upgrade, is_ragged, is_http2, flow });
     let served = if is_http2 {
-        Box::pin(serve_http2(&connection, wire, flow.buffer)).await
+        Box::pin(serve_http2(&connection, wire)).await
     } else {
         Box::pin(serve_http1(&connection, wire)).await
     };
     if let Some(fault) = served.err().and_then(|error| guests_fault(&error)) {
         connection.origin.refuse(Attempt::Request, connection.scheme(), &fault);
-    }
-    // A plain end would complete a response that has no length.
-    if connection.is_cut.get() && !is_http2 {
-        flow.cut();
     }
 }
 
@@ -142,16 +150,19 @@ async fn serve_http1(connection: &Rc<Connection>, mut wire: Wire) -> hyper::Resu
     match connection.upgrade.take() {
         Some(upgrade) => {
             (wire.framing, wire.unread) = (None, parts.read_buf);
-            connection.is_cut.set(Box::pin(upgrade.carry(wire)).await.is_err());
+            if Box::pin(upgrade.carry(wire)).await.is_err() {
+                connection.cut_response();
+            }
         }
+        None if connection.is_ragged.get() => {}
         // The guest may be gone already, which is as good.
         None => drop(wire.shutdown().await),
     }
     Ok(())
 }
 
-async fn serve_http2(connection: &Rc<Connection>, wire: Wire, buffer: usize) -> hyper::Result<()> {
-    let shared = connection.clone();
+async fn serve_http2(connection: &Rc<Connection>, wire: Wire) -> hyper::Result<()> {
+    let (shared, buffer) = (connection.clone(), connection.flow.buffer);
     let service = service_fn(move |request| {
         let response = forward::respond(shared.clone(), request, false);
         async { Ok::<_, Infallible>(response.await) }

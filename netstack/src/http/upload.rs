@@ -9,9 +9,10 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use caisson_policy::{BodyGuard, Reason};
 use http::header;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 
 use super::head;
+use super::source::Source;
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 
@@ -24,7 +25,7 @@ pub(crate) struct Upload(Option<Box<Rest>>);
 struct Rest {
     exchange: Rc<Exchange>,
     /// `None` once it has ended.
-    source: Option<Incoming>,
+    source: Option<Source>,
     guard: BodyGuard,
     length: Option<u64>,
     /// Passed by the guard, and not yet sent.
@@ -34,13 +35,13 @@ struct Rest {
 
 impl Upload {
     /// Reads as much of `source` as the rule must see before anything is dialled.
-    pub(super) async fn start(exchange: &Rc<Exchange>, source: Incoming) -> Result<Self, Fault> {
+    pub(super) async fn start(exchange: &Rc<Exchange>, source: Source) -> Result<Self, Fault> {
         let mut guard = exchange.permit().body_guard();
-        if source.is_end_stream() {
+        if source.is_over() {
             guard.finish()?;
             return Ok(Self(None));
         }
-        let (exchange, length) = (exchange.clone(), source.size_hint().exact());
+        let (exchange, length) = (exchange.clone(), source.length());
         let (source, checked) = (Some(source), VecDeque::new());
         let mut rest = Box::new(Rest { exchange, source, guard, length, checked, payment: None });
         while rest.guard.wants_more() && rest.source.is_some() {
@@ -59,8 +60,8 @@ impl Rest {
     /// Takes one frame from the guest through the guard.
     fn poll_check(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
         let Some(source) = &mut self.source else { return Poll::Ready(Ok(())) };
-        let frame = ready!(Pin::new(&mut *source).poll_frame(cx)).transpose().map_err(broken)?;
-        let mut is_over = source.is_end_stream();
+        let frame = ready!(source.poll_frame(cx)).transpose().map_err(broken)?;
+        let mut is_over = source.is_over();
         match frame.map(Frame::into_data) {
             Some(Ok(data)) => {
                 let passed = self.guard.feed(data)?;

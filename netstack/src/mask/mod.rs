@@ -4,6 +4,8 @@ mod decode;
 pub(crate) mod range;
 mod secrets;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod websocket;
 
 use std::cell::RefCell;

@@ -110,7 +110,9 @@ impl Flow {
         // smoltcp scales the window of its SYN, so it would take more than its buffer holds.
         let length = u32::try_from(segment.tcp.payload().len()).ok()?;
         let excess = segment.sequence().wrapping_add(length).wrapping_sub(tcp.buffer_end);
-        if length > 0 && excess.cast_signed() > 0 {
+        // And half the number space away, its comparisons contradict each other and it panics.
+        let is_far = excess.cast_signed().unsigned_abs() > 1 << 30;
+        if is_far || length > 0 && excess.cast_signed() > 0 {
             return None;
         }
         let mut device = tcp.device(Some(segment.packet), frame)?;

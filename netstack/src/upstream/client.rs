@@ -166,7 +166,7 @@ impl Client {
         let Sender::Http1(_sender, mut task) = self.sender else { return None };
         let parts = (&mut task.0).await.ok()??;
         let mut wire = parts.io.into_inner();
-        wire.unread = parts.read_buf;
+        (wire.unread, wire.needs_close_notify) = (parts.read_buf, false);
         Some(wire)
     }
 }
@@ -220,5 +220,7 @@ async fn secure(
     let mut stream = stream.map_err(failed)?;
     stream.get_mut().1.set_buffer_limit(Some(limits::HTTP1_BUFFER));
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    Ok((Wire::new(stream), is_http2))
+    let mut wire = Wire::new(stream);
+    wire.needs_close_notify = !is_http2;
+    Ok((wire, is_http2))
 }

@@ -1,0 +1,134 @@
+//! A daemon that dials nothing: each connection is a socket pair, whose other end the test gets.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use caisson_netstack::{Daemon, Unavailable};
+use caisson_policy::{DialError, HostName, Reason, Spend, Target};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::net::UnixStream;
+use tokio::sync::{Mutex, Notify};
+
+/// What a lease gives when less is needed.
+pub const SLICE: Spend = Spend { requests: 2, bytes_out: 1000 };
+
+pub struct Books {
+    authority: CertifiedIssuer<'static, KeyPair>,
+    pub dials: RefCell<Vec<String>>,
+    upstreams: RefCell<VecDeque<UnixStream>>,
+    dialled: Notify,
+    pub refusal: Cell<Option<Reason>>,
+    pub is_away: Cell<bool>,
+    pub certificates: Cell<u32>,
+    /// One budget serves every account.
+    pub left: Cell<Spend>,
+    pub taints: RefCell<Vec<String>>,
+    /// Hold it to keep a taint from being stored.
+    pub storing: Mutex<()>,
+}
+
+impl Books {
+    pub fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "test authority");
+        Self {
+            authority: CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
+            dials: RefCell::default(),
+            upstreams: RefCell::default(),
+            dialled: Notify::new(),
+            refusal: Cell::new(None),
+            is_away: Cell::new(false),
+            certificates: Cell::new(0),
+            left: Cell::default(),
+            taints: RefCell::default(),
+            storing: Mutex::new(()),
+        }
+    }
+
+    /// The far end of the next connection that the gateway asks for.
+    pub async fn upstream(&self) -> UnixStream {
+        loop {
+            let next = self.upstreams.borrow_mut().pop_front();
+            match next {
+                Some(upstream) => return upstream,
+                None => self.dialled.notified().await,
+            }
+        }
+    }
+
+    fn leaf(&self, name: &str) -> (Vec<u8>, Vec<u8>) {
+        let key = KeyPair::generate().unwrap();
+        let leaf =
+            CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &self.authority);
+        (leaf.unwrap().der().to_vec(), key.serialize_der())
+    }
+
+    pub fn server(&self, name: &str) -> tokio_rustls::TlsAcceptor {
+        let (leaf, key) = self.leaf(name);
+        let config = ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(vec![leaf.into()], PrivatePkcs8KeyDer::from(key).into());
+        Arc::new(config.unwrap()).into()
+    }
+
+    pub fn client(&self) -> tokio_rustls::TlsConnector {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.authority.der().clone()).unwrap();
+        Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()).into()
+    }
+
+    fn present(&self) -> Result<(), Unavailable> {
+        if self.is_away.get() { Err(Unavailable("it is away".into())) } else { Ok(()) }
+    }
+}
+
+pub struct Scripted(pub Rc<Books>);
+
+impl Daemon for Scripted {
+    async fn dial(&self, target: &Target, _: bool) -> Result<(OwnedFd, String), DialError> {
+        self.0.dials.borrow_mut().push(target.to_string());
+        let away = self.0.is_away.get().then_some(Reason::DaemonUnavailable);
+        if let Some(reason) = away.or(self.0.refusal.get()) {
+            return Err(DialError { reason, message: format!("no way to {target}") });
+        }
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        self.0.upstreams.borrow_mut().push_back(theirs);
+        self.0.dialled.notify_waiters();
+        Ok((ours.into_std().unwrap().into(), "192.0.2.1:1".into()))
+    }
+
+    async fn certificate(&self, name: &HostName) -> Result<(Vec<u8>, Vec<u8>), Unavailable> {
+        self.0.certificates.update(|count| count + 1);
+        self.0.present().map(|()| self.0.leaf(name.as_str()))
+    }
+
+    async fn roots(&self) -> Result<Vec<Vec<u8>>, Unavailable> {
+        self.0.present().map(|()| vec![self.0.authority.der().to_vec()])
+    }
+
+    async fn lease(&self, _: &str, need: Spend) -> Result<Spend, Unavailable> {
+        self.0.present()?;
+        let left = self.0.left.get();
+        let give = |need: u64, slice, left| if need == 0 { 0 } else { need.max(slice).min(left) };
+        let requests = give(need.requests, SLICE.requests, left.requests);
+        let bytes_out = give(need.bytes_out, SLICE.bytes_out, left.bytes_out);
+        self.0.left.set(Spend {
+            requests: left.requests - requests,
+            bytes_out: left.bytes_out - bytes_out,
+        });
+        Ok(Spend { requests, bytes_out })
+    }
+
+    async fn taint(&self, host: &HostName) -> Result<(), Unavailable> {
+        self.0.present()?;
+        self.0.taints.borrow_mut().push(host.to_string());
+        drop(self.0.storing.lock().await);
+        Ok(())
+    }
+}

@@ -1,0 +1,18 @@
+//! The gateway between a scripted guest and scripted upstreams, with no network at all.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![allow(deprecated, reason = "rustls would have a post-quantum provider chosen")]
+
+mod bench;
+mod packet;
+
+mod arbitrary;
+mod budget;
+mod frames;
+mod limits;
+mod requests;
+mod rules;
+mod secrets;
+mod snapshots;
+mod tcp;
+mod trace;

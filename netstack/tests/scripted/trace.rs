@@ -1,0 +1,131 @@
+//! Records: their tags, their counts, and when they come.
+
+use caisson_policy::{Attempt, Record};
+use serde_json::json;
+
+use crate::bench::{Bench, NAME_SERVER, get, message, ok, put, run, until};
+use crate::packet::{self, Segment};
+use crate::requests::site;
+use crate::tcp::database;
+
+fn tagged(mut frame: Vec<u8>, tag: u64) -> Vec<u8> {
+    frame[6] = 6;
+    frame[7..12].copy_from_slice(&tag.to_be_bytes()[3..]);
+    frame
+}
+
+fn look_up(bench: &Bench, name: &str, tag: u64) {
+    bench.cable.send(tagged(packet::udp(NAME_SERVER, &packet::query(name, 1)), tag));
+}
+
+fn total(records: &[Record]) -> u64 {
+    records.iter().map(|record| record.count).sum()
+}
+
+#[test]
+fn a_request_has_the_tag_of_its_syn() {
+    run(site(), async |bench| {
+        let to = bench.address("a.test", 80).await;
+        bench.cable.send(tagged(Segment::syn(999, to).frame(), 0xab_0000_0001));
+        let accepted = bench.cable.segment(999).await;
+        bench.cable.send(Segment { payload: get("b.test", "/").into(), ..accepted.ack() }.frame());
+        while bench.cable.segment(999).await.payload.is_empty() {}
+        let tags: Vec<_> = bench.records().iter().map(|record| (record.kind, record.tag)).collect();
+        assert_eq!(tags, [(Attempt::Dns, 0), (Attempt::Request, 0xab_0000_0001)]);
+    });
+}
+
+#[test]
+fn a_flood_is_counted_and_hides_no_other_denial() {
+    run(json!({}), async |bench| {
+        for number in 0..10_000 {
+            look_up(&bench, "same.example", 1);
+            look_up(&bench, &format!("n{number}.flood.example"), 1);
+        }
+        look_up(&bench, "other.example", 1);
+        look_up(&bench, "late.flood.example", 2);
+        bench.catch_up().await;
+        let records = bench.records();
+        assert_eq!(total(&records), 20_002);
+        assert!(records.len() < 150, "{}", records.len());
+        let count = |host: &str| -> u64 {
+            records
+                .iter()
+                .filter(|it| it.facts.host.as_deref() == Some(host))
+                .map(|it| it.count)
+                .sum()
+        };
+        assert_eq!(count("same.example"), 10_000);
+        assert_eq!(count("*.flood.example"), 10_000 - 128);
+        assert_eq!((count("other.example"), count("late.flood.example")), (1, 1));
+    });
+}
+
+#[test]
+fn a_flood_of_every_kind_stays_bounded_while_nobody_reads() {
+    run(json!({}), async |bench| {
+        (0..30_000).for_each(|number| look_up(&bench, &format!("n{number}.example"), number % 300));
+        bench.cable.send(packet::ethernet(0x86dd, &[]));
+        bench.catch_up().await;
+        let records = bench.records();
+        assert_eq!(total(&records), 30_001);
+        assert!(records.len() <= 4096 + 8192);
+        assert!(bench.denials().contains(&"protocol_not_allowed".to_owned()));
+    });
+}
+
+#[test]
+fn counts_reach_a_waiting_reader_without_being_asked_for() {
+    run(json!({}), async |bench| {
+        tokio::time::pause();
+        (0..500).for_each(|_| look_up(&bench, "same.example", 0));
+        let mut records = Vec::new();
+        while total(&records) < 500 {
+            records.extend(bench.gateway.records().await);
+        }
+        assert_eq!((total(&records), records.len()), (500, 11));
+    });
+}
+
+#[test]
+fn a_record_is_queued_before_the_last_byte_of_its_response() {
+    run(site(), async |bench| {
+        let (mut guest, _) = bench.connect("a.test", 80).await;
+        bench.gateway.records().await;
+        put(&mut guest, get("a.test", "/")).await;
+        let mut upstream = bench.daemon.upstream().await;
+        message(&mut upstream).await;
+        put(&mut upstream, ok("done")).await;
+        tokio::select! {
+            biased;
+            records = bench.gateway.records() => assert_eq!(records[0].facts.bytes_in, Some(4)),
+            _ = message(&mut guest) => panic!("the response came first"),
+        }
+    });
+}
+
+#[test]
+fn what_is_under_way_is_reported_once_and_its_rest_later() {
+    run(database(), async |bench| {
+        let (mut guest, _) = bench.connect("db.test", 5).await;
+        let mut upstream = bench.daemon.upstream().await;
+        for text in ["early", "and late"] {
+            put(&mut guest, text).await;
+            until(&mut upstream, text).await;
+            bench.records();
+        }
+        let parts: Vec<_> =
+            bench.records()[1..].iter().map(|it| (it.count, it.facts.bytes_out)).collect();
+        assert_eq!(parts, [(1, Some(5)), (0, Some(8))]);
+    });
+}
+
+#[test]
+fn a_connection_that_stays_open_is_reported_unasked() {
+    run(database(), async |bench| {
+        let _open = bench.connect("db.test", 5).await;
+        bench.gateway.records().await;
+        tokio::time::pause();
+        assert_eq!(bench.gateway.records().await[0].kind, Attempt::Connect);
+    });
+}
