@@ -2,6 +2,7 @@
 //!
 //! That machine runs hostile guests, so what it says is bounded and is believed no more than a VMM.
 
+mod clock;
 mod disk;
 mod export;
 mod qemu;

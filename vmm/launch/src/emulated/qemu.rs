@@ -20,6 +20,7 @@ use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
 use tokio::sync::watch;
 
+use super::clock::Reading;
 use super::{disk, settled};
 use crate::{LaunchError, Programs};
 
@@ -32,9 +33,12 @@ const MAX_OUTPUT: usize = 2048;
 /// How long a QEMU that has closed the tunnel may take to exit and say why.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The emulator's clock is this host's, on every processor, so the kernel need not doubt it.
+/// The emulator's clock is this host's, on every processor, so the kernel need not doubt it. Nor
+/// may it refine that clock's rate, as the initcall named here would: KVM keeps the first figure,
+/// and if the second is higher, a guest's counter stands still.
 const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 reboot=t mitigations=off tsc=reliable \
-    no_timer_check pty.legacy_count=0 rcupdate.rcu_expedited=1";
+    no_timer_check pty.legacy_count=0 rcupdate.rcu_expedited=1 \
+    initcall_blacklist=init_tsc_clocksource";
 
 /// Finds QEMU's x86-64 system emulator on `PATH`.
 pub fn find_qemu() -> Result<PathBuf, LaunchError> {
@@ -153,6 +157,7 @@ fn command(
     layers_dir: &Path,
     port: UnixStream,
 ) -> io::Result<Command> {
+    let start = Reading::now();
     let kernel = unpack(programs.vmlinux_zst)?;
     let initramfs = unpack(programs.relay_cpio_zst)?;
     append_to_cpio(&initramfs, VMM_PATH, programs.vmm)?;
@@ -174,7 +179,8 @@ fn command(
         .args(["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"])
         .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-machine", "q35,sata=off,smbus=off"])
         .args(["-smp", &processors.to_string(), "-m", &memory_mib.to_string()])
-        .args(["-kernel", &path(&kernel), "-initrd", &path(&initramfs), "-append", COMMAND_LINE])
+        .args(["-kernel", &path(&kernel), "-initrd", &path(&initramfs)])
+        .args(["-append", &format!("{COMMAND_LINE} tsc_early_khz={}", start.khz_since())])
         .args(["-device", "virtio-balloon-pci,free-page-reporting=on"])
         .args(["-device", "virtio-rng-pci"])
         .args(["-device", "virtio-serial-pci,max_ports=2"])
