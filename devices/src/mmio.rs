@@ -24,8 +24,6 @@ use crate::{Interrupt, Memory, RestoreError};
 /// The register that a guest writes when a ring has new buffers. Such a write may signal
 /// [`Transport::doorbell`] in place of calling [`Transport::write`].
 pub const NOTIFY_REGISTER: u32 = VIRTIO_MMIO_QUEUE_NOTIFY;
-/// The register with which a guest acknowledges an interrupt. Writes to it may be dropped.
-pub const ACKNOWLEDGE_REGISTER: u32 = VIRTIO_MMIO_INTERRUPT_ACK;
 
 const RING_FEATURES: u64 =
     1 << VIRTIO_F_VERSION_1 | 1 << VIRTIO_RING_F_EVENT_IDX | 1 << VIRTIO_RING_F_INDIRECT_DESC;
@@ -181,7 +179,7 @@ impl<D: Device> Transport for Mmio<D> {
     fn write(&self, offset: u32, data: &[u8]) {
         let Ok(value) = data.try_into().map(u32::from_le_bytes) else { return };
         match offset {
-            ACKNOWLEDGE_REGISTER => {}
+            VIRTIO_MMIO_INTERRUPT_ACK => {}
             NOTIFY_REGISTER => self.ring_doorbell(),
             VIRTIO_MMIO_STATUS => {
                 self.lock().set_status(value);

@@ -9,9 +9,10 @@ use caisson_devices::pages::PAGE;
 use caisson_devices::{Block, Disk};
 use caisson_layer::{Chain, Kind, Layer, LayerError};
 use caisson_vmm_protocol::Machine as Size;
-use kvm_bindings::{KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE, kvm_enable_cap};
+use kvm_bindings::{KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE, KVMIO, kvm_enable_cap};
 use kvm_ioctls::{Cap, Kvm, VcpuFd, VmFd};
 use tokio::sync::mpsc::UnboundedSender;
+use vmm_sys_util::ioctl::{_IOC_NONE, ioctl_expr, ioctl_with_val};
 
 use crate::boot::boot;
 use crate::bus::{Bus, DeviceLoop};
@@ -21,6 +22,9 @@ use crate::layout::{DISK_MIB, MAX_VCPUS, MEMORY_MIB, TASK_STATE};
 use crate::memory::{Changes, Ram};
 use crate::saved::SavedMachine;
 use crate::snapshot::Held;
+
+/// The number of a request that kvm-ioctls makes only of a vCPU.
+const KVM_SET_TSC_KHZ: u32 = 0xa2;
 
 /// As much of a machine as can be made before its size is known.
 pub struct Blank {
@@ -78,6 +82,15 @@ pub fn create_vm(kvm: &Kvm) -> Result<VmFd> {
     Ok(vm)
 }
 
+fn create_vcpu(vm: &VmFd, id: u8) -> Result<VcpuFd> {
+    // Zero asks for the host's present TSC frequency. KVM's default can be an earlier, lower
+    // estimate; if it cannot scale down to that, it takes the guest's TSC to stand still, and each
+    // timer fires as late as the guest is old. Old kernels refuse this request.
+    // SAFETY: the request takes a number, and touches no memory.
+    unsafe { ioctl_with_val(vm, ioctl_expr(_IOC_NONE, KVMIO, KVM_SET_TSC_KHZ, 0), 0) };
+    vm.create_vcpu(id.into()).to("create a vCPU")
+}
+
 impl Blank {
     pub fn new(
         kvm: &Kvm,
@@ -95,7 +108,7 @@ impl Blank {
             ..Default::default()
         });
         vm.create_irq_chip().to("create the interrupt controllers")?;
-        let first_vcpu = vm.create_vcpu(0).to("create a vCPU")?;
+        let first_vcpu = create_vcpu(&vm, 0)?;
         let (host, msrs) = (Model::of_host(kvm, &first_vcpu)?, MsrList::of_host(kvm)?);
         let scales_tsc = kvm.check_extension(Cap::TscControl);
         Ok(Self { vm, first_vcpu, host, scales_tsc, msrs, scratch, device_loop, ended })
@@ -134,7 +147,7 @@ impl Machine {
         };
         let mut vcpus = vec![blank.first_vcpu];
         for id in 1..size.vcpus {
-            vcpus.push(vm.create_vcpu(id.into()).to("create a vCPU")?);
+            vcpus.push(create_vcpu(&vm, id)?);
         }
         for (id, vcpu) in (0..).zip(&vcpus) {
             vcpu.set_cpuid2(&model.cpuid(id, size.vcpus.into())?).to("set a vCPU's features")?;

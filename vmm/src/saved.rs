@@ -120,6 +120,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_state_of_a_machine_saved_in_the_first_format_is_still_read() {
+        let saved = SavedMachine::decode(include_bytes!("../tests/fixtures/machine-1.json"));
+        let SavedMachine { memory_mib, disk_mib, vcpus, chipset, .. } = saved.unwrap();
+        assert_eq!((memory_mib, disk_mib, vcpus.len()), (512, 2048, 1));
+        assert_eq!(chipset.interrupt_controllers[2].0.chip_id, KVM_IRQCHIP_IOAPIC);
+    }
+
+    #[test]
     fn a_newer_state_is_incompatible_and_a_damaged_one_is_not() {
         assert!(matches!(SavedMachine::decode(br#"{"version":2}"#), Err(Error::Incompatible(_))));
         assert!(matches!(SavedMachine::decode(br#"{"version":1}"#), Err(Error::Failed(_))));

@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use caisson_devices::pages::{PAGE, index};
-use caisson_devices::{Disk, Transport};
+use caisson_devices::{Block, Mmio, Transport};
 use caisson_layer::{Kind, LayerError, Writer};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -107,8 +107,7 @@ impl Machine {
             Instant::now()
         });
 
-        let sent = self.bus.block.with(|block| write_disk(block.disk(), whole, Stream(disk)));
-        sent.to("send the disk's layer")?;
+        write_disk(&self.bus.block, whole, Stream(disk)).to("send the disk's layer")?;
         if early.is_some() {
             self.bus.block.resume();
         }
@@ -146,16 +145,17 @@ impl Machine {
     }
 }
 
-fn write_disk(disk: &mut Disk, whole: bool, out: Stream) -> Result<(), LayerError> {
-    let runs = disk.changes(whole);
+/// Holds the paused device only for a piece at a time: the thread that serves vsock may want it too.
+fn write_disk(device: &Mmio<Block>, whole: bool, out: Stream) -> Result<(), LayerError> {
+    let (runs, size) = device.with(|block| (block.disk().changes(whole), block.disk().size()));
     let out = io::BufWriter::with_capacity(PIECE, out);
-    let mut writer = Writer::new(out, Kind::Disk, disk.size() as u64, &runs, &[])?;
+    let mut writer = Writer::new(out, Kind::Disk, size as u64, &runs, &[])?;
     let mut buffer = vec![0; PIECE];
     for run in runs.iter().filter(|run| !run.zero) {
         let end = index(run.first_page + run.pages) * PAGE;
         for start in (index(run.first_page) * PAGE..end).step_by(PIECE) {
             let piece = &mut buffer[..PIECE.min(end - start)];
-            disk.read_at(piece, start)?;
+            device.with(|block| block.disk().read_at(piece, start))?;
             writer.write_all(piece)?;
         }
     }

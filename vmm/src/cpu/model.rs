@@ -82,9 +82,9 @@ impl Model {
 
     fn new(tsc_khz: u32, mut cpuid: Vec<Leaf>) -> Self {
         for Leaf(leaf, subleaf, registers) in &mut cpuid {
-            for (_, register, bits) in
-                HIDDEN.iter().filter(|(at, ..)| at == leaf && subleaf.unwrap_or(0) == 0)
-            {
+            // KVM ignores a subleaf that a forged snapshot gives to a leaf which has none.
+            let is_first = *leaf != 7 || subleaf.unwrap_or(0) == 0;
+            for (_, register, bits) in HIDDEN.iter().filter(|(at, ..)| at == leaf && is_first) {
                 registers[*register] &= !bits;
             }
             if BLANK.contains(leaf) {
@@ -224,7 +224,10 @@ mod tests {
     fn no_guest_sees_vmx_or_svm_even_if_its_snapshot_says_so() {
         let mut forged = host(b"AuthenticAMD");
         forged.cpuid.iter_mut().skip(1).for_each(|leaf| leaf.2 = [!0; 4]);
-        for model in [host(b"GenuineIntel"), host(b"AuthenticAMD"), forged.distrusted()] {
+        forged.cpuid.push(Leaf(1, Some(5), [!0; 4]));
+        let forged = forged.distrusted();
+        assert_eq!(seen(&forged.cpuid(0, 1).unwrap(), 1, 5).ecx & 1 << 5, 0);
+        for model in [host(b"GenuineIntel"), host(b"AuthenticAMD"), forged] {
             let cpuid = model.cpuid(0, 1).unwrap();
             assert_eq!(seen(&cpuid, 1, 0).ecx & (1 << 5 | 1), 1);
             assert_eq!(seen(&cpuid, 0x8000_0001, 0).ecx & (1 << 2 | 1), 1);

@@ -1,7 +1,8 @@
 //! Fills new memory from a chain of layers.
 //!
 //! Long stretches are mapped privately, so that sandboxes share the pages which they do not write.
-//! Short ones are read: a mapping for each would take longer, and a process may have only so many.
+//! Short ones of the later layers are read: the guest wrote them lately and is likely to again, and
+//! a process may have only so many mappings.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -14,7 +15,7 @@ use rustix::mm::{MapFlags, mmap};
 use super::{PRIVATE, READ_WRITE, Ram};
 use crate::error::{Attempt, Error, Result};
 
-/// A stretch of fewer pages is read.
+/// A stretch of fewer pages is read, unless it is of the oldest layer.
 const MIN_MAPPED: usize = 8;
 /// The most stretches that are mapped. Each may split another, and Linux allows a process 65,530.
 const MAX_MAPPINGS: usize = 8192;
@@ -36,12 +37,13 @@ impl Ram {
         let mut lengths: Vec<_> =
             stretches.iter().map(|stretch| Reverse(stretch.pages.len())).collect();
         let shortest = match lengths.len() {
-            ..=MAX_MAPPINGS => MIN_MAPPED,
-            _ => MIN_MAPPED.max(lengths.select_nth_unstable(MAX_MAPPINGS).1.0 + 1),
+            ..=MAX_MAPPINGS => 1,
+            _ => lengths.select_nth_unstable(MAX_MAPPINGS).1.0 + 1,
         };
         for Stretch { pages, source } in stretches {
             let (start, length) = (self.pointer(&pages), pages.len() * PAGE);
-            if pages.len() < shortest {
+            let is_oldest = matches!(source, Source::Layer { index: 0, .. });
+            if pages.len() < shortest || pages.len() < MIN_MAPPED && !is_oldest {
                 // SAFETY: the range is within the mapping, and nothing else uses the memory yet.
                 let bytes = unsafe { std::slice::from_raw_parts_mut(start.cast::<u8>(), length) };
                 match source {

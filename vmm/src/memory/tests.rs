@@ -120,6 +120,16 @@ fn memory_past_the_hole_follows_the_rest_in_a_layer() {
     assert_eq!(addresses.map(|at| restored.guest().read_obj::<u8>(at).unwrap()), [7; 3]);
 }
 
+#[test]
+fn more_runs_than_a_process_may_have_mappings_are_restored() {
+    let ram = Ram::new(320 << 20).unwrap();
+    let written = (0..ram.size() / PAGE).step_by(2);
+    written.clone().for_each(|page| ram.guest().write_obj(page + 1, address(page)).unwrap());
+    let restored = restore(&[save(&ram, &mut Changes::new(&ram), None)]);
+    let read = |page| restored.guest().read_obj::<usize>(address(page)).unwrap();
+    assert!(written.into_iter().all(|page| (read(page), read(page + 1)) == (page + 1, 0)));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(24))]
 
