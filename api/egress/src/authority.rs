@@ -132,7 +132,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?.der().to_vec();
         Ok(Leaf { made: now, certificate, key: key.serialize_der() })
     }
@@ -157,8 +157,13 @@ fn identity(key: &KeyPair) -> CertificateParams {
     params
 }
 
+/// rcgen's default is P-384, which ring has no fast code for, and a leaf signs in every handshake.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn generate() -> Result<String, rcgen::Error> {
-    let (key, now) = (KeyPair::generate()?, OffsetDateTime::now_utc());
+    let (key, now) = (new_key()?, OffsetDateTime::now_utc());
     let mut params = identity(&key);
     (params.not_before, params.not_after) = (now - BACKDATING, now + CA_LIFE);
     Ok(format!("{HEADER}{VERSION}\n{}{}", params.self_signed(&key)?.pem(), key.serialize_pem()))

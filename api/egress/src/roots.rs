@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -68,8 +69,10 @@ impl Roots {
                 deprecated,
                 reason = "the whole product uses ring, which has no post-quantum suite"
             )]
-            let provider = Arc::new(rustls::crypto::ring::default_provider());
-            let versions = ClientConfig::builder_with_provider(provider)
+            let mut provider = rustls::crypto::ring::default_provider();
+            // The default leads with P-384, which is slow and costs many servers a second hello.
+            provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+            let versions = ClientConfig::builder_with_provider(provider.into())
                 .with_safe_default_protocol_versions()
                 .expect("ring supports the default versions");
             Arc::new(versions.with_root_certificates(store).with_no_client_auth())

@@ -9,6 +9,7 @@ use rcgen::{
 };
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -34,7 +35,7 @@ impl TestCa {
         params.distinguished_name.push(DnType::CommonName, "Test CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let issuer = CertifiedIssuer::self_signed(params, new_key()).unwrap();
         let ca = Self(Arc::new((issuer, tempfile::tempdir().unwrap())));
         std::fs::write(ca.file(), ca.pem()).unwrap();
         ca
@@ -68,7 +69,7 @@ impl TestCa {
             params.not_after = rcgen::date_time_ymd(2001, 1, 1);
         }
         let signer = if fault == "untrusted" { Self::new() } else { self.clone() };
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         (params.signed_by(&key, &signer.0.0).unwrap(), key)
     }
 
@@ -95,5 +96,12 @@ impl ResolvesServerCert for TestCa {
 
 #[allow(deprecated, reason = "the whole product uses ring, which has no post-quantum suite")]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(provider)
+}
+
+/// Here and above, the default of P-384 would take most of a connection's time.
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }

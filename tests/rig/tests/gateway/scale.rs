@@ -2,10 +2,12 @@
 //! holds the test's servers too, so each figure is an upper bound on the gateway's.
 
 use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use caisson_rig::{PATIENCE, Scripted, pattern};
+use caisson_rig::{PATIENCE, pattern};
+use rustix::net::sockopt::set_socket_linger;
 
 use crate::world::*;
 
@@ -85,39 +87,70 @@ fn a_thousand_connections_are_open_at_once() {
     streams.iter_mut().for_each(|stream| drop(read_until(stream, "data: 1")));
 }
 
+/// Connections under way at a time. With one, a busy machine's scheduler would set the pace.
+const LANES: usize = 10;
+
+/// Serves `count` connections in turn. Each says who is to end it: `s` is the server.
+fn serve_in_turn(listener: &TcpListener, count: usize) {
+    for _ in 0..count {
+        let (mut client, _) = listener.accept().unwrap();
+        let mut closer = [0];
+        client.read_exact(&mut closer).unwrap();
+        client.write_all(&closer).unwrap();
+        if closer != *b"s" {
+            // The end, or the reset.
+            assert_eq!(client.read(&mut closer).unwrap_or(0), 0);
+        }
+    }
+}
+
+/// The server closes, the client closes, or the client resets.
+fn connect_in_turn(world: &World, address: &str, port: u16, count: usize) {
+    for closer in b"scscr".iter().cycle().take(count) {
+        let mut stream = world.connect(address, port).unwrap();
+        stream.write_all(&[*closer]).unwrap();
+        stream.read_exact(&mut [0]).unwrap();
+        match closer {
+            b's' => assert_eq!(stream.read(&mut [0]).unwrap(), 0),
+            b'r' => set_socket_linger(&stream, Some(Duration::ZERO)).unwrap(),
+            _ => {}
+        }
+    }
+}
+
+/// A leak of even one in twenty would also run into the gateway's limit on connections.
 #[test]
 fn fifty_thousand_connections_in_a_row_leave_nothing_behind_whichever_side_closes_first() {
-    let server = Scripted::tcp(|mut client| {
-        let mut closer = [0];
-        client.read_exact(&mut closer)?;
-        client.write_all(&closer)?;
-        if closer == *b"s" { Ok(()) } else { client.read(&mut closer).map(drop) }
-    });
-    let world = crate::tcp::before(&server);
+    let ports: Vec<u16> = (7000..).take(LANES).collect();
+    let world =
+        World::allowing(&format!("{{ host = 'db.test', ports = {ports:?}, mode = 'tcp' }}"));
     let address = world.lookup("db.test").unwrap().to_string();
-    let churn = |count| {
-        // The server closes, the client closes, or the client resets.
-        for closer in b"scscr".iter().cycle().take(count) {
-            let mut stream = world.connect(&address, 7).unwrap();
-            stream.write_all(&[*closer]).unwrap();
-            stream.read_exact(&mut [0]).unwrap();
-            match closer {
-                b's' => assert_eq!(stream.read(&mut [0]).unwrap(), 0),
-                b'r' => {
-                    rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO)).unwrap()
-                }
-                _ => {}
+    let churn = |count: usize| {
+        std::thread::scope(|scope| {
+            for &port in &ports {
+                let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+                world.serve("db.test", port, listener.local_addr().unwrap().port());
+                // Outside the scope: a client's failure must not wait for its server.
+                std::thread::spawn(move || serve_in_turn(&listener, count / LANES));
+                let (world, address) = (&world, &address);
+                scope.spawn(move || connect_in_turn(world, address, port, count / LANES));
             }
-        }
+        });
     };
     let before = descriptors();
     churn(500);
-    assert!(growth(|| churn(50_000)) < 16 * MIB);
+    let resident = memory("VmRSS");
+    churn(50_000);
 
+    // No event marks the closing of the last descriptor.
     let deadline = Instant::now() + PATIENCE;
     while descriptors() > before {
         assert!(Instant::now() < deadline, "{} descriptors stay open", descriptors() - before);
         std::thread::sleep(Duration::from_millis(20));
     }
-    assert!(!world.records().iter().any(|record| has_reason(record, "limit")));
+    let kept = memory("VmRSS").saturating_sub(resident);
+    println!("kept {} KiB", kept >> 10);
+    // The rig's own list of dials, and its copy of the trace, are in this.
+    assert!(kept < 32 * MIB);
+    assert_eq!(world.dials().len(), 50_500);
 }

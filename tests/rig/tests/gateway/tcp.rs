@@ -10,7 +10,7 @@ use caisson_rig::{PATIENCE, Scripted, pattern};
 use crate::world::*;
 
 /// A world in which `db.test:7` is `server`, in `tcp` mode.
-pub fn before(server: &Scripted) -> World {
+fn before(server: &Scripted) -> World {
     let world = World::allowing("'*.web.test', { host = 'db.test', ports = [7], mode = 'tcp' }");
     world.serve("db.test", 7, server.port());
     world
