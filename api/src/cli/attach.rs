@@ -1,0 +1,209 @@
+//! Runs a command as if it were local: its streams, signals and status are this process's.
+
+use std::collections::HashSet;
+use std::io::{self, Read};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use http::Method;
+use parking_lot::Mutex;
+use rustix::process::Signal;
+use serde_json::json;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::signal::unix::{self, SignalKind};
+use tokio::sync::mpsc;
+
+use super::client::{self, Client};
+use super::{print, terminal, trace};
+use crate::error::{Code, Error, Result};
+use crate::http::Piece;
+use crate::model::{CommandInfo, Event, NewCommand};
+
+const INPUT_PIECE: usize = 256 << 10;
+
+/// The signals that would end this process, and are passed on instead.
+pub(super) struct Signals([unix::Signal; 3]);
+
+impl Signals {
+    pub fn listen() -> io::Result<Self> {
+        let [a, b, c] = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()]
+            .map(unix::signal);
+        Ok(Self([a?, b?, c?]))
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => Signal::INT,
+            _ = terminate.recv() => Signal::TERM,
+            _ = hangup.recv() => Signal::HUP,
+        }
+    }
+}
+
+/// The status that a shell gives for a process that this signal ended.
+pub(super) fn killed_by(signal: Signal) -> u8 {
+    u8::try_from(128 + signal.as_raw()).unwrap_or(u8::MAX)
+}
+
+pub(super) async fn run(
+    client: &Client,
+    sandbox: &str,
+    mut new: NewCommand,
+    mut signals: Signals,
+) -> Result<u8> {
+    new.background = true;
+    if new.terminal.is_some() {
+        let term = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
+        new.env.entry("TERM".into()).or_insert(term);
+    }
+    let started: CommandInfo = client.post(&format!("{sandbox}/commands"), &new).await?;
+    let route = format!("{sandbox}/commands/{}", started.id);
+    let denials = Denials {
+        client,
+        route: format!("{sandbox}/trace?verdict=deny&command_id={}", started.id),
+        shown: Mutex::default(),
+    };
+    let send = async |signal: Signal| {
+        let _ = client
+            .tell(Method::POST, &format!("{route}/signal"), &json!({ "signal": signal.as_raw() }))
+            .await;
+    };
+
+    let carry = async {
+        if new.terminal.is_some() {
+            terminal::carry(client, &route).await?;
+            return client.get(&route).await.map(Some);
+        }
+        tokio::select! {
+            ended = show_output(client, &route) => ended,
+            never = pass_input(client, &route) => never,
+        }
+    };
+    let interrupted = async {
+        send(signals.next().await).await;
+        // The first is the command's to handle. The second means that it did not.
+        signals.next().await
+    };
+    let ended = tokio::select! {
+        ended = carry => ended?.ok_or(Signal::PIPE),
+        signal = interrupted => Err(signal),
+        never = denials.follow() => never,
+    };
+    match ended {
+        Ok(info) => {
+            denials.catch_up().await?;
+            explain(&info);
+            status(&info)
+        }
+        Err(signal) => {
+            send(Signal::KILL).await;
+            Ok(killed_by(signal))
+        }
+    }
+}
+
+pub(super) fn status(info: &CommandInfo) -> Result<u8> {
+    let why = info.error.as_deref().unwrap_or("its end was not seen");
+    let code = info
+        .exit_code
+        .ok_or_else(|| Error::new(Code::SandboxFailed, format!("the command is lost: {why}")))?;
+    Ok(u8::try_from(code).unwrap_or(u8::MAX))
+}
+
+/// Says what a status alone does not.
+fn explain(info: &CommandInfo) {
+    for (happened, text) in [
+        (info.timed_out, "the command's time ran out"),
+        (info.oom_killed, "the guest ran out of memory; give it more with --memory-mib"),
+        (info.out_of_processes, "the guest ran out of processes"),
+        (info.disk_full, "the guest's disk is full; give it more with --disk-mib"),
+    ] {
+        if happened {
+            print::aside(&format!("caisson: {text}"));
+        }
+    }
+}
+
+/// Gives the command's end, or nothing if our own stdout or stderr was closed first.
+async fn show_output(client: &Client, route: &str) -> Result<Option<CommandInfo>> {
+    let mut events = client.events(&format!("{route}/events?encoding=base64")).await?;
+    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+    while let Some(event) = events.try_next().await? {
+        let out: &mut (dyn AsyncWrite + Unpin) = match event.name.as_str() {
+            "stdout" => &mut stdout,
+            "stderr" => &mut stderr,
+            "exit" => return Ok(Some(serde_json::from_str(&event.data)?)),
+            _ => continue,
+        };
+        let piece: Piece = serde_json::from_str(&event.data)?;
+        let bytes = BASE64_STANDARD.decode(piece.data).map_err(Error::internal)?;
+        match out.write_all(&bytes).await.and(out.flush().await) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(None),
+            written => {
+                written.map_err(|error| Error::internal(error).during("cannot write the output"))?
+            }
+        }
+    }
+    Err(client::broken("it ended before the command did"))
+}
+
+async fn pass_input<T>(client: &Client, route: &str) -> T {
+    let (mut pieces, mut open) = (read_stdin(), true);
+    // A command may rightly close its input, or end, before it has read it all.
+    while open && let Some(piece) = pieces.recv().await {
+        open = client.send(Method::POST, &format!("{route}/stdin"), piece).await.is_ok();
+    }
+    let _ = client.send(Method::POST, &format!("{route}/stdin?close=true"), ()).await;
+    std::future::pending().await
+}
+
+pub(super) fn read_stdin() -> mpsc::Receiver<Bytes> {
+    let (sender, pieces) = mpsc::channel(4);
+    std::thread::spawn(move || {
+        // A background job that reads its terminal is stopped.
+        let foreground = rustix::termios::tcgetpgrp(io::stdin())
+            .ok()
+            .is_none_or(|group| group == rustix::process::getpgrp());
+        let mut buffer = vec![0; INPUT_PIECE];
+        while foreground && let Ok(count @ 1..) = io::stdin().read(&mut buffer) {
+            if sender.blocking_send(Bytes::copy_from_slice(&buffer[..count])).is_err() {
+                break;
+            }
+        }
+    });
+    pieces
+}
+
+/// Prints each different denial of one command, once.
+struct Denials<'a> {
+    client: &'a Client,
+    route: String,
+    shown: Mutex<HashSet<String>>,
+}
+
+impl Denials<'_> {
+    async fn follow<T>(&self) -> T {
+        // Whatever this misses, `catch_up` finds.
+        if let Ok(mut events) = self.client.events(&self.route).await {
+            while let Ok(Some(sent)) = events.try_next().await {
+                serde_json::from_str(&sent.data).iter().for_each(|event| self.show(event));
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn catch_up(&self) -> Result<()> {
+        self.client.list(&self.route).await?.items.iter().for_each(|event| self.show(event));
+        Ok(())
+    }
+
+    fn show(&self, event: &Event) {
+        let line = trace::denial(event);
+        if self.shown.lock().insert(line.clone()) {
+            print::aside(&line);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! A client of the HTTP API.
+
+use std::fmt::Display;
+
+use axum::body::Body;
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use http::header::{ACCEPT, AUTHORIZATION, CONNECTION, HOST, UPGRADE};
+use http::request::Builder;
+use http::{HeaderValue, Method, Request, Response, Uri};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
+use tokio_util::io::StreamReader;
+
+use crate::error::{Code, Error, Result};
+use crate::http::Problem;
+use crate::model::Page;
+use crate::{ByteStream, Caisson};
+
+const PIPE: usize = 256 << 10;
+
+#[derive(Clone)]
+pub(super) enum Client {
+    /// An engine in this process.
+    Own(Caisson),
+    Remote {
+        url: Uri,
+        authorization: HeaderValue,
+    },
+}
+
+/// One server-sent event.
+pub(super) struct Sent {
+    pub name: String,
+    pub data: String,
+}
+
+/// Text as one segment of a path, or one value in a query.
+pub(super) fn escape(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+/// The route of a sandbox.
+pub(super) fn sandbox(key: &str) -> String {
+    format!("/sandboxes/{}", escape(key))
+}
+
+impl Client {
+    pub fn remote(url: &str, token: &str) -> Result<Self> {
+        let full = if url.contains("://") { url.into() } else { format!("http://{url}") };
+        let parsed = full.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("http"));
+        let url = parsed
+            .ok_or_else(|| Error::invalid(format!("CAISSON_URL {url:?} is not an http:// URL")))?;
+        let authorization = format!("Bearer {token}").parse();
+        let authorization =
+            authorization.map_err(|_| Error::invalid("the token is not printable text"))?;
+        Ok(Self::Remote { url, authorization })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+        json(self.send(Method::GET, route, Body::empty()).await?).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
+        json(self.send(Method::POST, route, serde_json::to_vec(body)?).await?).await
+    }
+
+    /// A call whose answer does not matter, if it is a success.
+    pub async fn tell(&self, method: Method, route: &str, body: &impl Serialize) -> Result<()> {
+        self.send(method, route, serde_json::to_vec(body)?).await.map(drop)
+    }
+
+    pub async fn delete(&self, route: &str) -> Result<()> {
+        self.send(Method::DELETE, route, Body::empty()).await.map(drop)
+    }
+
+    /// Every page of a list, as one.
+    pub async fn list<T: DeserializeOwned>(&self, route: &str) -> Result<Page<T>> {
+        let mut all: Page<T> = self.get(route).await?;
+        while let Some(next) = all.next.take() {
+            let joint = if route.contains('?') { '&' } else { '?' };
+            let page: Page<T> = self.get(&format!("{route}{joint}after={}", escape(&next))).await?;
+            all.items.extend(page.items);
+            all.next = page.next;
+        }
+        Ok(all)
+    }
+
+    pub async fn download(&self, route: &str) -> Result<ByteStream> {
+        Ok(bytes(self.send(Method::GET, route, Body::empty()).await?))
+    }
+
+    /// Follows a route's server-sent events. An `error` event becomes an error.
+    pub async fn events(&self, route: &str) -> Result<BoxStream<'static, Result<Sent>>> {
+        let request = Request::builder().header(ACCEPT, "text/event-stream");
+        let body = bytes(self.exchange(request, route, Body::empty()).await?);
+        let lines = StreamReader::new(body.map_err(std::io::Error::other)).lines();
+        let events = stream::try_unfold(lines, async |mut lines| {
+            let mut sent = Sent { name: String::new(), data: String::new() };
+            while let Some(line) = lines.next_line().await? {
+                match line.split_once(':') {
+                    Some(("event", name)) => sent.name = name.trim().into(),
+                    Some(("data", data)) => sent.data = data.trim().into(),
+                    None if sent.name == "error" => {
+                        return Err(serde_json::from_str::<Problem>(&sent.data)?.into());
+                    }
+                    None if !sent.data.is_empty() => return Ok(Some((sent, lines))),
+                    _ => {}
+                }
+            }
+            Ok(None)
+        });
+        Ok(events.boxed())
+    }
+
+    /// The connection, once the route has switched it to `protocol`.
+    pub async fn upgrade(
+        &self,
+        request: Builder,
+        route: &str,
+        protocol: &str,
+    ) -> Result<TokioIo<Upgraded>> {
+        let request = request.header(CONNECTION, "upgrade").header(UPGRADE, protocol);
+        let response = self.exchange(request, route, Body::empty()).await?;
+        Ok(TokioIo::new(hyper::upgrade::on(response).await.map_err(broken)?))
+    }
+
+    /// Sends a request to a route under `/v1`. A problem becomes an error.
+    pub async fn send(
+        &self,
+        method: Method,
+        route: &str,
+        body: impl Into<Body>,
+    ) -> Result<Response<Incoming>> {
+        self.exchange(Request::builder().method(method), route, body.into()).await
+    }
+
+    async fn exchange(
+        &self,
+        request: Builder,
+        route: &str,
+        body: Body,
+    ) -> Result<Response<Incoming>> {
+        let response = match self {
+            Self::Own(caisson) => {
+                let (ours, theirs) = tokio::io::duplex(PIPE);
+                let caisson = caisson.clone();
+                tokio::spawn(async move { caisson.serve_connection(theirs).await });
+                over(ours, request.uri(format!("/v1{route}")).header(HOST, "caisson"), body).await?
+            }
+            Self::Remote { url, authorization } => {
+                let (host, port) = (url.host().unwrap_or(""), url.port_u16().unwrap_or(80));
+                let stream = connect(host, port).await.map_err(|error| {
+                    let message = format!(
+                        "cannot reach the daemon at {url}: {error}; is `caisson serve` running?"
+                    );
+                    Error::new(Code::Unavailable, message)
+                })?;
+                let request =
+                    request.uri(format!("{}/v1{route}", url.path().trim_end_matches('/')));
+                let request = request
+                    .header(HOST, format!("{host}:{port}"))
+                    .header(AUTHORIZATION, authorization);
+                over(stream, request, body).await?
+            }
+        };
+        let status = response.status();
+        if status.is_success() || status.is_informational() {
+            return Ok(response);
+        }
+        let foreign = |_| {
+            Error::new(Code::Unavailable, format!("the server answered {status}; is it caisson?"))
+        };
+        Err(json::<Problem>(response).await.map_or_else(foreign, Error::from))
+    }
+}
+
+async fn connect(host: &str, port: u16) -> std::io::Result<tokio::net::TcpStream> {
+    let stream = tokio::net::TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+async fn over(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: Builder,
+    body: Body,
+) -> Result<Response<Incoming>> {
+    let request = request.body(body).map_err(Error::invalid)?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
+    tokio::spawn(connection.with_upgrades());
+    sender.send_request(request).await.map_err(|error| {
+        // If it was our own body that failed, that is the cause.
+        let mut causes =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+        causes
+            .find_map(|cause| cause.downcast_ref::<Error>().cloned())
+            .unwrap_or_else(|| broken(&error))
+    })
+}
+
+pub(super) async fn json<T: DeserializeOwned>(response: Response<Incoming>) -> Result<T> {
+    let text: Bytes = response.into_body().collect().await.map_err(broken)?.to_bytes();
+    serde_json::from_slice(&text)
+        .map_err(|error| Error::internal(format!("the daemon's answer is unreadable: {error}")))
+}
+
+fn bytes(response: Response<Incoming>) -> ByteStream {
+    response.into_body().into_data_stream().map_err(broken).boxed()
+}
+
+pub(super) fn broken(error: impl Display) -> Error {
+    Error::new(Code::Unavailable, format!("the connection to the daemon broke: {error}"))
+}

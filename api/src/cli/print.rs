@@ -1,0 +1,60 @@
+//! Writes for people. Whatever a guest or another user chose is made printable first.
+
+use std::io::{IsTerminal, Write};
+
+use crate::error::Error;
+use crate::model::Time;
+use crate::text::printable;
+
+/// Writes a line to stdout. A reader that has gone, as `head` does, is no error.
+pub(super) fn line(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+/// Writes a line to stderr, above any progress.
+pub(super) fn aside(text: &str) {
+    // A terminal in raw mode does not return the carriage by itself.
+    let end = if std::io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    super::progress::above(|| drop(write!(std::io::stderr(), "{text}{end}")));
+}
+
+pub(super) fn error(error: &Error) {
+    format!("error: {error}").lines().for_each(|line| aside(&printable(line)));
+}
+
+/// Writes rows under their headings, in columns.
+pub(super) fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) {
+    let shown = |row: [String; N]| {
+        row.map(|cell| if cell.is_empty() { "-".into() } else { printable(&cell) })
+    };
+    let rows: Vec<_> =
+        [headings.map(String::from)].into_iter().chain(rows.into_iter().map(shown)).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    for row in rows {
+        let cells: Vec<_> =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        line(cells.join("  ").trim_end());
+    }
+}
+
+/// The word that JSON has for a variant.
+pub(super) fn word(variant: &impl serde::Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().into()
+}
+
+pub(super) fn bytes(count: u64) -> String {
+    indicatif::BinaryBytes(count).to_string()
+}
+
+pub(super) fn age(time: Time) -> String {
+    format!("{:#} ago", indicatif::HumanDuration(Time::now().since(time)))
+}
+
+pub(super) fn labels(labels: &std::collections::BTreeMap<String, String>) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,153 @@
+//! The data folder: where each thing lives in it, and this process's claim on it.
+//!
+//! One daemon and any number of embedding processes (`caisson run` is one) may share a folder. Each
+//! is a *runtime*, and holds a lock in `run/` for as long as it lives.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Code, Error, Result};
+use crate::id;
+
+const DAEMON: &str = "daemon";
+
+#[derive(Debug)]
+pub(crate) struct Folder {
+    root: PathBuf,
+    runtime: String,
+    run: File,
+    lock: File,
+}
+
+impl Folder {
+    pub fn open(root: PathBuf, daemon: bool) -> Result<Self> {
+        let unusable = |error: io::Error| {
+            Error::invalid(format!(
+                "cannot use {} as the data folder: {error}; choose another with --data-dir",
+                root.display()
+            ))
+        };
+        for part in ["layers", "output", "run"] {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(root.join(part))
+                .map_err(unusable)?;
+        }
+        let runtime = if daemon { DAEMON.into() } else { id::new("run")? };
+        let path = root.join("run").join(&runtime).with_extension("lock");
+        // A lock that others could see before it is taken would look abandoned.
+        let first = if daemon { path.clone() } else { path.with_extension("new") };
+        let mut lock = File::options().create(true).append(true).open(&first).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => fs::rename(first, &path)?,
+            Err(TryLockError::Error(error)) => return Err(unusable(error)),
+            Err(TryLockError::WouldBlock) => {
+                let message = format!(
+                    "another daemon (process {}) is using {}; stop it, or choose another --data-dir",
+                    fs::read_to_string(&path)?.lines().next().unwrap_or("unknown"),
+                    root.display()
+                );
+                return Err(Error::new(Code::Conflict, message));
+            }
+        }
+        lock.set_len(0)?;
+        writeln!(lock, "{}", std::process::id())?;
+        Ok(Self { run: File::open(root.join("run"))?, root, runtime, lock })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn runtime(&self) -> &str {
+        &self.runtime
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.runtime == DAEMON
+    }
+
+    pub fn layers(&self) -> PathBuf {
+        self.root.join("layers")
+    }
+
+    pub fn output(&self, sandbox: &str) -> PathBuf {
+        self.root.join("output").join(sandbox)
+    }
+
+    pub fn run(&self) -> PathBuf {
+        self.root.join("run")
+    }
+
+    pub fn socket(&self, machine: &str) -> PathBuf {
+        self.run().join(machine).with_extension("sock")
+    }
+
+    /// The same socket, by a path that fits in `sockaddr_un` however deep the folder is.
+    pub fn socket_address(&self, machine: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{machine}.sock", self.run.as_raw_fd()).into()
+    }
+
+    /// The VMMs that have a socket here.
+    pub fn machines(&self) -> Result<Vec<String>> {
+        self.stems("sock")
+    }
+
+    /// The embedding processes that ended without clearing up.
+    pub fn dead_runtimes(&self) -> Result<Vec<String>> {
+        let mut runtimes = self.stems("lock")?;
+        runtimes.retain(|runtime| {
+            runtime != DAEMON
+                && File::open(self.lock_path(runtime)).is_ok_and(|lock| lock.try_lock().is_ok())
+        });
+        Ok(runtimes)
+    }
+
+    /// Removes the lock of an embedding process whose leavings are cleared.
+    pub fn forget(&self, runtime: &str) {
+        let _ = fs::remove_file(self.lock_path(runtime));
+    }
+
+    /// Says where this daemon listens, for commands that know only the folder.
+    pub fn publish(&self, url: &str) -> Result<()> {
+        Ok(writeln!(&self.lock, "{url}")?)
+    }
+
+    /// The URL of the daemon that is using the folder at `root`, if one is.
+    pub fn daemon_url(root: &Path) -> Option<String> {
+        let lock = root.join("run").join(DAEMON).with_extension("lock").canonicalize().ok()?;
+        let text = fs::read_to_string(&lock).ok()?;
+        let (process, url) = text.trim().split_once('\n')?;
+        // Trying the lock would turn away a daemon that starts at that moment.
+        let mut open = fs::read_dir(format!("/proc/{process}/fd")).ok()?.flatten();
+        open.any(|file| fs::read_link(file.path()).is_ok_and(|path| path == lock))
+            .then(|| url.into())
+    }
+
+    /// Gives up this process's claim.
+    pub fn release(&self) {
+        if !self.is_daemon() {
+            self.forget(&self.runtime);
+        }
+        let _ = self.lock.unlock();
+    }
+
+    fn lock_path(&self, runtime: &str) -> PathBuf {
+        self.run().join(runtime).with_extension("lock")
+    }
+
+    fn stems(&self, extension: &str) -> Result<Vec<String>> {
+        let mut stems = Vec::new();
+        for entry in fs::read_dir(self.run())? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|found| found == extension) {
+                stems.extend(path.file_stem().and_then(|stem| stem.to_str()).map(String::from));
+            }
+        }
+        Ok(stems)
+    }
+}

@@ -1,0 +1,50 @@
+//! What happens with no caller: sandboxes expire and idle, and old things are removed.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Engine;
+use crate::error::Result;
+use crate::model::Time;
+use crate::store::{replies, sandboxes};
+
+const TICK: Duration = Duration::from_millis(500);
+/// Secrets' files are read again, and old records looked for, once in this many ticks.
+const SLOW_TICKS: u64 = 4;
+/// How long an `Idempotency-Key` is remembered.
+const REPLY_RETENTION_SECONDS: u64 = 86_400;
+
+impl Engine {
+    pub(super) async fn keep_house(self: Arc<Self>) {
+        for tick in 0_u64.. {
+            tokio::time::sleep(TICK).await;
+            self.all_cells().iter().for_each(|cell| cell.check_clock());
+            self.layers.tidy().await;
+            if tick.is_multiple_of(SLOW_TICKS) {
+                if self.secrets.changed_elsewhere() {
+                    let engine = self.clone();
+                    self.background(async move { engine.refresh_secrets().await });
+                }
+                if let Err(error) = self.clear_dead_runtimes().and_then(|()| self.purge()) {
+                    tracing::warn!(%error, "cannot remove old records");
+                }
+            }
+        }
+    }
+
+    /// Removes the traces, outputs and replies that are past their retention.
+    fn purge(&self) -> Result<()> {
+        let ago = |seconds: u64| {
+            Time::from_unix_ms(Time::now().unix_ms().saturating_sub(seconds.saturating_mul(1000)))
+        };
+        let cutoff = ago(self.config.limits.retention_seconds);
+        for id in self.store.read(|db| sandboxes::deleted_before(db, cutoff))? {
+            match std::fs::remove_dir_all(self.folder.output(&id)) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+                _ => self.store.write(|db| sandboxes::purge(db, &id))?,
+            }
+        }
+        self.store.write(|db| replies::remove_before(db, ago(REPLY_RETENTION_SECONDS)))
+    }
+}

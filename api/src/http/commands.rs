@@ -1,0 +1,174 @@
+//! `…/commands`: running them, reading their output, and steering them.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use futures_util::TryStreamExt;
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Input, ListQuery, Params, raw, streamed};
+use super::spec::Binary;
+use super::sse::{self, Encoding};
+use crate::error::{Error, Result};
+use crate::model::*;
+use crate::{Command, Sandbox};
+
+/// Linux's signals 1 to 31, in order.
+const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT \
+                       CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(run_command, list_commands))
+        .routes(routes!(get_command))
+        .routes(routes!(stdout))
+        .routes(routes!(stderr))
+        .routes(routes!(events))
+        .routes(routes!(signal))
+        .routes(routes!(stdin))
+}
+
+/// Run a command, waking the sandbox if need be.
+#[utoipa::path(post, path = "/sandboxes/{id}/commands", request_body = NewCommand, responses(
+    (status = 200, body = CommandInfo, description = "It has ended"),
+    (status = 202, body = CommandInfo, description = "It runs in the background")))]
+async fn run_command(
+    sandbox: Sandbox,
+    Input(new): Input<NewCommand>,
+) -> Result<(StatusCode, Json<CommandInfo>)> {
+    if new.background {
+        return Ok((StatusCode::ACCEPTED, Json(sandbox.start(new).await?.info()?)));
+    }
+    Ok((StatusCode::OK, Json(sandbox.run(new).await?)))
+}
+
+/// List a sandbox's commands, without their output and denials.
+#[utoipa::path(get, path = "/sandboxes/{id}/commands", params(ListQuery), responses((status = 200, body = Page<CommandInfo>)))]
+async fn list_commands(sandbox: Sandbox, filter: ListFilter) -> Result<Json<Page<CommandInfo>>> {
+    sandbox.commands(&filter).map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Wait {
+    /// Wait this many seconds for it to end.
+    wait: Option<f64>,
+}
+
+/// Describe a command.
+#[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}", params(Wait), responses((status = 200, body = CommandInfo)))]
+async fn get_command(
+    command: Command,
+    Params(Wait { wait }): Params<Wait>,
+) -> Result<Json<CommandInfo>> {
+    let wait = Duration::try_from_secs_f64(wait.unwrap_or(0.0));
+    let wait = wait.map_err(|_| Error::invalid("`wait` must be a number of seconds"))?;
+    tokio::time::timeout(wait, command.wait()).await.unwrap_or_else(|_| command.info()).map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct From {
+    /// The first byte wanted.
+    #[serde(default)]
+    pub offset: u64,
+}
+
+/// Read the exact bytes of a command's output so far.
+#[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}/stdout", params(From),
+    responses((status = 200, body = Binary, content_type = "application/octet-stream")))]
+async fn stdout(command: Command, Params(from): Params<From>) -> Result<Response> {
+    Ok(raw("application/octet-stream", command.bytes(Stream::Stdout, from.offset)?))
+}
+
+/// Read the exact bytes of a command's errors so far.
+#[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}/stderr", params(From),
+    responses((status = 200, body = Binary, content_type = "application/octet-stream")))]
+async fn stderr(command: Command, Params(from): Params<From>) -> Result<Response> {
+    Ok(raw("application/octet-stream", command.bytes(Stream::Stderr, from.offset)?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Follow {
+    /// How each event's `data` is written.
+    #[serde(default)]
+    #[param(inline)]
+    encoding: Encoding,
+}
+
+/// Follow a command as server-sent events: `stdout` and `stderr`, then `exit`.
+#[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}/events", params(Follow),
+    responses((status = 200, body = String, content_type = "text/event-stream")))]
+async fn events(
+    command: Command,
+    headers: HeaderMap,
+    Params(follow): Params<Follow>,
+) -> Result<Response> {
+    sse::output(command, &headers, follow.encoding)
+}
+
+/// A signal to send.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewSignal {
+    signal: Signal,
+}
+
+/// A name, such as `KILL` or `SIGTERM`, or a number.
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged)]
+enum Signal {
+    Name(String),
+    Number(i32),
+}
+
+/// Signal a command's process group. `KILL` ends every descendant.
+#[utoipa::path(post, path = "/sandboxes/{id}/commands/{cid}/signal", request_body = NewSignal, responses((status = 204)))]
+async fn signal(command: Command, Input(new): Input<NewSignal>) -> Result<StatusCode> {
+    let number = match new.signal {
+        Signal::Number(number) => number,
+        Signal::Name(name) => {
+            let name = name.trim().to_uppercase();
+            let bare = name.strip_prefix("SIG").unwrap_or(&name);
+            let known = SIGNALS.split(' ').zip(1..).find(|(known, _)| *known == bare);
+            (known.map(|(_, number)| number).or_else(|| name.parse().ok())).ok_or_else(|| {
+                Error::invalid(format!("{name:.32?} is not a signal; use one of {SIGNALS}"))
+            })?
+        }
+    };
+    command.signal(number).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Close {
+    /// End the input after this body.
+    #[serde(default)]
+    close: bool,
+}
+
+/// Give a background command more input.
+#[utoipa::path(post, path = "/sandboxes/{id}/commands/{cid}/stdin", params(Close),
+    request_body(content = Binary, content_type = "application/octet-stream"), responses((status = 204)))]
+async fn stdin(
+    command: Command,
+    Params(Close { close }): Params<Close>,
+    body: Body,
+) -> Result<StatusCode> {
+    streamed(body).try_for_each(|piece| command.write(piece)).await?;
+    if close {
+        command.close_stdin().await?;
+    }
+    Ok(StatusCode::NO_CONTENT)
+}

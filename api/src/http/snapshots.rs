@@ -1,0 +1,82 @@
+//! `/snapshots`: taking, reading and moving them.
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::response::Response;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Input, ListQuery, Params, raw, streamed};
+use super::files::{At, Since};
+use super::spec::Binary;
+use crate::error::Result;
+use crate::model::{Change, ListFilter, NewSnapshot, Page, SnapshotInfo};
+use crate::{Caisson, Sandbox, Snapshot};
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(take_snapshot))
+        .routes(routes!(list_snapshots))
+        .routes(routes!(get_snapshot, delete_snapshot))
+        .routes(routes!(snapshot_changes))
+        .routes(routes!(read_snapshot_file))
+        .routes(routes!(export))
+        .routes(routes!(import))
+}
+
+/// Save what has changed in a sandbox since its last saved state.
+#[utoipa::path(post, path = "/sandboxes/{id}/snapshots", request_body = NewSnapshot, responses((status = 201, body = SnapshotInfo)))]
+async fn take_snapshot(
+    sandbox: Sandbox,
+    Input(new): Input<NewSnapshot>,
+) -> Result<(StatusCode, Json<SnapshotInfo>)> {
+    Ok((StatusCode::CREATED, Json(sandbox.snapshot(new).await?)))
+}
+
+/// List the snapshots.
+#[utoipa::path(get, path = "/snapshots", params(ListQuery), responses((status = 200, body = Page<SnapshotInfo>)))]
+async fn list_snapshots(caisson: Caisson, filter: ListFilter) -> Result<Json<Page<SnapshotInfo>>> {
+    caisson.snapshots(&filter).map(Json)
+}
+
+/// Describe a snapshot.
+#[utoipa::path(get, path = "/snapshots/{id}", responses((status = 200, body = SnapshotInfo)))]
+async fn get_snapshot(snapshot: Snapshot) -> Json<SnapshotInfo> {
+    Json(snapshot.info().clone())
+}
+
+/// Delete a snapshot. What descends from it keeps what it needs.
+#[utoipa::path(delete, path = "/snapshots/{id}", responses((status = 204)))]
+async fn delete_snapshot(snapshot: Snapshot) -> Result<StatusCode> {
+    snapshot.delete().await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// List the files that differ between two snapshots.
+#[utoipa::path(get, path = "/snapshots/{id}/changes", params(Since), responses((status = 200, body = Page<Change>)))]
+async fn snapshot_changes(
+    snapshot: Snapshot,
+    Params(from): Params<Since>,
+) -> Result<Json<Page<Change>>> {
+    snapshot.changes(from.since.as_deref()).await.map(Page::whole).map(Json)
+}
+
+/// Read one of a snapshot's files.
+#[utoipa::path(get, path = "/snapshots/{id}/files", params(At),
+    responses((status = 200, body = Binary, content_type = "application/octet-stream")))]
+async fn read_snapshot_file(snapshot: Snapshot, Params(at): Params<At>) -> Result<Response> {
+    Ok(raw("application/octet-stream", snapshot.download(&at.path).await?))
+}
+
+/// Read a snapshot as one portable archive.
+#[utoipa::path(get, path = "/snapshots/{id}/export", responses((status = 200, body = Binary, content_type = "application/x-tar")))]
+async fn export(snapshot: Snapshot) -> Result<Response> {
+    Ok(raw("application/x-tar", snapshot.export().await?))
+}
+
+/// Store an exported snapshot, under a new id.
+#[utoipa::path(post, path = "/snapshots/import", request_body(content = Binary, content_type = "application/x-tar"),
+    responses((status = 201, body = SnapshotInfo)))]
+async fn import(caisson: Caisson, body: Body) -> Result<(StatusCode, Json<SnapshotInfo>)> {
+    Ok((StatusCode::CREATED, Json(caisson.import(streamed(body)).await?.info().clone())))
+}

@@ -1,0 +1,47 @@
+//! `/openapi.json`: what the routes declare, and what holds for all of them.
+
+use serde_json::{Map, Value, json};
+use utoipa::{OpenApi, ToSchema};
+
+use super::{Problem, problem};
+
+/// Raw bytes.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code, reason = "it only describes bodies")]
+pub(super) struct Binary(Vec<u8>);
+
+#[derive(OpenApi)]
+#[openapi(info(title = "caisson"), components(schemas(Problem)))]
+struct Common;
+
+pub(super) fn document() -> Value {
+    let mut document = json!(Common::openapi().merge_from(super::routes().into_openapi()));
+    document["components"]["securitySchemes"] =
+        json!({ "token": { "type": "http", "scheme": "bearer" } });
+    document["security"] = json!([{ "token": [] }]);
+    for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
+        for (method, operation) in item.as_object_mut().into_iter().flatten() {
+            complete(path, method, operation);
+        }
+    }
+    document
+}
+
+fn complete(path: &str, method: &str, operation: &mut Value) {
+    let parameter = |place: &str, name: &str| json!({ "in": place, "name": name, "required": place == "path", "schema": { "type": "string" } });
+    let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    let mut parameters: Vec<_> = in_path.map(|name| parameter("path", name)).collect();
+    parameters.extend((method == "post").then(|| parameter("header", "Idempotency-Key")));
+    parameters.extend(operation["parameters"].as_array().into_iter().flatten().cloned());
+    operation["parameters"] = parameters.into();
+
+    let schema = json!({ "schema": { "$ref": "#/components/schemas/Problem" } });
+    let content = Map::from_iter([(problem::MEDIA_TYPE.into(), schema)]);
+    operation["responses"]["default"] = json!({ "description": "A failure", "content": content });
+    for response in operation["responses"].as_object_mut().into_iter().flat_map(Map::values_mut) {
+        if response["description"].as_str().is_none_or(str::is_empty) {
+            response["description"] = "Done".into();
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Server-sent events: a command's output, and the trace.
+
+use axum::http::HeaderMap;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::Problem;
+use crate::error::{Error, Result};
+use crate::model::{self, Output, TraceFilter};
+use crate::{Command, Sandbox};
+
+/// How output is written in an event.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Encoding {
+    /// As text. What is not UTF-8 is replaced.
+    #[default]
+    Text,
+    /// As base64, which is exact.
+    Base64,
+}
+
+/// The data of a `stdout` or `stderr` event.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Piece {
+    pub offset: u64,
+    pub data: String,
+}
+
+/// An event's id is how far stdout and stderr have come with it, as `N:M`.
+pub(super) fn output(
+    command: Command,
+    headers: &HeaderMap,
+    encoding: Encoding,
+) -> Result<Response> {
+    let resumed = last_event_id(headers, |id| {
+        let (stdout, stderr) = id.split_once(':')?;
+        Some([stdout.parse().ok()?, stderr.parse().ok()?])
+    })?;
+    let mut writer =
+        Writer { encoding, reached: resumed.unwrap_or_default(), held: Default::default() };
+    let pieces = command.output(writer.reached[0], writer.reached[1])?.map_ok(Some);
+    let events = pieces.chain(stream::iter([Ok(None)])).map(move |piece| match piece? {
+        Some(output) => Ok(Vec::from_iter(writer.write(output))),
+        None => {
+            let mut last: Vec<_> = (0..2).filter_map(|index| writer.event(index, true)).collect();
+            last.push(event("exit", &command.info()?).map(|event| event.id(writer.id())));
+            Ok::<_, Error>(last)
+        }
+    });
+    Ok(respond(events.map_ok(stream::iter).try_flatten()))
+}
+
+/// An event's id is its `seq`.
+pub(super) fn trace(
+    sandbox: &Sandbox,
+    headers: &HeaderMap,
+    mut filter: TraceFilter,
+) -> Result<Response> {
+    filter.after = last_event_id(headers, |id| id.parse().ok())?.or(filter.after);
+    filter.window()?;
+    let each = |traced: model::Event| Event::default().id(traced.seq.to_string()).json_data(traced);
+    Ok(respond(
+        sandbox.follow_trace(filter).map(move |traced| each(traced?).map_err(Error::internal)),
+    ))
+}
+
+fn respond(events: impl Stream<Item = Result<Event>> + Send + 'static) -> Response {
+    let events = events.map(|next| next.or_else(|error| event("error", &Problem::from(&error))));
+    Sse::new(events).keep_alive(KeepAlive::default()).into_response()
+}
+
+fn event(name: &str, data: &impl Serialize) -> Result<Event> {
+    Event::default().event(name).json_data(data).map_err(Error::internal)
+}
+
+fn last_event_id<T>(headers: &HeaderMap, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) else {
+        return Ok(None);
+    };
+    let parsed = id.to_str().ok().and_then(parse);
+    parsed
+        .map(Some)
+        .ok_or_else(|| Error::invalid("Last-Event-ID is not an id that this route gave"))
+}
+
+struct Writer {
+    encoding: Encoding,
+    reached: [u64; 2],
+    /// The start of a character whose end has not come yet.
+    held: [Vec<u8>; 2],
+}
+
+impl Writer {
+    fn write(&mut self, Output { stream, offset, data }: Output) -> Option<Result<Event>> {
+        let index = usize::from(stream == model::Stream::Stderr);
+        if offset != self.reached[index] + self.held[index].len() as u64 {
+            (self.reached[index], self.held[index]) = (offset, Vec::new());
+        }
+        self.held[index].extend_from_slice(&data);
+        self.event(index, false)
+    }
+
+    fn event(&mut self, index: usize, last: bool) -> Option<Result<Event>> {
+        let held = &mut self.held[index];
+        let unfinished =
+            if last || self.encoding == Encoding::Base64 { 0 } else { unfinished(held) };
+        let rest = held.split_off(held.len() - unfinished);
+        let bytes = Some(std::mem::replace(held, rest)).filter(|bytes| !bytes.is_empty())?;
+        let data = match self.encoding {
+            Encoding::Text => String::from_utf8_lossy(&bytes).into_owned(),
+            Encoding::Base64 => BASE64_STANDARD.encode(&bytes),
+        };
+        let piece = Piece { offset: self.reached[index], data };
+        self.reached[index] += bytes.len() as u64;
+        Some(event(["stdout", "stderr"][index], &piece).map(|event| event.id(self.id())))
+    }
+
+    fn id(&self) -> String {
+        format!("{}:{}", self.reached[0], self.reached[1])
+    }
+}
+
+/// How many bytes at the end are the start of a character.
+fn unfinished(bytes: &[u8]) -> usize {
+    let invalid = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    if str::from_utf8(invalid).is_err_and(|error| error.error_len().is_none()) {
+        invalid.len()
+    } else {
+        0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::unfinished;
+
+    #[test]
+    fn only_the_start_of_a_character_is_held_back() {
+        assert_eq!(unfinished("a€".as_bytes()), 0);
+        assert_eq!(unfinished(&"a€".as_bytes()[..3]), 2);
+        assert_eq!(unfinished(b"a\xff"), 0);
+    }
+}

@@ -1,0 +1,64 @@
+//! An image is booted once for each machine size, and snapshotted. Creating a sandbox restores that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::assets;
+use crate::engine::{Engine, detached};
+use crate::error::Result;
+use crate::machine::{Machine, Saving};
+use crate::model::Size;
+use crate::store::images;
+use crate::store::records::{ImageRecord, Stack};
+
+/// Linux reports its free pages two seconds after it boots. Waiting for that keeps them out of
+/// the base, and spares each sandbox the work.
+const REPORTING: Duration = Duration::from_millis(2500);
+
+impl Engine {
+    /// The base snapshot of `image` at this size, made now if there is none.
+    pub async fn base(self: &Arc<Self>, image: &ImageRecord, size: Size) -> Result<Stack> {
+        let key = self.base_key(image, size).await?;
+        if let Some(base) = self.store.read(|db| images::base(db, &key))? {
+            return Ok(base);
+        }
+        let (engine, image) = (self.clone(), image.clone());
+        detached(async move {
+            let _turn = engine.builds.turns.lock(key.clone()).await;
+            if let Some(base) = engine.store.read(|db| images::base(db, &key))? {
+                return Ok(base);
+            }
+            let _hold = engine.layers.hold(&image.stack)?;
+            let machine = Machine::start(&engine, size, &image.stack).await?;
+            let base = engine.save_base(&machine, &image, &key).await;
+            machine.kill().await;
+            base
+        })
+        .await
+    }
+
+    /// Forgets a base that this host cannot restore, so that the next call boots a new one.
+    pub async fn forget_base(&self, image: &ImageRecord, size: Size) -> Result<()> {
+        let key = self.base_key(image, size).await?;
+        self.store.write(|db| images::remove_base(db, &key))
+    }
+
+    async fn save_base(&self, machine: &Machine, image: &ImageRecord, key: &str) -> Result<Stack> {
+        machine.setup("caisson", self.authority.pem(), Vec::new()).await?;
+        tokio::time::sleep(REPORTING).await;
+        // What the boot wrote must be on the disk, or each sandbox would write it again.
+        machine.freeze(true).await?;
+        machine.call(&caisson_agent_protocol::Request::Thaw).await?;
+        let saving = Saving { memory: true, whole: false, resume: false };
+        let saved = machine.save(self, &image.stack, saving).await?;
+        self.store.write_durably(|db| images::put_base(db, image, key, &saved.stack))?;
+        Ok(saved.stack)
+    }
+
+    async fn base_key(&self, image: &ImageRecord, size: Size) -> Result<String> {
+        let Size { vcpus, memory_mib, disk_mib } = size;
+        let host = if self.launcher().await?.emulated().is_some() { "emulated" } else { "kvm" };
+        let (layers, parts) = (image.stack.disk.join("+"), assets::FINGERPRINT);
+        Ok(format!("base/{layers}/{vcpus}/{memory_mib}/{disk_mib}/{host}/{parts}"))
+    }
+}

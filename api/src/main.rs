@@ -1,0 +1,5 @@
+//! The `caisson` command.
+
+fn main() -> std::process::ExitCode {
+    caisson::cli::main()
+}

@@ -1,0 +1,70 @@
+//! What callers send and get back. The HTTP API uses these same shapes as JSON.
+//!
+//! Requests are `non_exhaustive`, so that fields can be added: start from `default()`.
+
+mod command;
+mod event;
+mod file;
+mod image;
+mod page;
+mod sandbox;
+mod secret;
+mod snapshot;
+mod time;
+
+use std::collections::BTreeMap;
+
+pub use command::{CommandInfo, CommandState, NewCommand, Output, Stream, TerminalSize};
+pub use event::{Attribution, Event, EventKind, TraceFilter};
+pub use file::{Change, ChangeKind, FileInfo, FileKind};
+pub use image::{ImageInfo, ImageState, NewImage};
+pub use page::{ListFilter, Page};
+pub use sandbox::{Fork, NewSandbox, SandboxInfo, SandboxState, SandboxUpdate, Size, Spent};
+pub use secret::{NewSecret, SecretInfo};
+pub use snapshot::{NewSnapshot, SnapshotInfo, SnapshotKind};
+pub use time::Time;
+
+use crate::error::{Error, Result};
+
+const MAX_LABELS: usize = 64;
+const MAX_LABEL_BYTES: usize = 4096;
+const MAX_ENV_BYTES: usize = 512 << 10;
+/// Ten years: any longer period is a mistake of units.
+const MAX_SECONDS: u64 = 10 * 365 * 86_400;
+
+pub(crate) fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
+    if labels.len() > MAX_LABELS {
+        return Err(Error::invalid(format!("at most {MAX_LABELS} labels are allowed")));
+    }
+    for (key, value) in labels {
+        if key.is_empty() || key.contains('=') || key.len() + value.len() > MAX_LABEL_BYTES {
+            return Err(Error::invalid(format!(
+                "label {key:.64?} needs a key without `=`, and at most {MAX_LABEL_BYTES} bytes"
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn check_env(env: &BTreeMap<String, String>) -> Result<()> {
+    for (name, value) in env {
+        if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+            return Err(Error::invalid(format!(
+                "variable {name:.64?} in `env` needs a name without `=`, and no NUL"
+            )));
+        }
+    }
+    if env.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_ENV_BYTES {
+        return Err(Error::invalid(format!("`env` is over {} KiB", MAX_ENV_BYTES >> 10)));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_seconds(field: &str, seconds: Option<u64>) -> Result<()> {
+    match seconds {
+        Some(seconds) if !(1..=MAX_SECONDS).contains(&seconds) => {
+            Err(Error::invalid(format!("`{field}` must be 1 to {MAX_SECONDS}, not {seconds}")))
+        }
+        _ => Ok(()),
+    }
+}

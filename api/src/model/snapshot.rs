@@ -1,0 +1,67 @@
+//! Snapshots.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Size, Time};
+
+/// A snapshot to take.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NewSnapshot {
+    /// A name that stands for the id, unique among the caller's snapshots.
+    pub name: Option<String>,
+    /// Text by which to find the snapshot again.
+    pub labels: BTreeMap<String, String>,
+    /// What to save.
+    pub kind: SnapshotKind,
+    /// Stores every page, not only those that changed, so that it shares no layer with others.
+    pub whole: bool,
+}
+
+/// What a snapshot holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SnapshotKind {
+    /// Memory, processes and disk.
+    #[default]
+    Full,
+    /// The disk alone, which boots afresh.
+    Disk,
+}
+
+/// A snapshot.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct SnapshotInfo {
+    /// Its id.
+    pub id: String,
+    /// Its name.
+    pub name: Option<String>,
+    /// The snapshot before it. Deleting that one does no harm to this.
+    pub parent: Option<String>,
+    /// The sandbox of which it was taken.
+    pub sandbox: String,
+    /// What it holds.
+    pub kind: SnapshotKind,
+    /// The bytes of memory that it added to the store.
+    pub memory_bytes: u64,
+    /// The bytes of disk that it added.
+    pub disk_bytes: u64,
+    /// How long the sandbox's processors stood still for it, in microseconds.
+    pub paused_us: u64,
+    /// Whether the sandbox was tainted, as anything started from this will be.
+    pub tainted: bool,
+    /// The image from which it descends.
+    pub image: String,
+    /// The size of its machine.
+    pub machine: Size,
+    /// Its labels.
+    pub labels: BTreeMap<String, String>,
+    /// When it was taken.
+    pub created_at: Time,
+}

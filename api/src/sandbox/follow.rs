@@ -1,0 +1,200 @@
+//! Carries a command's output and input across whatever happens to its machine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use caisson_agent_protocol::{CHUNK, Exit, Reply, Request, Stream};
+use tokio::time::sleep;
+
+use super::Cell;
+use super::run::{Run, spool_paths};
+use super::spool::Spool;
+use crate::error::{Code, Error, Result};
+use crate::machine::{Machine, Session};
+use crate::model::SandboxState;
+
+/// The pause before a broken connection, or a failed write to the host's disk, is tried again.
+const RETRY: Duration = Duration::from_millis(200);
+/// How often one machine may break a command's connection before the command counts as lost.
+const MAX_BREAKS: u32 = 20;
+
+impl Cell {
+    /// Stores the command's output and its end, in the background. `first` is a connection on
+    /// which `Follow` has been sent.
+    pub(super) fn follow(self: &Arc<Self>, run: &Arc<Run>, first: Option<(Arc<Machine>, Session)>) {
+        let (cell, run) = (self.clone(), run.clone());
+        tokio::spawn(run.ended.clone().run_until_cancelled_owned(async move {
+            let end = cell.await_exit(&run, first).await;
+            cell.close_window(&run.id).await;
+            cell.settle().await;
+            match end {
+                Ok((exit, machine, mut session)) => {
+                    // Hand the connection on before the caller can ask for one.
+                    let forgotten = session.send(&Request::Forget, &[]).await.is_ok();
+                    if forgotten {
+                        machine.keep(session);
+                    }
+                    cell.finish(&run, Ok(exit));
+                }
+                Err(error) => cell.finish(&run, Err(error.to_string())),
+            }
+        }));
+    }
+
+    async fn await_exit(
+        &self,
+        run: &Run,
+        mut first: Option<(Arc<Machine>, Session)>,
+    ) -> Result<(Exit, Arc<Machine>, Session)> {
+        let [stdout, stderr] = spool_paths(&self.engine, &self.id, &run.id).map(Spool::open);
+        let mut spools = [stdout?, stderr?];
+        let mut breaks = 0;
+        loop {
+            let (machine, mut session) = match first.take() {
+                Some(first) => first,
+                None => {
+                    let machine = self.running_machine().await?;
+                    let mut session = machine.session()?;
+                    let [stdout, stderr] = spools.each_ref().map(|spool| spool.extent().length);
+                    // If this fails, so does the read that follows.
+                    let _ = session
+                        .send(&Request::Follow { id: run.id.clone(), stdout, stderr }, &[])
+                        .await;
+                    (machine, session)
+                }
+            };
+            let end = tokio::select! {
+                end = self.drain(run, &mut session, &mut spools) => end,
+                error = self.supervise(run, &machine) => Err(error),
+            };
+            match end {
+                Ok(exit) => return Ok((exit, machine, session)),
+                Err(error) if error.code() != Code::SandboxFailed => return Err(error),
+                Err(_) if machine.link.is_closed() => breaks = 0,
+                Err(error) if breaks == MAX_BREAKS => return Err(error),
+                Err(_) => {
+                    breaks += 1;
+                    sleep(RETRY).await;
+                }
+            }
+        }
+    }
+
+    /// Waits until the sandbox runs and is set up, without waking it.
+    async fn running_machine(&self) -> Result<Arc<Machine>> {
+        let mut changed = self.changed.subscribe();
+        loop {
+            let life = self.life.read().await;
+            let machine = self.machine().filter(|machine| !machine.link.is_closed());
+            if let (SandboxState::Running, Some(machine)) = (self.status()?, machine) {
+                return Ok(machine);
+            }
+            drop(life);
+            changed.changed().await.map_err(|_| self.gone())?;
+        }
+    }
+
+    async fn drain(
+        &self,
+        run: &Run,
+        session: &mut Session,
+        spools: &mut [Spool; 2],
+    ) -> Result<Exit> {
+        loop {
+            let (index, offset, body) = match session.receive_eventually().await? {
+                (Reply::Output { stream, offset }, body) => {
+                    (usize::from(stream == Stream::Stderr), offset, body)
+                }
+                (Reply::Exited(exit), _) => return Ok(exit),
+                _ => return Err(Session::unexpected()),
+            };
+            let spool = &mut spools[index];
+            let repeated = spool.extent().length.checked_sub(offset);
+            let repeated =
+                repeated.ok_or_else(|| Error::internal("the guest skipped some output"))?;
+            let new = body.get(repeated.try_into().unwrap_or(usize::MAX)..).unwrap_or_default();
+
+            spool.plan(new.len() as u64, &self.output);
+            let lost = spool.extent().lost(new.len() as u64);
+            if !lost.is_empty() {
+                let readers = run.readers.lock().clone();
+                for mut reader in readers {
+                    let _ = reader.wait_for(|reached| reached[index] >= lost.end).await;
+                }
+            }
+            // While the host's disk is full, the command waits, and loses nothing.
+            while let Err(error) = spool.append(new, &self.output) {
+                tracing::debug!(sandbox = self.id, %error, "cannot store output");
+                sleep(RETRY).await;
+            }
+            run.grown.send_replace(());
+
+            let [stdout, stderr] = spools.each_ref().map(|spool| spool.extent().length);
+            session.send(&Request::Ack { stdout, stderr }, &[]).await?;
+        }
+    }
+
+    /// Returns once the guest has stopped answering, or has let the command's time-out pass unseen.
+    async fn supervise(&self, run: &Run, machine: &Machine) -> Error {
+        let timeout = run.record.lock().timeout_seconds.map(Duration::from_secs);
+        let mut ran = Duration::ZERO;
+        loop {
+            sleep(machine.patience()).await;
+            let _life = self.life.read().await;
+            if self.status().ok() != Some(SandboxState::Running) {
+                continue;
+            }
+            if let Err(error) = machine.await_agent().await {
+                return error;
+            }
+            ran += machine.patience();
+            let unhindered = run.readers.lock().iter().all(|reader| reader.has_changed().is_err());
+            if unhindered && timeout.is_some_and(|timeout| ran > timeout + machine.patience()) {
+                run.record.lock().info.timed_out = true;
+                return Error::internal("its time ran out, and the guest did not report its end");
+            }
+        }
+    }
+
+    /// Gives the command more input, waiting for as long as it takes to read it.
+    pub(super) async fn feed(self: &Arc<Self>, run: &Run, bytes: &[u8], close: bool) -> Result<()> {
+        let feeding = async {
+            let mut offset = run.input.lock().await;
+            drop(self.awake().await?);
+            let mut rest = Some(bytes);
+            while let Some(bytes) = rest {
+                let (chunk, after) = bytes.split_at(bytes.len().min(CHUNK));
+                rest = (!after.is_empty()).then_some(after);
+                let close = close && rest.is_none();
+                let input = Request::Input { id: run.id.clone(), offset: *offset, close };
+                *offset += chunk.len() as u64;
+                self.deliver_input(&input, chunk).await?;
+            }
+            Ok(())
+        };
+        let ended = || Err(Error::new(Code::Conflict, "the command has ended"));
+        run.ended.run_until_cancelled(feeding).await.unwrap_or_else(ended)
+    }
+
+    /// Repeats the request after a suspend. Its offset keeps the agent from taking it twice.
+    async fn deliver_input(&self, input: &Request, chunk: &[u8]) -> Result<()> {
+        loop {
+            let machine = self.running_machine().await?;
+            let mut session = machine.session()?;
+            let sent = session.send(input, chunk).await;
+            match async {
+                sent?;
+                session.receive_eventually().await
+            }
+            .await
+            {
+                Err(_) if machine.link.is_closed() => {}
+                Err(error) => return Err(error),
+                Ok(_) => {
+                    machine.keep(session);
+                    return Ok(());
+                }
+            }
+        }
+    }
+}

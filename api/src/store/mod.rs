@@ -1,0 +1,143 @@
+//! The data folder's records, in SQLite. Several processes may have it open at once.
+//!
+//! Each submodule holds the queries of one table, as functions of a connection, so that a caller
+//! can join several in one transaction.
+
+pub(crate) mod commands;
+pub(crate) mod events;
+pub(crate) mod images;
+pub(crate) mod pins;
+pub(crate) mod records;
+pub(crate) mod replies;
+pub(crate) mod sandboxes;
+pub(crate) mod secrets;
+pub(crate) mod snapshots;
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rusqlite::{Connection, Params, TransactionBehavior};
+use serde::de::DeserializeOwned;
+
+use crate::error::{Code, Error, Result};
+
+/// The steps that bring the main database from nothing to the current version. Only append.
+pub(crate) const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
+
+/// One database file.
+#[derive(Debug)]
+pub(crate) struct Store(Mutex<Connection>);
+
+impl Store {
+    /// Opens or makes the file, readable by this user only, and applies the missing `migrations`.
+    pub fn open(path: &Path, pragmas: &str, migrations: &[&str]) -> Result<Self> {
+        // Closing any descriptor of a file drops SQLite's locks on it, so never open one that exists.
+        let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
+        let db = Connection::open(path)?;
+        db.busy_timeout(Duration::from_secs(60))?;
+        db.set_prepared_statement_cache_capacity(64);
+        db.execute_batch(pragmas)?;
+        let store = Self(Mutex::new(db));
+        store.write(|db| {
+            let version: usize = db.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+            let missing = migrations.get(version..).ok_or_else(|| {
+                let message = format!(
+                    "{} has version {version}, and this release reads up to {}; upgrade caisson",
+                    path.display(),
+                    migrations.len()
+                );
+                Error::new(Code::Corrupt, message)
+            })?;
+            for (step, version) in missing.iter().zip(version + 1..) {
+                db.execute_batch(&format!("{step}; PRAGMA user_version = {version}"))?;
+            }
+            Ok(())
+        })?;
+        Ok(store)
+    }
+
+    pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        work(&self.0.lock())
+    }
+
+    /// One transaction, which survives the death of this process.
+    pub fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        transact(&mut self.0.lock(), work)
+    }
+
+    /// One transaction, which survives a loss of power too.
+    pub fn write_durably<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let mut db = self.0.lock();
+        db.execute_batch("PRAGMA synchronous = FULL")?;
+        let result = transact(&mut db, work);
+        db.execute_batch("PRAGMA synchronous = NORMAL")?;
+        result
+    }
+}
+
+fn transact<T>(db: &mut Connection, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let value = work(&transaction)?;
+    transaction.commit()?;
+    Ok(value)
+}
+
+fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<usize> {
+    Ok(db.prepare_cached(sql)?.execute(params)?)
+}
+
+/// Runs a statement that breaks a constraint only if `name` is in use.
+fn execute_named(db: &Connection, sql: &str, params: impl Params, name: &str) -> Result<()> {
+    match db.prepare_cached(sql)?.execute(params) {
+        Err(error) if is_violation(&error) => Err(name_taken(name)),
+        other => Ok(other.map(drop)?),
+    }
+}
+
+pub(crate) fn name_taken(name: &str) -> Error {
+    Error::new(Code::Conflict, format!("the name {name:?} is in use; choose another"))
+}
+
+fn is_violation(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(rusqlite::ErrorCode::ConstraintViolation)
+}
+
+/// The first column of each row.
+fn column<T: rusqlite::types::FromSql>(
+    db: &Connection,
+    sql: &str,
+    params: impl Params,
+) -> Result<Vec<T>> {
+    let mut statement = db.prepare_cached(sql)?;
+    Ok(statement.query_map(params, |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+/// The JSON record in the first column of each row.
+fn records<T: DeserializeOwned>(db: &Connection, sql: &str, params: impl Params) -> Result<Vec<T>> {
+    let texts: Vec<String> = column(db, sql, params)?;
+    texts.iter().map(|text| Ok(serde_json::from_str(text)?)).collect()
+}
+
+/// The first `limit + 1` rows of `(seq, record)` that `keep` turns into an item.
+fn page<R: DeserializeOwned, T>(
+    db: &Connection,
+    sql: &str,
+    params: impl Params,
+    limit: usize,
+    keep: impl Fn(R) -> Option<T>,
+) -> Result<crate::Page<T>> {
+    let mut statement = db.prepare_cached(sql)?;
+    let mut rows = statement.query(params)?;
+    let mut items = Vec::new();
+    while items.len() <= limit
+        && let Some(row) = rows.next()?
+    {
+        let seq = row.get(0)?;
+        let record = serde_json::from_str(&row.get::<_, String>(1)?)?;
+        items.extend(keep(record).map(|item| (seq, item)));
+    }
+    Ok(crate::Page::cut(items, limit))
+}

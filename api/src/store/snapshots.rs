@@ -1,0 +1,44 @@
+//! The `snapshots` table.
+
+use rusqlite::{Connection, params};
+
+use super::records::SnapshotRecord;
+use super::{execute, execute_named, page, pins, records};
+use crate::error::Result;
+use crate::model::{ListFilter, Page, SnapshotInfo};
+
+pub(crate) fn add(db: &Connection, record: &SnapshotRecord) -> Result<()> {
+    let SnapshotInfo { id, name, .. } = &record.info;
+    let sql = "INSERT INTO snapshots (id, owner, name, record) VALUES (?, ?, ?, ?)";
+    let values = params![id, record.owner, name, serde_json::to_string(record)?];
+    execute_named(db, sql, values, name.as_ref().unwrap_or(id))?;
+    pins::set(
+        db,
+        id,
+        record.stack.layers().chain(record.origin.iter().flat_map(|(origin, _)| origin.layers())),
+    )
+}
+
+/// The snapshot with this id, or `owner`'s with this name.
+pub(crate) fn find(db: &Connection, owner: &str, key: &str) -> Result<Option<SnapshotRecord>> {
+    let sql = "SELECT record FROM snapshots WHERE id = ?2 OR (owner = ?1 AND name = ?2)";
+    Ok(records(db, sql, [owner, key])?.pop())
+}
+
+pub(crate) fn list(
+    db: &Connection,
+    owner: Option<&str>,
+    filter: &ListFilter,
+) -> Result<Page<SnapshotInfo>> {
+    let (after, limit) = filter.window()?;
+    let sql = "SELECT seq, record FROM snapshots
+               WHERE (?1 IS NULL OR owner = ?1) AND seq > ?2 ORDER BY seq";
+    page(db, sql, params![owner, after], limit, |record: SnapshotRecord| {
+        filter.admits(&record.info.labels).then_some(record.info)
+    })
+}
+
+pub(crate) fn remove(db: &Connection, id: &str) -> Result<()> {
+    execute(db, "DELETE FROM snapshots WHERE id = ?", [id])?;
+    pins::clear(db, id)
+}
