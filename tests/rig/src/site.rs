@@ -73,11 +73,13 @@ impl Seen {
     }
 }
 
+/// One host's files, by path: the content type and the content.
+type Files = HashMap<String, (String, Bytes)>;
+
 struct State {
     seen: Mutex<Vec<Seen>>,
     connections: AtomicUsize,
-    /// By host, then by path: the content type and the content.
-    files: Mutex<HashMap<String, HashMap<String, (String, Bytes)>>>,
+    files: Mutex<HashMap<String, Files>>,
     demands: Mutex<HashMap<String, String>>,
     git_root: Mutex<Option<PathBuf>>,
     released: Semaphore,

@@ -157,14 +157,12 @@ fn a_flood_of_connections_is_refused_at_the_limit() {
 fn a_flood_of_names_is_refused_at_the_limit_and_folded_into_counts() {
     let world = World::allowing("'*.test'");
     let socket = world.udp();
-    let ask = |name: String| dns::ask(&socket, &name, A);
-    (0..NAMES).for_each(|number| assert_eq!(ask(format!("n{number}.test")), (NOERROR, 1)));
-    assert_eq!(ask("one-more.test".into()).1, 0);
+    dns::flood(&socket, "test", NAMES, (NOERROR, 1));
+    assert_eq!(dns::ask(&socket, "one-more.test", A).1, 0);
     world.denied("limit");
     assert_eq!(world.status("https://n7.test/"), "200");
 
-    (0..10_000)
-        .for_each(|number| assert_eq!(ask(format!("n{number}.denied.example")), (NXDOMAIN, 0)));
+    dns::flood(&socket, "denied.example", 10_000, (NXDOMAIN, 0));
     let denials: Vec<_> =
         world.records().into_iter().filter(|it| has_reason(it, "host_not_allowed")).collect();
     assert_eq!(denials.iter().map(|record| record.count).sum::<u64>(), 10_000);

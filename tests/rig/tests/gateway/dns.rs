@@ -31,6 +31,22 @@ fn summary(response: &[u8]) -> (u8, u8) {
 
 pub fn ask(socket: &UdpSocket, name: &str, kind: u8) -> (u8, u8) {
     socket.send_to(&query(name, kind), (ROUTER_ADDRESS, 53)).unwrap();
+    answer(socket)
+}
+
+/// Asks for `count` names under `domain`, in bursts whose answers fit the socket's buffer.
+pub fn flood(socket: &UdpSocket, domain: &str, count: usize, expected: (u8, u8)) {
+    for burst in (0..count).collect::<Vec<_>>().chunks(150) {
+        for number in burst {
+            socket
+                .send_to(&query(&format!("n{number}.{domain}"), A), (ROUTER_ADDRESS, 53))
+                .unwrap();
+        }
+        burst.iter().for_each(|_| assert_eq!(answer(socket), expected));
+    }
+}
+
+fn answer(socket: &UdpSocket) -> (u8, u8) {
     let mut response = [0; 512];
     socket.recv(&mut response).unwrap();
     summary(&response)
