@@ -68,16 +68,22 @@ pub(super) fn read<T: DeserializeOwned>(bytes: &[u8], file_name: &str) -> Result
         (before.iter().filter(|byte| **byte == b'\n').count() + 1, error.message().to_owned())
     };
     let hint = text.lines().nth(line - 1).map_or("", hint);
-    let message = message.trim().replace(char::is_control, " ");
+    let message = (message.trim().replace(char::is_control, " "))
+        .replace("expected u16", "expected a port: a whole number up to 65535, with no quotes")
+        .replace("expected u64", "expected a whole number, with no quotes");
     Err(PolicyError::new(format!("{message}{hint}")).at(format_args!("{file_name}:{line}")))
 }
 
-/// Names what a word processor or a web page put into `line`, which its author cannot see.
+/// Names what copying from a web page or a word processor left in `line`.
 fn hint(line: &str) -> &'static str {
     if line.contains(['\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']) {
         " (the line has curly quotes; write straight ones)"
     } else if line.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{feff}']) {
         " (the line has a no-break or zero-width space; type it again)"
+    } else if line.trim_start().starts_with("```") {
+        " (the line is a Markdown fence; remove it)"
+    } else if line.trim_start().starts_with("//") {
+        " (JSON has no comments, and TOML's start with #)"
     } else {
         ""
     }

@@ -22,6 +22,8 @@ use crate::{
 
 /// Different denials that are listed. The rest are counted.
 const MAX_REFUSED: usize = 1000;
+/// A record keeps about this much of a path.
+const MAX_WHOLE_PATH: usize = 1020;
 /// What would be special in a glob, or be trimmed from it.
 const SPECIAL: &AsciiSet = &CONTROLS.add(b'*').add(b' ').add(b'?').add(b'#');
 
@@ -87,6 +89,11 @@ pub fn learn_under(
         match (verdict, grant.and_then(|index| Some((index, in_force.grants.get(index)?)))) {
             (Verdict::Deny, _) => seen.refuse(facts, *count),
             (Verdict::Allow, _) if *kind == Attempt::Dns => {}
+            (Verdict::Allow, _) if *kind == Attempt::Request && facts.path.is_none() => {
+                let note =
+                    "The trace has only a count of some requests, which may need more rules.";
+                seen.notes.insert(note.to_owned());
+            }
             (Verdict::Allow, Some((index, grant))) => {
                 let package = facts.path.as_ref().and_then(|it| grants.package_in(&grant.tool, it));
                 seen.packages.entry(index).or_default().extend(package);
@@ -94,7 +101,7 @@ pub fn learn_under(
             (Verdict::Allow, None) => drop(seen.allow(*kind, facts, &policy)),
         }
     }
-    seen.conclude(rules, in_force)
+    seen.conclude(rules, in_force, grants)
 }
 
 fn grant_index(label: &str) -> Option<usize> {
@@ -186,7 +193,7 @@ impl Seen {
         })
     }
 
-    fn conclude(mut self, rules: PolicySpec, in_force: &PolicySpec) -> Learned {
+    fn conclude(mut self, rules: PolicySpec, in_force: &PolicySpec, grants: &Grants) -> Learned {
         let mut policy = PolicySpec { allow: Vec::new(), ..rules };
         for (target, uses) in self.uses {
             // One rule on paths would make the gateway refuse the unclear path under every rule.
@@ -206,11 +213,7 @@ impl Seen {
             }
         }
         for (index, names) in self.packages {
-            let mut grant = in_force.grants[index].clone();
-            if (1..=MAX_LIST).contains(&names.len()) {
-                grant.packages = Some(names.into_iter().collect());
-            }
-            policy.grants.push(grant);
+            policy.grants.push(grants.narrowed(&in_force.grants[index], names));
         }
         if self.unlisted > 0 {
             self.notes.insert(format!("{} more denials are not listed.", self.unlisted));
@@ -248,9 +251,12 @@ fn rule_in_force(
     named.or(permits.first()).map(|permit| permit.spec().clone())
 }
 
-/// The glob that matches `path` and nothing else.
+/// The glob that matches `path` and nothing else; or if the trace may have cut it short, its folder.
 fn literal(path: &str) -> Option<String> {
-    let glob = utf8_percent_encode(path, SPECIAL).to_string();
+    let glob = match path.rsplit_once('/').filter(|_| path.len() >= MAX_WHOLE_PATH) {
+        Some((folder, _)) => format!("{}/**", utf8_percent_encode(folder, SPECIAL)),
+        None => utf8_percent_encode(path, SPECIAL).to_string(),
+    };
     (glob.len() <= MAX_TEXT && Glob::new(&glob).is_ok()).then_some(glob)
 }
 

@@ -1,6 +1,6 @@
 //! Gives a rule one spelling, and refuses fields that are malformed or contradict each other.
 
-use http::{HeaderName, HeaderValue, Method};
+use http::{HeaderName, HeaderValue};
 
 use super::{InjectSpec, Mode, QuerySpec, RuleSpec};
 use crate::enforce::{Glob, is_ref_pattern};
@@ -25,7 +25,9 @@ impl RuleSpec {
         }
         for method in self.methods.iter_mut().flatten() {
             method.make_ascii_uppercase();
-            if method.contains(['*', '|']) || Method::from_bytes(method.as_bytes()).is_err() {
+            // HTTP allows `*` and `GET.` too, but in `deny` such a slip would deny nothing.
+            let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+            if method.is_empty() || !method.bytes().all(plain) {
                 return refuse(format!(
                     "`{}` is not a method; list each, as in [\"GET\", \"POST\"], \
                      or leave `methods` out for any",

@@ -101,6 +101,7 @@ fn an_error_gives_its_line_and_the_field_that_was_meant() {
     );
     assert!(fault("network = 1").contains("expected one of `allow`, `deny`, `grants`, `budget`"));
     assert!(fault("allow = [\u{201c}a.test\u{201d}]").contains("curly quotes"));
+    assert!(fault("```toml\nallow = []\n```").contains("Markdown fence"));
     assert!(fault(&" ".repeat((1 << 20) + 1)).contains("larger than 1048576 bytes"));
 }
 
@@ -113,6 +114,8 @@ fn fields_that_contradict_each_other_are_refused() {
         ("ports = [0]", "not a port"),
         ("methods = ['GET, POST']", "list each"),
         ("methods = ['*']", "leave `methods` out"),
+        ("methods = ['GET.']", "not a method"),
+        ("ports = ['443']", "with no quotes"),
         ("push = ['main']", "not a full ref"),
         ("query = 'no'", "true, false, or a list"),
         ("set_headers = { Host = 'b.test' }", "writes `host` itself"),

@@ -93,6 +93,28 @@ fn too_many_paths_fold_into_their_folder_and_say_so() {
 }
 
 #[test]
+fn a_path_that_the_trace_cut_or_only_counted_is_not_taken_at_its_word() {
+    let mut counted = request("GET", "b.test", "");
+    counted.facts.path = None;
+    let learned = learn([request("GET", "a.test", &format!("/a/{}", "x".repeat(1021))), counted]);
+    let rule = "allow = [{ host = 'a.test', ports = [443], methods = ['GET'], paths = ['/a/**'] }]";
+    assert_eq!(learned.policy, spec(rule));
+    assert!(learned.notes[0].contains("only a count"));
+}
+
+#[test]
+fn a_learned_grant_never_gains_a_package() {
+    let records = ["/left-pad", "/signed/blob"].map(|path| {
+        let mut record = request("GET", "index.test", path);
+        record.facts.rule = Some("grants[0]".into());
+        record
+    });
+    let learned =
+        learn_under(records, &spec("grants = ['npm=left-pad,unused']"), &Grants::builtin());
+    assert_eq!(learned.policy, spec("grants = ['npm=left-pad']"));
+}
+
+#[test]
 fn a_guests_stars_are_literal_and_its_hosts_are_never_wildcards() {
     let learned = learn([request("GET", "a.test", "/**"), request("GET", "*", "/")]);
     let cases = [

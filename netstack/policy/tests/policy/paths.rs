@@ -136,8 +136,8 @@ fn a_glob_that_cannot_mean_what_it_seems_to_is_refused() {
 
 /// The file that a server opens for `path`, if it takes these steps before resolving dot segments.
 fn served(path: &str, steps: &[u8]) -> Vec<String> {
-    // An encoded letter is that letter to every server.
-    let mut path = path.replace("%61", "a");
+    // An encoded letter or dot is that character to every server.
+    let mut path = path.replace("%61", "a").replace("%2e", ".");
     for step in steps {
         path = match step {
             0 => percent_decode_str(&path).decode_utf8_lossy().into_owned(),

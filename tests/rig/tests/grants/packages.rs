@@ -105,9 +105,7 @@ fn cargo_fetches_from_a_registry_that_requires_a_token() {
     sandbox.site.demand("index.test", TOKEN);
     sandbox.write("app/Cargo.toml", MANIFEST);
     sandbox.write("app/src/lib.rs", "");
-    sandbox.enforce(&format!(
-        "grants = [{{ tool = 'cargo', url = '{INDEX}', downloads = ['{INDEX}/crates'], secret = 'token' }}]"
-    ));
+    sandbox.enforce(&format!("grants = [{{ tool = 'cargo', url = '{INDEX}', secret = 'token' }}]"));
     sandbox.sh("cd app && cargo -q fetch && ls ../.cargo/registry/cache/*/demo-1.0.0.crate").ok();
 }
 

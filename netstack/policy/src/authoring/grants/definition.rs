@@ -1,6 +1,6 @@
 //! The file that defines a grant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use percent_encoding::percent_decode_str;
@@ -122,6 +122,15 @@ impl Package {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// Those of `seen` that are among `names`, or that are names at all.
+    pub fn among(&self, names: Option<&[String]>, seen: BTreeSet<String>) -> Vec<String> {
+        let names: Option<Vec<_>> = names.map(|names| names.iter().map(String::as_str).collect());
+        let Ok(known) = regex(&format!("^{}$", self.pattern(names.as_deref()))) else {
+            return Vec::new();
+        };
+        seen.into_iter().filter(|name| known.is_match(name)).collect()
     }
 
     pub fn found_in(&self, path: &str) -> Option<String> {

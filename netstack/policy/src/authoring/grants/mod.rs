@@ -4,7 +4,7 @@ mod definition;
 mod expand;
 mod template;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -12,6 +12,7 @@ use std::sync::{Arc, LazyLock};
 use definition::{Definition, Kind};
 pub use expand::{Expansion, expand};
 
+use crate::limits::MAX_LIST;
 use crate::text::{shown, suggestion};
 use crate::{GrantSpec, InjectSpec, PolicyError};
 
@@ -91,6 +92,14 @@ impl Grants {
     /// The package that a request for `path` under a grant of `tool` was about.
     pub(super) fn package_in(&self, tool: &str, path: &str) -> Option<String> {
         self.get(tool).ok()?.1.package.as_ref()?.found_in(path)
+    }
+
+    /// `grant`, for no more than the packages `seen`. It never gains one.
+    pub(super) fn narrowed(&self, grant: &GrantSpec, seen: BTreeSet<String>) -> GrantSpec {
+        let package = self.get(&grant.tool).ok().and_then(|(_, it)| it.package.as_ref());
+        let names = package.map(|package| package.among(grant.packages.as_deref(), seen));
+        let names = names.filter(|names| (1..=MAX_LIST).contains(&names.len()));
+        GrantSpec { packages: names.or_else(|| grant.packages.clone()), ..grant.clone() }
     }
 
     fn get(&self, tool: &str) -> Result<(&str, &Definition), PolicyError> {
