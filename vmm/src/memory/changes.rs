@@ -75,14 +75,14 @@ impl Changes {
         changed.add(released);
         let is_stored = |page| match stage {
             Some(stage) => stage.places.contains_key(&page),
-            None => written.contains(page) && holds_data(ram, page),
+            None => written.contains(page) && ram.holds_data(page),
         };
         write_layer(ram, stage, &runs(changed.iter(), is_stored), state, out)
     }
 
     /// Writes all of a memory that stands still as a layer, with no help from any log.
     pub fn write_whole(ram: &Ram, state: &[u8], out: impl Write) -> Result<(), LayerError> {
-        write_layer(ram, None, &runs(0..ram.size / PAGE, |page| holds_data(ram, page)), state, out)
+        write_layer(ram, None, &runs(0..ram.size / PAGE, |page| ram.holds_data(page)), state, out)
     }
 }
 
@@ -104,12 +104,6 @@ impl Stage {
         }
         Some(self)
     }
-}
-
-fn holds_data(ram: &Ram, page: usize) -> bool {
-    let mut copy = [0; PAGE];
-    ram.read_page(page, &mut copy);
-    !is_zero(&copy)
 }
 
 fn runs(pages: impl Iterator<Item = usize>, is_stored: impl Fn(usize) -> bool) -> Vec<Run> {

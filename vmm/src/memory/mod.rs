@@ -130,6 +130,15 @@ impl Ram {
         unsafe { VolatileSlice::new(self.pointer(&(page..page + 1)).cast(), PAGE) }.copy_to(to);
     }
 
+    /// Whether a page is not all zeros. It is looked at in place: most of a large memory is empty.
+    fn holds_data(&self, page: usize) -> bool {
+        let words = self.pointer(&(page..page + 1)).cast::<u64>();
+        // SAFETY: each word is aligned, and within the mapping, which stays.
+        let word = |place: usize| unsafe { words.add(place).read_volatile() };
+        let line = |first: usize| (first..first + 32).fold(0, |bits, place| bits | word(place));
+        (0..PAGE / 8).step_by(32).any(|first| line(first) != 0)
+    }
+
     /// Replaces pages with fresh ones. `MADV_DONTNEED` would bring back a snapshot's bytes.
     fn map_zeros(&self, pages: Range<usize>) -> rustix::io::Result<()> {
         let (start, length) = (self.pointer(&pages), pages.len() * PAGE);
