@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use caisson_policy::{Host, HostName, Reason, Target};
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::{Acceptor, ServerSessionMemoryCache};
 use tokio::io::AsyncReadExt;
@@ -35,6 +36,8 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
     let quickest = rustls::CipherSuite::TLS13_AES_128_GCM_SHA256;
     provider.cipher_suites.sort_by_key(|suite| suite.suite() != quickest);
+    // The default starts with P-384, which ring computes many times slower.
+    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
     Arc::new(provider)
 }
 

@@ -22,12 +22,17 @@ use crate::link::MTU;
 /// How often a guest that has closed its half is asked whether the other half still exists.
 const PROBE: Duration = Duration::from_secs(10);
 
+/// Closed sockets that are kept for the next connections.
+const SPARE_SOCKETS: usize = 2;
+
 /// The flows' memory, and those of them that have something to send.
 #[derive(Default)]
 pub(crate) struct Flows {
     count: Cell<usize>,
     bytes: Cell<usize>,
     due: RefCell<VecDeque<Rc<Flow>>>,
+    /// Sockets of closed flows. Clearing new buffers would cost more than a short connection does.
+    spare: RefCell<Vec<Socket<'static>>>,
     /// Set only while the driver sleeps.
     driver: Cell<Option<Waker>>,
 }
@@ -40,7 +45,10 @@ impl Flows {
         }
         let tier = limits::BUFFER_TIERS.iter().find(|(total, _)| self.bytes.get() < *total);
         let buffer = tier.map_or(limits::SMALLEST_BUFFER, |(_, size)| *size);
-        let tcp = RefCell::new(Tcp::listen(segment, buffer)?);
+        let ring = || SocketBuffer::new(vec![0; buffer]);
+        let spare = self.spare.borrow_mut().pop().filter(|it| it.recv_capacity() == buffer);
+        let socket = spare.unwrap_or_else(|| Socket::new(ring(), ring()));
+        let tcp = RefCell::new(Tcp::listen(segment, socket)?);
         self.count.set(self.count.get() + 1);
         self.bytes.set(self.bytes.get() + 2 * buffer);
         let flows = Rc::downgrade(self);
@@ -173,6 +181,11 @@ impl Drop for Flow {
         if let Some(flows) = self.flows.upgrade() {
             flows.count.set(flows.count.get() - 1);
             flows.bytes.set(flows.bytes.get() - 2 * self.buffer);
+            let (tcp, mut spare) = (self.tcp.get_mut(), flows.spare.borrow_mut());
+            if spare.len() < SPARE_SOCKETS {
+                let smoltcp::socket::Socket::Tcp(socket) = tcp.sockets.remove(tcp.handle);
+                spare.push(socket);
+            }
         }
     }
 }
@@ -200,7 +213,8 @@ pub(super) struct Tcp {
 }
 
 impl Tcp {
-    fn listen(segment: &Segment<'_>, buffer: usize) -> Option<Self> {
+    fn listen(segment: &Segment<'_>, mut socket: Socket<'static>) -> Option<Self> {
+        let buffer = socket.recv_capacity();
         // With fewer than four segments to a buffer, Linux waits on a timer for an
         // acknowledgement or for a wider window.
         let mtu = usize::from(MTU).min(buffer / 4 + 40);
@@ -210,8 +224,8 @@ impl Tcp {
         let mut interface = Interface::new(config, &mut device, Instant::ZERO);
         interface.set_any_ip(true);
 
-        let ring = || SocketBuffer::new(vec![0; buffer]);
-        let mut socket = Socket::new(ring(), ring());
+        socket.abort();
+        socket.set_keep_alive(None);
         socket.set_nagle_enabled(false);
         socket.set_ack_delay(None);
         socket.listen(segment.ends.remote.port()).ok()?;

@@ -17,6 +17,11 @@ use tokio::sync::{Mutex, Notify};
 /// What a lease gives when less is needed.
 pub const SLICE: Spend = Spend { requests: 2, bytes_out: 1000 };
 
+/// The default curve is slow.
+fn key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
 pub struct Books {
     authority: CertifiedIssuer<'static, KeyPair>,
     pub dials: RefCell<Vec<String>>,
@@ -38,7 +43,7 @@ impl Books {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "test authority");
         Self {
-            authority: CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
+            authority: CertifiedIssuer::self_signed(params, key()).unwrap(),
             dials: RefCell::default(),
             upstreams: RefCell::default(),
             dialled: Notify::new(),
@@ -63,7 +68,7 @@ impl Books {
     }
 
     fn leaf(&self, name: &str) -> (Vec<u8>, Vec<u8>) {
-        let key = KeyPair::generate().unwrap();
+        let key = key();
         let leaf =
             CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &self.authority);
         (leaf.unwrap().der().to_vec(), key.serialize_der())
