@@ -1,0 +1,47 @@
+# See CONTRIBUTING.md for what each target does, and how to run one test.
+
+TRIPLE := x86_64-unknown-linux-gnu
+SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=.git .)
+export CAISSON_ASSETS := $(CURDIR)/target/assets
+
+.PHONY: run build assets setup setup-tests lint test test-long bench dist
+.NOTPARALLEL:
+
+run: build
+	guest-kernel/install-packages examples/packages.txt
+	CAISSON_DATA_DIR=target/sample python3 examples/first_task.py target/caisson
+
+build: assets
+	cargo build --locked --release --package caisson
+	install target/$(TRIPLE)/release/caisson target/caisson
+
+assets: setup
+	rootfs/assets $(CAISSON_ASSETS)
+
+setup:
+	guest-kernel/install-packages guest-kernel/packages.txt
+
+setup-tests:
+	guest-kernel/install-packages examples/packages.txt tests/packages.txt
+	tests/rig/setup
+	cargo nextest --version >/dev/null 2>&1 || cargo install --locked cargo-nextest
+
+lint: assets setup-tests
+	cargo fmt --all --check
+	shellcheck $(SCRIPTS)
+	"$$(tests/rig/setup)/ruff" check --no-cache .
+	"$$(tests/rig/setup)/mypy" --strict --cache-dir target/mypy examples
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+test: lint build
+	cargo nextest run --locked --workspace --exclude caisson-guest-tests
+	tests/guest/run
+
+test-long: build setup-tests
+	CAISSON_TEST_LONG=1 tests/guest/run long::
+
+bench: setup-tests
+	benches/run
+
+dist: build
+	api/dist target/caisson target/dist

@@ -1,0 +1,196 @@
+//! A running daemon, and its HTTP API.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+use std::sync::Mutex;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::{DEADLINE, Sandbox, World, eventually, text, until};
+
+/// A daemon, which is killed when this is dropped.
+pub struct Daemon {
+    process: Mutex<Child>,
+    agent: ureq::Agent,
+    log: PathBuf,
+    /// `http://127.0.0.1:PORT`.
+    pub url: String,
+    /// The operator's token.
+    pub token: String,
+}
+
+/// An answer of the API.
+#[derive(Debug)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Reply {
+    pub status: u16,
+    pub headers: ureq::http::HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    /// The body, if the status is this one.
+    #[track_caller]
+    pub fn bytes(self, status: u16) -> Vec<u8> {
+        assert_eq!(self.status, status, "{}", String::from_utf8_lossy(&self.body));
+        self.body
+    }
+
+    /// The same, as JSON.
+    #[track_caller]
+    pub fn json(self, status: u16) -> Value {
+        serde_json::from_slice(&self.bytes(status)).unwrap()
+    }
+
+    /// Checks that this is a problem with this status and code, which has each of these words.
+    #[track_caller]
+    pub fn problem(self, status: u16, code: &str, words: &[&str]) {
+        let kind = self.headers.get("content-type").cloned();
+        let problem = self.json(status);
+        assert_eq!(
+            (kind.unwrap().to_str().unwrap(), text(&problem["code"])),
+            ("application/problem+json", code)
+        );
+        assert!(
+            words.iter().all(|word| text(&problem["detail"]).contains(word)),
+            "{words:?} in {problem}"
+        );
+    }
+}
+
+impl Daemon {
+    /// Starts `caisson serve` with these further arguments, and waits until it is healthy.
+    pub fn start(world: &World, arguments: &[&str]) -> Self {
+        let log = world.path("daemon.log");
+        let file = File::options().create(true).append(true).open(&log).unwrap();
+        let old = fs::read_to_string(&log).unwrap().len();
+        let mut command = world.command(&["serve", "--listen", "127.0.0.1:0"]);
+        let process = command.args(arguments).stdin(Stdio::null()).stderr(file).spawn().unwrap();
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        let agent = config.max_idle_connections(0).timeout_global(Some(DEADLINE)).build().into();
+        let mut daemon =
+            Self { process: process.into(), agent, log, url: String::new(), token: String::new() };
+        let address = eventually("the daemon to listen", || {
+            daemon.check_alive();
+            let log = daemon.log();
+            let mut lines =
+                log[old..].lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            lines.find_map(|line| Some(line["address"].as_str()?.to_owned()))
+        });
+        daemon.url = format!("http://{address}");
+        daemon.token = fs::read_to_string(world.data().join("token")).unwrap();
+        until("the daemon to be healthy", || {
+            daemon.check_alive();
+            daemon.try_send("GET", "/healthz", &[], b"").is_some_and(|reply| reply.status == 200)
+        });
+        daemon
+    }
+
+    fn check_alive(&self) {
+        let ended = self.process.lock().unwrap().try_wait().unwrap();
+        assert!(ended.is_none(), "the daemon ended: {}", self.log());
+    }
+
+    /// All that it has logged.
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// Its process.
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.process.lock().unwrap())
+    }
+
+    /// Sends SIGTERM, and checks that it ends well.
+    pub fn stop(&self) {
+        kill_process(self.pid(), Signal::TERM).unwrap();
+        let status = self.process.lock().unwrap().wait().unwrap();
+        assert!(status.success(), "{status}: {}", self.log());
+    }
+
+    /// Sends SIGKILL.
+    pub fn kill(&self) {
+        let mut process = self.process.lock().unwrap();
+        process.kill().unwrap();
+        process.wait().unwrap();
+    }
+
+    /// A request for a whole path, with no header but these. There is no reply if the daemon is dead.
+    pub fn try_send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Option<Reply> {
+        let request =
+            ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let response = match body {
+            [] => self.agent.run(request.body(()).unwrap()),
+            _ => self.agent.run(request.body(body).unwrap()),
+        };
+        let (parts, mut body) = response.ok()?.into_parts();
+        let body = body.with_config().limit(u64::MAX).read_to_vec().ok()?;
+        Some(Reply { status: parts.status.as_u16(), headers: parts.headers, body })
+    }
+
+    /// The same for a route under `/v1`, as the operator.
+    pub fn try_call(
+        &self,
+        method: &str,
+        route: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Option<Reply> {
+        let bearer = format!("Bearer {}", self.token);
+        let headers = [headers, &[("authorization", &bearer)]].concat();
+        self.try_send(method, &format!("/v1{route}"), &headers, body)
+    }
+
+    /// The same, of a daemon that must answer.
+    #[track_caller]
+    pub fn call(&self, method: &str, route: &str, body: impl AsRef<[u8]>) -> Reply {
+        let reply = self.try_call(method, route, &[], body.as_ref());
+        reply.unwrap_or_else(|| panic!("no answer to {method} {route}: {}", self.log()))
+    }
+
+    /// `GET`s a route under `/v1`.
+    #[track_caller]
+    pub fn get(&self, route: &str) -> Reply {
+        self.call("GET", route, "")
+    }
+
+    /// `POST`s to a route under `/v1`.
+    #[track_caller]
+    pub fn post(&self, route: &str, body: Value) -> Reply {
+        self.call("POST", route, body.to_string())
+    }
+
+    /// Creates a sandbox.
+    #[track_caller]
+    pub fn create(&self, body: Value) -> Sandbox<'_> {
+        self.sandbox(text(&self.post("/sandboxes", body).json(201)["id"]))
+    }
+
+    /// The sandbox with this id.
+    pub fn sandbox(&self, id: &str) -> Sandbox<'_> {
+        Sandbox { daemon: self, id: id.into() }
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            eprintln!(
+                "the daemon's log ends:\n{}",
+                &log[log.floor_char_boundary(log.len().saturating_sub(3000))..]
+            );
+        }
+        self.kill();
+    }
+}

@@ -1,0 +1,48 @@
+//! What the guest tests share: a data folder, the daemon, and a sandbox's routes.
+
+#![allow(clippy::unwrap_used, clippy::panic, clippy::expect_used, reason = "only tests use this")]
+
+mod daemon;
+mod sandbox;
+mod world;
+
+use std::time::{Duration, Instant};
+
+pub use daemon::{Daemon, Reply};
+pub use sandbox::Sandbox;
+use serde_json::Value;
+pub use world::{Ran, World, binary, files_holding, root};
+
+/// Longer than anything takes on a slow and busy machine.
+pub const DEADLINE: Duration = Duration::from_secs(600);
+
+/// Waits until `probe` gives something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// Waits until `holds`.
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+/// A JSON string.
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+/// The `items` of a list.
+#[track_caller]
+pub fn items(list: &Value) -> Vec<Value> {
+    list["items"].as_array().unwrap_or_else(|| panic!("{list} is not a list")).clone()
+}

@@ -1,0 +1,170 @@
+//! Sweeps, floods and soaks: short here, and at full length under `make test-long`.
+
+use std::fs;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use caisson_guest_tests::{Daemon, World, items, text, until};
+use serde_json::{Value, json};
+
+fn length(short: u64, long: u64) -> u64 {
+    if std::env::var_os("CAISSON_TEST_LONG").is_some() { long } else { short }
+}
+
+/// A line of a process's status, in KiB.
+fn memory_kib(process: i32, key: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(key))
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
+fn delete_all(daemon: &Daemon, kind: &str) {
+    for item in items(&daemon.get(kind).json(200)).iter().filter(|item| item["name"] != "curl") {
+        daemon.call("DELETE", &format!("{kind}/{}", text(&item["id"])), "").bytes(204);
+    }
+}
+
+#[test]
+fn a_daemon_killed_at_any_moment_loses_no_snapshot_and_leaves_nothing() {
+    let world = World::new();
+    let layers = world.files("layers");
+    let mut daemon = world.serve();
+    let id = daemon.create(json!({})).id;
+    let acknowledged = Mutex::new(Vec::new());
+    let mut took = [Duration::ZERO; 4];
+    let mut seed = 0x2545_f491_4f6c_dd1d_u64;
+
+    // The first four rounds are not cut short, and show how long each call takes on this machine.
+    for (round, call) in (0..4 + length(4, 100)).zip((0..4).cycle()) {
+        let mark = format!("round {round}");
+        daemon.sandbox(&id).call("PUT", "/files?path=/mark", &mark).bytes(204);
+        let (method, route) = match call {
+            0 => ("POST", "/sandboxes".into()),
+            1 => ("POST", format!("/sandboxes/{id}/snapshots")),
+            2 => ("POST", format!("/sandboxes/{id}/fork")),
+            _ => ("DELETE", format!("/sandboxes/{}", daemon.create(json!({})).id)),
+        };
+        let attempt = || {
+            let reply = daemon.try_call(method, &route, &[], b"{}");
+            if let (1, Some(reply)) = (call, reply) {
+                acknowledged.lock().unwrap().push((reply.json(201)["id"].clone(), mark.clone()));
+            }
+        };
+        if round < 4 {
+            let start = Instant::now();
+            attempt();
+            took[call] = start.elapsed();
+        } else {
+            seed = seed
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1_442_695_040_888_963_407);
+            let moment = took[call] * u32::try_from(seed >> 54).unwrap() / 900;
+            std::thread::scope(|threads| {
+                threads.spawn(attempt);
+                std::thread::sleep(moment);
+                daemon.kill();
+            });
+            daemon = world.serve();
+        }
+
+        // Whatever is listed is whole, and whatever runs is listed.
+        let listed = items(&daemon.get("/sandboxes").json(200));
+        until("strays to end", || world.vmms().len() == listed.len());
+        for other in listed
+            .iter()
+            .filter(|other| other["id"] != id)
+            .map(|other| daemon.sandbox(text(&other["id"])))
+        {
+            other.sh("true");
+            other.delete();
+        }
+    }
+
+    let acknowledged = acknowledged.into_inner().unwrap();
+    let listed = items(&daemon.get("/snapshots").json(200));
+    println!("{} snapshots were acknowledged, of {} stored", acknowledged.len(), listed.len() - 1);
+    assert!(acknowledged.iter().all(|(id, _)| listed.iter().any(|snapshot| snapshot["id"] == *id)));
+    for snapshot in &listed[1..] {
+        let restored = daemon.create(json!({ "snapshot": snapshot["id"] }));
+        let mark = restored.sh("cat /mark");
+        assert!(
+            acknowledged.iter().all(|(id, expected)| snapshot["id"] != *id || mark == *expected)
+        );
+        restored.delete();
+    }
+    delete_all(&daemon, "/sandboxes");
+    delete_all(&daemon, "/snapshots");
+    until("every layer to be collected", || world.files("layers") == layers);
+    assert_eq!((world.vmms(), world.files("run")), (vec![], vec!["daemon.lock".to_owned()]));
+}
+
+#[test]
+fn a_flood_of_denials_is_counted_within_bounds_and_hides_no_other() {
+    let requests = length(5_000, 1_000_000);
+    let world = World::new();
+    let daemon = world.serve();
+    let host = world.host("allowed.test");
+    let sandbox =
+        daemon.create(json!({ "policy": { "allow": [{ "host": host, "paths": ["/ok"] }] } }));
+    // A thousand different paths, over and over, without waiting for answers.
+    let request = |path: u64| format!("HEAD /{path} HTTP/1.1\r\nHost: {host}\r\n\r\n");
+    sandbox
+        .call("PUT", "/files?path=/batch", (0..1000).map(request).collect::<String>())
+        .bytes(204);
+    sandbox
+        .call(
+            "PUT",
+            "/files?path=/last",
+            format!("HEAD /ok HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n"),
+        )
+        .bytes(204);
+    let process = daemon.pid().as_raw_pid();
+    let before = memory_kib(process, "RssAnon:");
+
+    let line = format!(
+        "nc {} -e sh -c 'cat $(yes /batch | head -n {}) /last & cat >/dev/null'; wget -q http://different.test/",
+        host.replace(':', " "),
+        requests / 1000
+    );
+    let flood = sandbox.start(&line);
+    while sandbox.wait(&flood)["state"] == "running" {}
+    let grown = memory_kib(process, "RssAnon:").saturating_sub(before);
+    let denials = sandbox.trace("verdict=deny");
+    let flooded = denials.iter().filter(|event| event["reason"] == "path_not_allowed");
+    let counted: u64 = flooded.map(|event: &Value| event["count"].as_u64().unwrap()).sum();
+    println!("{counted} denials made {} events, and the daemon grew by {grown} KiB", denials.len());
+    assert_eq!(counted, requests);
+    assert!(denials.len() <= 2_010 && grown < 32 << 10);
+    assert!(denials.iter().any(|event| event["host"] == "different.test"));
+}
+
+#[test]
+fn after_many_cycles_descriptors_processes_memory_and_disk_are_back() {
+    let world = World::new();
+    world.configure("[limits]\nretention_seconds = 0\n");
+    let daemon = world.serve();
+    let (layers, process) = (world.files("layers"), daemon.pid().as_raw_pid());
+    let descriptors = || fs::read_dir(format!("/proc/{process}/fd")).unwrap().count();
+    let cycle = || {
+        let sandbox = daemon.create(json!({ "policy": { "allow": [world.host("allowed.test")] } }));
+        sandbox.sh(&format!("wget -q -O- http://{}/", world.host("allowed.test")));
+        let snapshot = sandbox.snapshot(json!({}));
+        sandbox.delete();
+        daemon.call("DELETE", &format!("/snapshots/{}", text(&snapshot["id"])), "").bytes(204);
+    };
+    cycle();
+    let (open, held) = (descriptors(), memory_kib(process, "RssAnon:"));
+    (0..length(5, 1000)).for_each(|_| cycle());
+    until("descriptors to be closed", || descriptors() <= open);
+    until("files to be removed", || {
+        world.files("layers") == layers && world.files("output").is_empty()
+    });
+    assert!(world.vmms().is_empty() && memory_kib(process, "RssAnon:") < held + (32 << 10));
+}

@@ -1,0 +1,13 @@
+//! The built binary on real KVM.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod archives;
+mod bad_input;
+mod boundary;
+mod commands;
+mod lifetime;
+mod long;
+mod policy;
+mod snapshots;
+mod standalone;

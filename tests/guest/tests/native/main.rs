@@ -1,0 +1,8 @@
+//! The built binary on this machine, with or without KVM, and with clients that need its speed.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod base_image;
+mod command_line;
+#[path = "../direct/standalone.rs"]
+mod standalone;
