@@ -1,6 +1,7 @@
 //! The handle to a data folder, from which everything else is reached.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use caisson_policy::{Explanation, PolicySpec};
@@ -51,6 +52,11 @@ impl Caisson {
         Self { engine, caller: caller.into(), _tether: tether.into() }
     }
 
+    /// The same data folder, as `caller` sees it.
+    pub(crate) fn acting_as(&self, caller: Caller) -> Self {
+        Self { caller: caller.into(), ..self.clone() }
+    }
+
     /// Deletes this process's sandboxes, and waits until they are gone.
     pub async fn close(self) {
         self.engine.close().await;
@@ -59,7 +65,13 @@ impl Caisson {
     /// Creates a sandbox that is ready for a command.
     pub async fn create(&self, sandbox: NewSandbox) -> Result<Sandbox> {
         let Self { engine, caller, .. } = self.clone();
-        let cell = detached(async move { engine.create(&caller, sandbox).await }).await?;
+        let cell = detached(async move {
+            let began = Instant::now();
+            let cell = engine.create(&caller, sandbox).await;
+            engine.metrics.created(&cell, began.elapsed());
+            cell
+        })
+        .await?;
         Ok(Sandbox::new(self, cell.id.clone()))
     }
 

@@ -1,6 +1,10 @@
 //! Who is asking. Every record has an owner, and a caller sees only its own.
 
+use caisson_policy::{Grants, PolicySpec};
+use tokio_util::sync::CancellationToken;
+
 use crate::error::{Code, Error, Result};
+use crate::model::{Ceiling, KeyInfo};
 
 /// Owns what belongs to the host and serves everyone: built-in images, registries' credentials.
 pub(crate) const SHARED: &str = "";
@@ -9,12 +13,32 @@ const OPERATOR: &str = "operator";
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
     owner: String,
+    ceiling: Option<Ceiling>,
+    revoked: Option<CancellationToken>,
 }
 
 impl Caller {
     /// The holder of the daemon's token, or an embedding program.
     pub fn operator() -> Self {
-        Self { owner: OPERATOR.into() }
+        Self { owner: OPERATOR.into(), ceiling: None, revoked: None }
+    }
+
+    /// The holder of a scoped key.
+    pub fn holding(key: KeyInfo, revoked: CancellationToken) -> Self {
+        Self { owner: key.id, ceiling: key.ceiling, revoked: Some(revoked) }
+    }
+
+    /// Fires when this caller's key is revoked. The operator has none.
+    pub fn revoked(&self) -> Option<&CancellationToken> {
+        self.revoked.as_ref()
+    }
+
+    /// Refuses a policy that this caller may not put in force.
+    pub fn check_policy(&self, policy: &PolicySpec, grants: &Grants) -> Result<()> {
+        if let Some(what) = policy.needs_operator() {
+            self.require_operator(&what)?;
+        }
+        self.ceiling.iter().try_for_each(|ceiling| ceiling.check(policy, grants))
     }
 
     pub fn owner(&self) -> &str {

@@ -29,6 +29,21 @@ pub struct Config {
     pub pools: Vec<Pool>,
     /// What the host gives at most.
     pub limits: Limits,
+    /// How the daemon protects its API.
+    pub api: ApiConfig,
+}
+
+/// How the daemon protects its API.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ApiConfig {
+    /// Serves HTTPS with the certificate chain in this PEM file.
+    pub tls_cert: Option<PathBuf>,
+    /// That certificate's private key, in PEM.
+    pub tls_key: Option<PathBuf>,
+    /// Permits listening beyond loopback without TLS.
+    pub allow_plain_http: bool,
 }
 
 /// Restored, unclaimed sandboxes of one image and size.
@@ -107,6 +122,7 @@ impl Config {
         })?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let paths = config.upstream.ca_files.iter_mut();
+        let paths = paths.chain(&mut config.api.tls_cert).chain(&mut config.api.tls_key);
         for path in paths.chain(&mut config.data_dir).chain(&mut config.grants_dir) {
             *path = folder.join(&path);
         }

@@ -32,13 +32,13 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
 /// Refuses a name that could not stand for an id in a route or on a command line.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    let like_an_id = ["sbx_", "snp_"].iter().any(|prefix| name.starts_with(prefix));
+    let like_an_id = ["sbx_", "snp_", "key_"].iter().any(|prefix| name.starts_with(prefix));
     if plain && !like_an_id && (1..=MAX_NAME).contains(&name.len()) && !name.starts_with(['.', '-'])
     {
         return Ok(());
     }
     Err(Error::invalid(format!(
         "{name:?} cannot name {what}: use 1 to {MAX_NAME} letters, digits, `.`, `_` and `-`, \
-         not starting with `.`, `-`, `sbx_` or `snp_`"
+         not starting with `.`, `-`, `sbx_`, `snp_` or `key_`"
     )))
 }

@@ -31,6 +31,7 @@ mod http;
 mod id;
 mod image;
 mod keyed;
+mod keys;
 mod machine;
 mod model;
 mod sandbox;
@@ -40,11 +41,13 @@ mod text;
 
 pub use caisson_egress::UpstreamConfig;
 pub use caisson_launch::Accel;
-pub use caisson_policy::{Explanation, Facts, GrantSpec, Learned, PolicySpec, RuleSpec, Verdict};
+pub use caisson_policy::{
+    Explanation, Facts, GrantSpec, HostPattern, Learned, Mode, PolicySpec, RuleSpec, Verdict,
+};
 pub use caisson_registries::RegistryConfig;
 
 pub use crate::caisson::Caisson;
-pub use crate::config::{Config, Limits, Pool};
+pub use crate::config::{ApiConfig, Config, Limits, Pool};
 pub use crate::error::{Code, Error, Result};
 pub use crate::http::Daemon;
 pub use crate::machine::ByteStream;

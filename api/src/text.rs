@@ -30,6 +30,11 @@ pub(crate) fn suggest(message: &str) -> String {
     closest().unwrap_or_else(|| message.into())
 }
 
+/// The word that JSON has for a variant.
+pub(crate) fn word(variant: &impl serde::Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().into()
+}
+
 /// At most `limit` bytes of `text`, ending on a whole character.
 pub(crate) fn clip(mut text: String, limit: usize) -> String {
     text.truncate(text.floor_char_boundary(limit));

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use axum::body::Body;
 use bytes::Bytes;
+use caisson_egress::{Dialer, UpstreamConfig};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http::header::{ACCEPT, AUTHORIZATION, CONNECTION, HOST, UPGRADE};
@@ -16,6 +17,7 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
 use tokio_util::io::StreamReader;
 
 use crate::error::{Code, Error, Result};
@@ -32,6 +34,7 @@ pub(super) enum Client {
     Remote {
         url: Uri,
         authorization: HeaderValue,
+        tls: Option<TlsConnector>,
     },
 }
 
@@ -54,13 +57,18 @@ pub(super) fn sandbox(key: &str) -> String {
 impl Client {
     pub fn remote(url: &str, token: &str) -> Result<Self> {
         let full = if url.contains("://") { url.into() } else { format!("http://{url}") };
-        let parsed = full.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("http"));
-        let url = parsed
-            .ok_or_else(|| Error::invalid(format!("CAISSON_URL {url:?} is not an http:// URL")))?;
+        let parsed = full
+            .parse::<Uri>()
+            .ok()
+            .filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+        let url = parsed.ok_or_else(|| {
+            Error::invalid(format!("CAISSON_URL {url:?} is not an http(s):// URL"))
+        })?;
         let authorization = format!("Bearer {token}").parse();
         let authorization =
             authorization.map_err(|_| Error::invalid("the token is not printable text"))?;
-        Ok(Self::Remote { url, authorization })
+        let tls = (url.scheme_str() == Some("https")).then(connector).transpose()?;
+        Ok(Self::Remote { url, authorization, tls })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
@@ -154,8 +162,9 @@ impl Client {
                 tokio::spawn(async move { caisson.serve_connection(theirs).await });
                 over(ours, request.uri(format!("/v1{route}")).header(HOST, "caisson"), body).await?
             }
-            Self::Remote { url, authorization } => {
-                let (host, port) = (url.host().unwrap_or(""), url.port_u16().unwrap_or(80));
+            Self::Remote { url, authorization, tls } => {
+                let usual = if tls.is_some() { 443 } else { 80 };
+                let (host, port) = (url.host().unwrap_or(""), url.port_u16().unwrap_or(usual));
                 let stream = connect(host, port).await.map_err(|error| {
                     let message = format!(
                         "cannot reach the daemon at {url}: {error}; is `caisson serve` running?"
@@ -167,7 +176,10 @@ impl Client {
                 let request = request
                     .header(HOST, format!("{host}:{port}"))
                     .header(AUTHORIZATION, authorization);
-                over(stream, request, body).await?
+                match tls {
+                    Some(tls) => over(secure(tls, host, stream).await?, request, body).await?,
+                    None => over(stream, request, body).await?,
+                }
             }
         };
         let status = response.status();
@@ -185,6 +197,28 @@ async fn connect(host: &str, port: u16) -> std::io::Result<tokio::net::TcpStream
     let stream = tokio::net::TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
     stream.set_nodelay(true)?;
     Ok(stream)
+}
+
+/// Trusts the system's roots, and those in `SSL_CERT_FILE`.
+fn connector() -> Result<TlsConnector> {
+    let variable = |name: &str| std::env::var(name).ok().filter(|_| name == "SSL_CERT_FILE");
+    let dialer = Dialer::with_environment(&UpstreamConfig::default(), variable);
+    Ok(dialer.map_err(Error::invalid)?.tls_config().into())
+}
+
+async fn secure(
+    tls: &TlsConnector,
+    host: &str,
+    stream: tokio::net::TcpStream,
+) -> Result<tokio_rustls::client::TlsStream<tokio::net::TcpStream>> {
+    let name = host.trim_matches(['[', ']']).to_owned().try_into().map_err(Error::invalid)?;
+    tls.connect(name, stream).await.map_err(|error| {
+        let message = format!(
+            "TLS with the daemon failed: {error}; CAISSON_URL must have a name in its certificate, \
+             which is not itself a CA's, and SSL_CERT_FILE can name the issuer"
+        );
+        Error::new(Code::Unavailable, message)
+    })
 }
 
 async fn over(

@@ -9,6 +9,8 @@ mod doctor;
 mod forward;
 mod host;
 mod images;
+mod keys;
+mod mcp;
 mod policy;
 mod print;
 mod progress;
@@ -54,6 +56,7 @@ struct Cli {
 enum Action {
     Run(run::Run),
     Serve(serve::Serve),
+    Mcp(mcp::Mcp),
     Exec(run::Exec),
     Shell(run::Shell),
     #[command(flatten)]
@@ -69,6 +72,9 @@ enum Action {
     /// Store the credentials that the gateway injects
     #[command(subcommand)]
     Secret(secrets::Action),
+    /// Create, list and revoke scoped API keys
+    #[command(subcommand)]
+    Key(keys::Action),
     /// Check, explain and write policies
     #[command(subcommand)]
     Policy(policy::Action),
@@ -148,6 +154,8 @@ async fn perform(action: Action, host: &Host) -> Result<u8> {
         Action::Capture(capture) => capture.perform(host).await?,
         Action::Image(action) => action.perform(host).await?,
         Action::Secret(action) => action.perform(host).await?,
+        Action::Key(action) => action.perform(host).await?,
+        Action::Mcp(mcp) => mcp.perform(host).await?,
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "caisson", &mut script);

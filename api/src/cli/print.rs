@@ -5,6 +5,7 @@ use std::io::{IsTerminal, Write};
 use crate::error::Error;
 use crate::model::Time;
 use crate::text::printable;
+pub(super) use crate::text::word;
 
 /// Writes a line to stdout. A reader that has gone, as `head` does, is no error.
 pub(super) fn line(text: &str) {
@@ -40,11 +41,6 @@ pub(super) fn table<const N: usize>(
             row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         line(cells.join("  ").trim_end());
     }
-}
-
-/// The word that JSON has for a variant.
-pub(super) fn word(variant: &impl serde::Serialize) -> String {
-    serde_json::json!(variant).as_str().unwrap_or_default().into()
 }
 
 pub(super) fn bytes(count: u64) -> String {

@@ -171,7 +171,7 @@ impl Shell {
     }
 }
 
-fn mount(text: &str) -> Result<(PathBuf, String), String> {
+pub(super) fn mount(text: &str) -> Result<(PathBuf, String), String> {
     match text.rsplit_once(":/") {
         Some((local, guest)) if !local.is_empty() => Ok((local.into(), format!("/{guest}"))),
         _ => Err("give LOCAL:GUEST, where GUEST is absolute, such as .:/src".into()),

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
@@ -19,6 +20,15 @@ pub(super) struct Serve {
     /// The address and port to listen on
     #[arg(long, default_value = "127.0.0.1:7575", value_name = "ADDRESS", value_parser = address)]
     listen: SocketAddr,
+    /// Serve HTTPS with the certificate chain in this PEM file, read again when it changes
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Listen beyond loopback without TLS, so that tokens travel in the clear
+    #[arg(long)]
+    allow_plain_http: bool,
     /// What to log, such as `debug` or `caisson=debug`
     #[arg(long, default_value = "caisson=info", value_name = "FILTER", env = "CAISSON_LOG")]
     log: String,
@@ -45,7 +55,11 @@ impl Serve {
     pub async fn perform(self, host: &Host) -> Result<()> {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let daemon = Daemon::start(host.config()?, self.listen).await?;
+        let mut config = host.config()?;
+        config.api.tls_cert = self.tls_cert.or(config.api.tls_cert);
+        config.api.tls_key = self.tls_key.or(config.api.tls_key);
+        config.api.allow_plain_http |= self.allow_plain_http;
+        let daemon = Daemon::start(config, self.listen).await?;
         tracing::info!(address = %daemon.address()?, "listening");
         let stop = async {
             tokio::select! {

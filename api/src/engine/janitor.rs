@@ -22,6 +22,9 @@ impl Engine {
             self.all_cells().iter().for_each(|cell| cell.check_clock());
             self.layers.tidy().await;
             if tick.is_multiple_of(SLOW_TICKS) {
+                if let Err(error) = self.dismiss_revoked() {
+                    tracing::warn!(%error, "cannot look for revoked keys");
+                }
                 if self.secrets.changed_elsewhere() {
                     let engine = self.clone();
                     self.background(async move { engine.refresh_secrets().await });

@@ -4,6 +4,7 @@ mod admission;
 mod folder;
 mod janitor;
 mod layers;
+mod metrics;
 mod policies;
 mod pools;
 mod recover;
@@ -34,7 +35,7 @@ use crate::error::{Code, Error, Result};
 use crate::keyed::KeyedLock;
 use crate::sandbox::Cell;
 use crate::store::{self, Store};
-use crate::{assets, image};
+use crate::{assets, image, keys};
 
 const PRAGMAS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON";
@@ -52,6 +53,8 @@ pub(crate) struct Engine {
     pub admission: admission::Admission,
     pub builds: image::Builds,
     pub pools: pools::Pools,
+    pub admitted: keys::Admitted,
+    pub metrics: metrics::Metrics,
     /// This runtime's sandboxes, by id.
     pub cells: Mutex<HashMap<String, Arc<Cell>>>,
     pub closing: CancellationToken,
@@ -90,6 +93,8 @@ impl Engine {
                 .into(),
             builds: image::Builds::default(),
             pools: pools::Pools::default(),
+            admitted: keys::Admitted::default(),
+            metrics: metrics::Metrics::new(),
             cells: Mutex::default(),
             closing: CancellationToken::new(),
             keys_in_use: KeyedLock::default(),
@@ -124,6 +129,9 @@ impl Engine {
             }
             for layer in launcher.jail().iter().filter(|layer| !layer.active) {
                 tracing::info!("the VMM's jail lacks {}: {}", layer.name, layer.detail);
+                if layer.name == "cgroup" && self.config.limits.cpu_percent.is_some() {
+                    tracing::warn!("limits.cpu_percent is not enforced: {}", layer.detail);
+                }
             }
             Ok(launcher)
         };

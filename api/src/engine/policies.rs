@@ -21,9 +21,7 @@ pub(super) fn load_grants(config: &Config, data_dir: &Path) -> Result<Grants> {
 impl Engine {
     /// Checks that `caller` may have this policy, and writes out its grants.
     pub async fn expand(&self, caller: &Caller, spec: &PolicySpec) -> Result<(Expanded, Policy)> {
-        if let Some(what) = spec.needs_operator() {
-            caller.require_operator(&what)?;
-        }
+        caller.check_policy(spec, &self.grants)?;
         let injected = spec.allow.iter().flat_map(|rule| &rule.inject).map(|inject| &inject.secret);
         let mut named = injected.chain(spec.grants.iter().flat_map(|grant| &grant.secret));
         if let Some(name) = named.find(|name| name.starts_with(REGISTRY_SECRET_PREFIX)) {

@@ -50,6 +50,11 @@ impl Pools {
         Some(spares.remove(index))
     }
 
+    /// How many spares there are.
+    pub fn ready(&self) -> usize {
+        self.spares.lock().len()
+    }
+
     /// Ends the spares whose stack is `unwanted`, and those that have died.
     pub async fn drain(&self, unwanted: impl Fn(&Stack) -> bool) {
         let ended: Vec<_> = (self.spares.lock())

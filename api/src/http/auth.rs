@@ -29,10 +29,11 @@ impl Gate {
 
     /// The handle of whoever holds `token`.
     pub fn open(&self, token: &str) -> Result<Caisson> {
-        if id::digest(token.as_bytes()) == self.operator_digest {
+        let digest = id::digest(token.as_bytes());
+        if digest == self.operator_digest {
             return Ok(self.caisson.clone());
         }
-        Err(Error::new(Code::Unauthorized, "the token is wrong or revoked"))
+        Ok(self.caisson.acting_as(self.caisson.engine.key_holder(&digest)?))
     }
 }
 
@@ -49,8 +50,8 @@ pub(super) async fn admit(
         return Err(Error::new(Code::Unauthorized, message));
     };
     let caisson = gate.open(token.trim())?;
-    request.extensions_mut().insert(caisson);
-    Ok(next.run(request).await)
+    request.extensions_mut().insert(caisson.clone());
+    super::revocable::serve(&caisson.caller, request, next).await
 }
 
 pub(super) fn token_from_environment() -> Result<Option<String>> {

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::auth::{self, Gate};
+use super::tls::Tls;
 use crate::engine::Engine;
 use crate::error::{Code, Error, Result};
 use crate::image::{self, Wanted};
@@ -30,11 +31,13 @@ pub struct Daemon {
     caisson: Caisson,
     listener: TcpListener,
     gate: Gate,
+    tls: Option<Arc<Tls>>,
 }
 
 impl Daemon {
     /// Claims the address and the data folder, and adopts what an earlier daemon left there.
     pub async fn start(config: Config, listen: SocketAddr) -> Result<Self> {
+        let tls = Tls::configured(&config.api, listen)?;
         let listener = TcpListener::bind(listen).await.map_err(|error| {
             let remedy = match error.kind() {
                 io::ErrorKind::AddrInUse => {
@@ -49,8 +52,9 @@ impl Daemon {
         let engine = Engine::open(config, Some(address.port())).await?;
         let caisson = Caisson::on(engine.clone());
         let gate = Gate::new(caisson.clone(), token)?;
-        engine.folder.publish(&format!("http://{address}"))?;
-        Ok(Self { caisson, listener, gate })
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        engine.folder.publish(&format!("{scheme}://{address}"))?;
+        Ok(Self { caisson, listener, gate, tls })
     }
 
     /// The address on which it listens.
@@ -76,7 +80,7 @@ impl Daemon {
         let mut connections = JoinSet::new();
         let result = tokio::select! {
             () = stop => Ok(()),
-            () = accept(&self.listener, router, &mut connections) => Ok(()),
+            () = accept(&self.listener, self.tls.clone(), router, &mut connections) => Ok(()),
             failed = prepare => failed,
         };
         drop(self.listener);
@@ -115,18 +119,27 @@ impl Daemon {
             .route("/healthz", get(health))
             .route("/openapi.json", get(async || Json(super::spec::document())))
             .fallback_service(guarded)
+            .layer(middleware::from_fn_with_state(self.caisson.clone(), super::metrics::count))
     }
 }
 
-async fn accept(listener: &TcpListener, router: Router, connections: &mut JoinSet<()>) {
+async fn accept(
+    listener: &TcpListener,
+    tls: Option<Arc<Tls>>,
+    router: Router,
+    connections: &mut JoinSet<()>,
+) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
         match listener.accept().await {
             Ok((stream, _)) => {
                 let _ = stream.set_nodelay(true);
-                let router = router.clone();
+                let (tls, router) = (tls.clone(), router.clone());
                 connections.spawn(async move {
-                    super::serve(stream, router).await;
+                    match tls {
+                        Some(tls) => tls.serve(stream, router).await,
+                        None => super::serve(stream, router).await,
+                    }
                     drop(place);
                 });
             }

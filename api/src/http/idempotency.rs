@@ -17,6 +17,10 @@ const MAX_KEY: usize = 256;
 /// Routes whose body is a stream, and so is not part of what makes two requests the same.
 const STREAMED: [&str; 2] = ["/import", "/stdin"];
 
+/// Among an answer's extensions: the body to remember, in place of one that must not be stored.
+#[derive(Clone)]
+pub(super) struct Replay(pub String);
+
 pub(super) async fn once(caisson: Caisson, request: Request, next: Next) -> Result<Response> {
     let key = request.headers().get("idempotency-key");
     let path = request.uri().path();
@@ -60,7 +64,10 @@ pub(super) async fn once(caisson: Caisson, request: Request, next: Next) -> Resu
         }
         let (parts, body) = response.into_parts();
         let bytes = axum::body::to_bytes(body, usize::MAX).await.map_err(Error::internal)?;
-        let body = String::from_utf8_lossy(&bytes).into_owned();
+        let body = match parts.extensions.get() {
+            Some(Replay(body)) => body.clone(),
+            None => String::from_utf8_lossy(&bytes).into_owned(),
+        };
         let reply = Reply { request: asked, status: parts.status.as_u16(), body };
         // The work is done, and the caller must hear so even if this cannot be stored.
         if let Err(error) = engine.store.write(|db| replies::put(db, owner, &key, &reply)) {

@@ -7,15 +7,19 @@ mod extract;
 mod files;
 mod idempotency;
 mod images;
+mod keys;
+mod metrics;
 mod policy;
 mod ports;
 mod problem;
+mod revocable;
 mod sandboxes;
 mod secrets;
 mod snapshots;
 mod spec;
 mod sse;
 mod terminal;
+mod tls;
 mod trace;
 
 use std::time::Duration;
@@ -51,6 +55,7 @@ fn routes() -> OpenApiRouter {
         .merge(snapshots::routes())
         .merge(policy::routes())
         .merge(trace::routes())
+        .merge(keys::routes())
         .merge(secrets::routes())
         .merge(images::routes());
     OpenApiRouter::new().nest("/v1", v1)
@@ -64,18 +69,23 @@ fn api() -> Router {
         Error::new(Code::MethodNotAllowed, message)
     };
     Router::from(routes())
+        .route("/metrics", axum::routing::get(metrics::scrape))
         .fallback(unknown)
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn(idempotency::once))
 }
 
 async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, router: Router) {
-    let service = hyper::service::service_fn(|request| router.clone().oneshot(request));
+    let line = revocable::Line::default();
+    let service = hyper::service::service_fn(|mut request: Request<_>| {
+        request.extensions_mut().insert(line.clone());
+        router.clone().oneshot(request)
+    });
     let served = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .max_header_size(MAX_HEAD)
-        .serve_connection(TokioIo::new(stream), service)
+        .serve_connection(TokioIo::new(line.over(stream)), service)
         .with_upgrades();
     if let Err(error) = served.await {
         tracing::debug!(%error, "a client's connection ended badly");

@@ -6,6 +6,7 @@ mod command;
 mod event;
 mod file;
 mod image;
+mod key;
 mod page;
 mod sandbox;
 mod secret;
@@ -18,6 +19,7 @@ pub use command::{CommandInfo, CommandState, NewCommand, Output, Stream, Termina
 pub use event::{Attribution, Event, EventKind, TraceFilter};
 pub use file::{Change, ChangeKind, FileInfo, FileKind};
 pub use image::{ImageInfo, ImageState, NewImage};
+pub use key::{Ceiling, IssuedKey, KeyInfo, NewKey, Quota};
 pub use page::{ListFilter, Page};
 pub use sandbox::{Fork, NewSandbox, SandboxInfo, SandboxState, SandboxUpdate, Size, Spent};
 pub use secret::{NewSecret, SecretInfo};

@@ -81,6 +81,8 @@ pub struct SandboxInfo {
     pub id: String,
     /// Its name.
     pub name: Option<String>,
+    /// The id of the key that owns it, unless the operator does.
+    pub key: Option<String>,
     /// Whether it runs.
     pub state: SandboxState,
     /// Why it failed, with the end of its console.

@@ -42,6 +42,8 @@ pub struct SnapshotInfo {
     pub id: String,
     /// Its name.
     pub name: Option<String>,
+    /// The id of the key that owns it, unless the operator does.
+    pub key: Option<String>,
     /// The snapshot before it. Deleting that one does no harm to this.
     pub parent: Option<String>,
     /// The sandbox of which it was taken.

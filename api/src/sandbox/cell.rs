@@ -19,6 +19,7 @@ use crate::engine::{Engine, Room};
 use crate::error::{Error, Result};
 use crate::machine::Machine;
 use crate::model::{Event, EventKind, SandboxInfo, SandboxState, Time};
+use crate::store::keys::{self, More};
 use crate::store::records::{Ledger, SandboxRecord};
 use crate::store::sandboxes;
 
@@ -144,7 +145,12 @@ impl Cell {
         change(&mut record);
         let policy = effective(&record);
         let judge = (policy != effective(&state.record)).then(|| compile(&policy)).transpose()?;
-        let put = |db: &Connection| sandboxes::put(db, self.engine.folder.runtime(), &record);
+        // A rollback takes on its snapshot's size.
+        let grown = record.info.size.memory_mib.saturating_sub(state.record.info.size.memory_mib);
+        let put = |db: &Connection| {
+            keys::check_quota(db, &record.owner, More::memory(grown))?;
+            sandboxes::put(db, self.engine.folder.runtime(), &record)
+        };
         match durably_with {
             Some(also) => self.engine.store.write_durably(|db| put(db).and_then(|()| also(db)))?,
             None => self.engine.store.write(put)?,

@@ -14,6 +14,7 @@ use crate::machine::{Machine, Saving};
 use crate::model::{
     self, Fork, NewSandbox, SandboxInfo, SandboxState, Size, SnapshotKind, Spent, Time,
 };
+use crate::store::keys::{self, More};
 use crate::store::records::{Expanded, Ledger, SandboxRecord, Settings, Stack};
 use crate::store::{self, sandboxes};
 
@@ -41,6 +42,7 @@ impl Engine {
         let Some(snapshot) = &new.snapshot else {
             let image = self.image(caller, new.image.as_deref().unwrap_or(image::DEFAULT)).await?;
             let size = wanted.size_for(self, &image)?;
+            self.check_quota(caller.owner(), More::sandboxes(1, size.memory_mib))?;
             let base = self.base(&image, size).await?;
             let _open = self.enter()?;
             let spare = self.pools.claim(&base);
@@ -73,6 +75,7 @@ impl Engine {
             let message = "a snapshot's memory fits only its own size; add `disk_only` to resize";
             return Err(Error::invalid(message));
         }
+        self.check_quota(caller.owner(), More::sandboxes(1, size.memory_mib))?;
         let stack = if boots { snapshot.stack.disk_only() } else { snapshot.stack };
         let _open = self.enter()?;
         let _hold = self.layers.hold(&stack)?;
@@ -138,6 +141,8 @@ impl Engine {
             let (cells, records): (Vec<_>, Vec<_>) =
                 newborns.into_iter().map(cell).collect::<Result<_>>()?;
             let put = |db: &rusqlite::Connection| {
+                let more = More::sandboxes(records.len(), template.info.size.memory_mib);
+                keys::check_quota(db, &template.owner, more)?;
                 records.iter().try_for_each(|r| sandboxes::put(db, self.folder.runtime(), r))
             };
             self.store.write(put).map(|()| cells)
@@ -178,15 +183,20 @@ impl Cell {
         }
         model::check_seconds("ttl_seconds", fork.ttl_seconds)?;
         model::check_seconds("idle_seconds", fork.idle_seconds)?;
-        let SandboxInfo { mut env, mut labels, .. } = self.info();
+        let SandboxInfo { mut env, mut labels, size, .. } = self.info();
         env.extend(fork.env);
         labels.extend(fork.labels);
         model::check_env(&env)?;
         model::check_labels(&labels)?;
         let policy = match fork.policy {
             Some(policy) => Some((engine.admit(caller, &self.owner(), &policy).await?, policy)),
-            None => None,
+            // What the operator gave one sandbox is not its owner's to hand on.
+            None => {
+                let inherited = self.state.lock().record.policy.clone();
+                caller.check_policy(&inherited, &engine.grants).map(|()| None)?
+            }
         };
+        engine.check_quota(&self.owner(), More::sandboxes(count as usize, size.memory_mib))?;
         let seats: Vec<_> = (0..count).map(|_| engine.admission.seat()).collect::<Result<_>>()?;
 
         let _open = engine.enter()?;
@@ -249,6 +259,7 @@ fn draft(
         info: SandboxInfo {
             id: String::new(),
             name: new.name,
+            key: caller.scope().map(Into::into),
             state: SandboxState::Running,
             error: None,
             tainted: false,

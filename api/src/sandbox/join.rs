@@ -60,6 +60,7 @@ impl Cell {
             }
         };
         let events: Vec<_> = records.iter().map(event).collect();
+        events.iter().for_each(|event| self.engine.metrics.judged(event));
         self.trace.add(events);
     }
 }

@@ -7,7 +7,6 @@ use rusqlite::Connection;
 use tokio::sync::OwnedRwLockReadGuard;
 
 use super::cell::{Cell, Use};
-use crate::caller::Caller;
 use crate::engine::{Engine, detached};
 use crate::error::{Code, Error, Result};
 use crate::machine::Machine;
@@ -74,8 +73,9 @@ impl Cell {
         Ok(())
     }
 
-    pub(super) async fn rollback(self: &Arc<Self>, caller: &Caller, snapshot: &str) -> Result<()> {
-        let snapshot = self.engine.snapshot(caller, snapshot)?;
+    pub(super) async fn rollback(self: &Arc<Self>, snapshot: &str) -> Result<()> {
+        // Even for the operator, whose slip would show one owner's files to another.
+        let snapshot = self.engine.snapshot_of(&self.owner(), snapshot)?;
         let _open = self.engine.enter()?;
         let _life = self.life.write().await;
         self.status()?;

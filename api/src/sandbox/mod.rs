@@ -132,7 +132,7 @@ impl Sandbox {
     /// were running are lost.
     pub async fn rollback(&self, snapshot: &str) -> Result<SandboxInfo> {
         let snapshot = snapshot.to_owned();
-        self.detach(async move |cell, caller| cell.rollback(&caller, &snapshot).await).await?;
+        self.detach(async move |cell, _| cell.rollback(&snapshot).await).await?;
         self.info()
     }
 

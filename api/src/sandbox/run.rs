@@ -206,6 +206,7 @@ impl Cell {
                 run.event("lost", why)
             }
         };
+        self.engine.metrics.ended(&event);
         if let Err(error) = self.trace.add_with([event], |db| commands::put(db, &self.id, &record))
         {
             tracing::error!(sandbox = self.id, %error, "cannot store a command's end");

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::id;
 use crate::machine::{Machine, Saved, Saving};
 use crate::model::{self, NewSnapshot, SandboxState, SnapshotInfo, SnapshotKind, Time};
+use crate::store::keys::More;
 use crate::store::records::{SandboxRecord, SnapshotRecord};
 use crate::store::{self, snapshots};
 
@@ -24,6 +25,7 @@ impl Cell {
                 return Err(store::name_taken(name));
             }
         }
+        self.engine.check_quota(&self.owner(), More::SNAPSHOT)?;
         let (id, memory) = (id::new("snp")?, new.kind == SnapshotKind::Full);
         let _using = self.use_it();
         let _life = self.life.write().await;
@@ -160,6 +162,7 @@ fn describe(id: String, new: NewSnapshot, record: &SandboxRecord, saved: &Saved)
         info: SnapshotInfo {
             id,
             name: new.name,
+            key: sandbox.key.clone(),
             parent: sandbox.snapshot.clone(),
             sandbox: sandbox.id.clone(),
             kind: new.kind,

@@ -20,6 +20,7 @@ use crate::error::{Code, Error, Result};
 use crate::image::Wanted;
 use crate::machine::ByteStream;
 use crate::model::{self, SnapshotInfo, SnapshotKind};
+use crate::store::keys::More;
 use crate::store::records::{Ledger, Settings, SnapshotRecord, Stack};
 use crate::store::snapshots;
 use crate::{id, text};
@@ -116,12 +117,15 @@ impl Engine {
         caller: &Caller,
         archive: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> Result<SnapshotRecord> {
+        self.check_quota(caller.owner(), More::SNAPSHOT)?;
+        let key = caller.scope().map(String::from);
         let archive =
             SyncIoBridge::new(StreamReader::new(archive.map_err(io::Error::other).boxed()));
         let (engine, owner) = (self.clone(), caller.owner().to_owned());
         let import = move || {
             let hold = engine.layers.hold(&Stack::default())?;
             let mut record = engine.unpack(archive, &hold, owner)?;
+            record.info.key = key;
             engine.store.write_durably(|db| {
                 // The name is a convenience, and no reason to refuse the snapshot.
                 if let Some(name) = &record.info.name

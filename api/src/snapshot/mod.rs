@@ -77,6 +77,12 @@ impl Engine {
             .filter(|found| caller.sees(&found.owner))
             .ok_or_else(|| Error::not_found("snapshot", key))
     }
+
+    /// `owner`'s snapshot with this id or name.
+    pub fn snapshot_of(&self, owner: &str, key: &str) -> Result<SnapshotRecord> {
+        let found = self.store.read(|db| snapshots::find(db, owner, key))?;
+        found.filter(|found| found.owner == owner).ok_or_else(|| Error::not_found("snapshot", key))
+    }
 }
 
 /// Every file in a saved state.

@@ -6,6 +6,7 @@
 pub(crate) mod commands;
 pub(crate) mod events;
 pub(crate) mod images;
+pub(crate) mod keys;
 pub(crate) mod pins;
 pub(crate) mod records;
 pub(crate) mod replies;

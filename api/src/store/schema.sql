@@ -80,3 +80,11 @@ CREATE TABLE replies (
     PRIMARY KEY (owner, key)
 );
 CREATE INDEX reply_ages ON replies (created_ms);
+
+-- Scoped API keys. A key's id is the `owner` of what it makes; `digest` is its token's SHA-256.
+CREATE TABLE keys (
+    id TEXT PRIMARY KEY,
+    name TEXT UNIQUE,
+    digest TEXT NOT NULL UNIQUE,
+    record TEXT NOT NULL
+);

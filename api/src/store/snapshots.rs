@@ -2,12 +2,14 @@
 
 use rusqlite::{Connection, params};
 
+use super::keys::{self, More};
 use super::records::SnapshotRecord;
 use super::{execute, execute_named, page, pins, records};
 use crate::error::Result;
 use crate::model::{ListFilter, Page, SnapshotInfo};
 
 pub(crate) fn add(db: &Connection, record: &SnapshotRecord) -> Result<()> {
+    keys::check_quota(db, &record.owner, More::SNAPSHOT)?;
     let SnapshotInfo { id, name, .. } = &record.info;
     let sql = "INSERT INTO snapshots (id, owner, name, record) VALUES (?, ?, ?, ?)";
     let values = params![id, record.owner, name, serde_json::to_string(record)?];

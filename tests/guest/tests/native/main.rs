@@ -4,5 +4,8 @@
 
 mod base_image;
 mod command_line;
+mod keys;
+mod mcp;
+mod operators;
 #[path = "../direct/standalone.rs"]
 mod standalone;

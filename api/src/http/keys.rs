@@ -1,0 +1,39 @@
+//! `/keys`, which are the operator's alone.
+
+use axum::http::StatusCode;
+use axum::http::header::CACHE_CONTROL;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Input, segment};
+use super::idempotency::Replay;
+use crate::Caisson;
+use crate::error::Result;
+use crate::model::{IssuedKey, KeyInfo, NewKey, Page};
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(create_key, list_keys)).routes(routes!(revoke_key))
+}
+
+/// Create a key. Only this answer holds its token.
+#[utoipa::path(post, path = "/keys", request_body = NewKey, responses((status = 201, body = IssuedKey)))]
+async fn create_key(caisson: Caisson, Input(new): Input<NewKey>) -> Result<Response> {
+    let key = caisson.create_key(new)?;
+    let replay = serde_json::to_string(&IssuedKey { token: String::new(), ..key.clone() })?;
+    let headers = [(CACHE_CONTROL, "no-store")];
+    Ok((StatusCode::CREATED, headers, Extension(Replay(replay)), Json(key)).into_response())
+}
+
+/// List the keys.
+#[utoipa::path(get, path = "/keys", responses((status = 200, body = Page<KeyInfo>)))]
+async fn list_keys(caisson: Caisson) -> Result<Json<Page<KeyInfo>>> {
+    caisson.keys().map(Page::whole).map(Json)
+}
+
+/// Revoke a key. Its open requests end, its secrets and images go, and its sandboxes and snapshots stay.
+#[utoipa::path(delete, path = "/keys/{id}", responses((status = 204)))]
+async fn revoke_key(caisson: Caisson, mut parts: http::request::Parts) -> Result<StatusCode> {
+    caisson.revoke_key(&segment(&mut parts, "id").await?).await.map(|()| StatusCode::NO_CONTENT)
+}
