@@ -77,6 +77,10 @@ pub struct Limits {
     pub disk_mib: Option<u64>,
     /// What to leave free on the data folder's disk.
     pub free_disk_mib: u64,
+    /// The disk onto which one OCI image is unpacked.
+    pub image_mib: u32,
+    /// The downloaded layers that are kept for later pulls.
+    pub blob_cache_mib: u64,
     /// The stored output of one sandbox.
     pub output_mib: u64,
     /// How long the trace and output of a deleted sandbox are kept.
@@ -98,6 +102,8 @@ impl Default for Limits {
             memory_mib: None,
             disk_mib: None,
             free_disk_mib: 256,
+            image_mib: 65_536,
+            blob_cache_mib: 8192,
             output_mib: 1024,
             retention_seconds: 7 * 86_400,
             guest_timeout_seconds: 120,

@@ -1,18 +1,43 @@
 //! `caisson image`.
 
-use super::client::escape;
+use std::convert::Infallible;
+
+use super::client::{Client, escape};
 use super::sandboxes::each;
 use super::{Host, print, progress};
 use crate::error::Result;
+use crate::image::Source;
 use crate::model::{ImageInfo, NewImage, Page};
+use crate::text::printable;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Action {
-    /// Build an image now, rather than at its first use
-    #[command(after_help = "Example:\n  caisson image build base")]
+    /// Build a built-in image now, or one of your own from an OCI image
+    #[command(after_help = "\
+Examples:
+  caisson image build base
+  caisson image build app --from images.example.com/team/app:1.4 --secret images
+  caisson image build app --from ./app.tar        # from `docker save`
+  caisson image build app --from oci:layout:1.4")]
     Build {
         /// The image's name
         name: String,
+        /// An OCI reference, or the PATH[:TAG] of an OCI layout or a `docker save` archive
+        #[arg(long, value_name = "REFERENCE", value_parser = anchored)]
+        from: Option<String>,
+        /// A secret that holds the registry's USER:PASSWORD [default: Docker's login]
+        #[arg(long, value_name = "NAME", requires = "from")]
+        secret: Option<String>,
+    },
+    /// Fetch an OCI image, or its newer version, under the name of its reference
+    #[command(after_help = "Example:\n  caisson image pull python:3.13-slim")]
+    Pull {
+        /// An OCI reference
+        #[arg(value_parser = anchored)]
+        reference: String,
+        /// A secret that holds the registry's USER:PASSWORD [default: Docker's login]
+        #[arg(long, value_name = "NAME")]
+        secret: Option<String>,
     },
     /// List the images
     Ls,
@@ -27,17 +52,11 @@ impl Action {
     pub async fn perform(self, host: &Host) -> Result<()> {
         let client = host.any().await?;
         match self {
-            Self::Build { name } => {
-                let new = NewImage { name: Some(name), ..NewImage::default() };
-                let image =
-                    progress::building(&client, "building", client.post("/images", &new)).await?;
-                host.show(&image, |image: &ImageInfo| {
-                    print::line(&format!(
-                        "{} is ready ({})",
-                        image.name,
-                        print::bytes(image.bytes)
-                    ));
-                })
+            Self::Build { name, from, secret } => {
+                build(host, &client, NewImage { name: Some(name), from, secret }).await
+            }
+            Self::Pull { reference, secret } => {
+                build(host, &client, NewImage { name: None, from: Some(reference), secret }).await
             }
             Self::Ls => host.show(&client.list("/images").await?, table),
             Self::Rm { names } => {
@@ -46,6 +65,22 @@ impl Action {
             }
         }
     }
+}
+
+/// An image's name or source, as a daemon in another folder will understand it.
+pub(super) fn anchored(text: &str) -> Result<String, Infallible> {
+    Ok(Source::anchor(text.trim()))
+}
+
+async fn build(host: &Host, client: &Client, new: NewImage) -> Result<()> {
+    let image = progress::building(client, "building", client.post("/images", &new)).await?;
+    host.show(&image, |image: &ImageInfo| {
+        print::line(&format!(
+            "{} is ready ({})",
+            printable(&image.name),
+            print::bytes(image.bytes)
+        ));
+    })
 }
 
 fn table(page: &Page<ImageInfo>) {

@@ -96,8 +96,8 @@ pub(super) struct One {
 /// What a new sandbox is like.
 #[derive(clap::Args)]
 pub(super) struct Shape {
-    /// The image to start from [default: busybox]
-    #[arg(long)]
+    /// The image to start from: a name, or an OCI reference to pull [default: busybox]
+    #[arg(long, value_parser = super::images::anchored)]
     image: Option<String>,
     /// The snapshot to start from, in place of an image
     #[arg(long, conflicts_with = "image")]

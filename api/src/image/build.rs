@@ -70,6 +70,11 @@ impl<'a> Builder<'a> {
         self.machine.session()?.upload(&Request::ApplyLayer, counted).await
     }
 
+    /// Makes a folder and its missing parents.
+    pub async fn make_folder(&self, path: &str) -> Result<()> {
+        self.machine.call(&Request::MakeDir { path: path.into(), user: None }).await.map(drop)
+    }
+
     /// Stores the image if `applied` went well, and ends the builder either way.
     pub async fn finish(self, applied: Result<Description>) -> Result<ImageRecord> {
         let image = async { self.store(applied?).await }.await;

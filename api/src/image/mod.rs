@@ -3,15 +3,16 @@
 mod base;
 mod build;
 mod builtin;
+mod oci;
 mod size;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use oci::Source;
 use parking_lot::Mutex;
 pub(crate) use size::Wanted;
 
-use crate::assets;
 use crate::caller::{Caller, SHARED};
 use crate::engine::{Engine, detached};
 use crate::error::{Code, Error, Result};
@@ -19,10 +20,14 @@ use crate::keyed::KeyedLock;
 use crate::model::{ImageInfo, ImageState, NewImage};
 use crate::store::images;
 use crate::store::records::ImageRecord;
+use crate::text::{clip, printable};
+use crate::{assets, id};
 
 /// The image of a sandbox that names none.
 pub(crate) const DEFAULT: &str = "busybox";
 const BUILT_IN: [&str; 2] = [DEFAULT, "base"];
+/// How much is kept of an error that quotes a registry or an image.
+const MAX_MESSAGE: usize = 2048;
 
 /// The builds under way in this process.
 #[derive(Debug, Default)]
@@ -56,14 +61,22 @@ fn owner_of<'a>(caller: &'a Caller, name: &str) -> &'a str {
 }
 
 impl Engine {
-    /// The image of this name. A built-in one is built on its first use.
+    /// The image of this name. A built-in one is built on its first use, and a reference pulled.
     pub async fn image(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<ImageRecord> {
+        if Source::is_named_by(name) {
+            let order = oci::Order { caller: caller.clone(), from: name.into(), secret: None };
+            // Files may have changed, and looking costs little.
+            return self.pull(name, order, Source::is_local(name)).await;
+        }
         if let Some(image) = self.stored_image(owner_of(caller, name), name)? {
             return Ok(image);
         }
         if !BUILT_IN.contains(&name) {
             let known: Vec<_> = self.images(caller)?.into_iter().map(|image| image.name).collect();
-            let message = format!("image {name:?} was not found; there are: {}", known.join(", "));
+            let message = format!(
+                "image {name:?} was not found; there are: {}. To pull one, give its tag too",
+                known.join(", ")
+            );
             return Err(Error::new(Code::NotFound, message));
         }
         let (engine, name) = (self.clone(), name.to_owned());
@@ -75,6 +88,37 @@ impl Engine {
             let progress = Progress { builds: &engine.builds, key: (SHARED.into(), name.clone()) };
             let built = builtin::build(&engine, &name, &progress).await;
             built.map_err(|error| error.during(format_args!("cannot build image {name}")))
+        })
+        .await
+    }
+
+    /// Builds `name` from an OCI image. Without `afresh`, an image that has the name will do.
+    async fn pull(
+        self: &Arc<Self>,
+        name: &str,
+        order: oci::Order,
+        afresh: bool,
+    ) -> Result<ImageRecord> {
+        let (engine, owner, name) =
+            (self.clone(), order.caller.owner().to_owned(), name.to_owned());
+        if !afresh && let Some(image) = self.stored_image(&owner, &name)? {
+            return Ok(image);
+        }
+        detached(async move {
+            let _turn = engine.builds.turns.lock(format!("{owner}/{name}")).await;
+            let old = match engine.stored_image(&owner, &name)? {
+                Some(image) if !afresh => return Ok(image),
+                old => old,
+            };
+            let progress = Progress { builds: &engine.builds, key: (owner, name) };
+            let image = oci::build(&engine, &order, &progress).await.map_err(|error| {
+                let message = format!("cannot pull {:.512}: {error}", order.from);
+                Error::new(error.code(), printable(&clip(message, MAX_MESSAGE)))
+            })?;
+            if let Some(old) = old.filter(|old| old.stack.disk != image.stack.disk) {
+                engine.let_go(&old).await;
+            }
+            Ok(image)
         })
         .await
     }
@@ -91,12 +135,22 @@ impl Engine {
         caller: &Caller,
         new: NewImage,
     ) -> Result<ImageInfo> {
-        match (new.name.as_deref(), new.from, new.secret) {
-            (Some(name), None, None) if BUILT_IN.contains(&name) => {
-                Ok(self.image(caller, name).await?.info)
-            }
-            _ => Err(Error::invalid("`name` must be a built-in image: busybox or base")),
+        let NewImage { name, from, secret } = new;
+        let Some(from) = from.map(|from| from.trim().to_owned()) else {
+            return match name.filter(|name| BUILT_IN.contains(&&**name) && secret.is_none()) {
+                Some(name) => Ok(self.image(caller, &name).await?.info),
+                None => Err(Error::invalid("give `from`, or only the `name` busybox or base")),
+            };
+        };
+        let name = name.unwrap_or_else(|| from.clone());
+        if name != from {
+            id::check_name("an image", &name)?;
         }
+        if BUILT_IN.contains(&&*name) {
+            let message = format!("{name} is built in; choose another name, or pull {name}:latest");
+            return Err(Error::invalid(message));
+        }
+        Ok(self.pull(&name, oci::Order { caller: caller.clone(), from, secret }, true).await?.info)
     }
 
     pub fn images(&self, caller: &Caller) -> Result<Vec<ImageInfo>> {
@@ -132,9 +186,13 @@ impl Engine {
             caller.require_operator("deleting a built-in image")?;
         }
         let image = self.store.write(|db| images::remove(db, owner, name))?;
-        let image = image.ok_or_else(|| Error::not_found("image", name))?;
+        self.let_go(&image.ok_or_else(|| Error::not_found("image", name))?).await;
+        Ok(())
+    }
+
+    /// Frees what only an image that has lost its name was keeping.
+    async fn let_go(&self, image: &ImageRecord) {
         self.pools.drain(|base| base.disk.starts_with(&image.stack.disk)).await;
         self.layers.collect().await;
-        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use crate::store::records::ImageRecord;
 
 const VCPUS: RangeInclusive<u32> = 1..=32;
 const MIN_MEMORY_MIB: u32 = 128;
-const MAX_DISK_MIB: u32 = 1 << 20;
+pub(super) const MAX_DISK_MIB: u32 = 1 << 20;
 pub(super) const DEFAULT: Size = Size { vcpus: 1, memory_mib: 512, disk_mib: 2048 };
 /// The free space that a large image gets by default.
 const SPARE_DISK_MIB: u32 = 1024;

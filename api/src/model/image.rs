@@ -10,11 +10,12 @@ use super::Time;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NewImage {
-    /// Its name. `busybox` and `base` are built in, and take no `from`.
+    /// Its name; `from` by default. `busybox` and `base` are built in, and take no `from`.
     pub name: Option<String>,
-    /// Where it comes from.
+    /// An OCI reference, or for the operator, the `PATH[:TAG]` on the host of an OCI layout or a
+    /// `docker save` archive.
     pub from: Option<String>,
-    /// A secret that holds the registry's `USER:PASSWORD`.
+    /// A secret that holds the registry's `USER:PASSWORD`, and is bound to its host.
     pub secret: Option<String>,
 }
 

@@ -7,5 +7,6 @@ mod command_line;
 mod keys;
 mod mcp;
 mod operators;
+mod oci;
 #[path = "../direct/standalone.rs"]
 mod standalone;

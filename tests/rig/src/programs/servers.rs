@@ -88,6 +88,25 @@ impl Server {
         place.start(&["tinyproxy", "-d", "-c", &config], "")
     }
 
+    /// Docker's registry, with TLS for `name`, which wants this user and password. What it stores
+    /// is under `store` in its folder.
+    pub fn docker_registry(ca: &TestCa, name: &str, user: &str, password: &str) -> Self {
+        let place = Place::new();
+        let identity = place.write("identity.pem", &ca.identity(&[name]));
+        let bcrypt = ["-e", "print crypt($ARGV[0], '$2b$04$' . '.' x 22)", password];
+        let hash = Outcome::of(Command::new("perl").args(bcrypt)).ok();
+        let users = place.write("users", &format!("{user}:{hash}\n"));
+        let config = format!(
+            "version: 0.1\nstorage: {{filesystem: {{rootdirectory: {}/store}}}}\n\
+             auth: {{htpasswd: {{realm: test, path: {users}}}}}\n\
+             http: {{addr: '127.0.0.1:{}', tls: {{certificate: {identity}, key: {identity}}}}}\n",
+            place.dir.path().display(),
+            place.port
+        );
+        let config = place.write("config.yml", &config);
+        place.start(&["docker-registry", "serve", &config], "listening on")
+    }
+
     /// A gRPC server with TLS for `name`. `grpc_server.py` describes its methods.
     pub fn grpc(ca: &TestCa, name: &str) -> Self {
         Self::python(ca, name, include_str!("grpc_server.py"))
