@@ -24,6 +24,7 @@ setup:
 setup-tests:
 	guest-kernel/install-packages examples/packages.txt tests/packages.txt
 	tests/rig/setup
+	tests/rig/setup-node
 	cargo nextest --version >/dev/null 2>&1 || cargo install --locked cargo-nextest
 
 lint: assets setup-tests

@@ -31,6 +31,8 @@ pub struct Config {
     pub limits: Limits,
     /// How the daemon protects its API.
     pub api: ApiConfig,
+    /// What sandboxes get that are made through E2B's API.
+    pub e2b: crate::E2bConfig,
 }
 
 /// How the daemon protects its API.

@@ -25,6 +25,7 @@ mod caller;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod e2b;
 mod engine;
 mod error;
 mod http;
@@ -48,6 +49,7 @@ pub use caisson_registries::RegistryConfig;
 
 pub use crate::caisson::Caisson;
 pub use crate::config::{ApiConfig, Config, Limits, Pool};
+pub use crate::e2b::E2bConfig;
 pub use crate::error::{Code, Error, Result};
 pub use crate::http::Daemon;
 pub use crate::machine::ByteStream;

@@ -14,7 +14,7 @@ use crate::error::{Code, Error, Result};
 use crate::{Caisson, id};
 
 #[derive(Debug, Clone)]
-pub(super) struct Gate {
+pub(crate) struct Gate {
     caisson: Caisson,
     /// Comparing digests tells an observer of the time taken nothing about the token.
     operator_digest: String,
@@ -29,7 +29,11 @@ impl Gate {
 
     /// The handle of whoever holds `token`.
     pub fn open(&self, token: &str) -> Result<Caisson> {
-        let digest = id::digest(token.as_bytes());
+        self.open_digest(&id::digest(token.as_bytes()))
+    }
+
+    /// The handle of whoever holds the token with this digest.
+    pub fn open_digest(&self, digest: &str) -> Result<Caisson> {
         if digest == self.operator_digest {
             return Ok(self.caisson.clone());
         }

@@ -115,6 +115,7 @@ impl Daemon {
         };
         let guarded =
             super::api().layer(middleware::from_fn_with_state(self.gate.clone(), auth::admit));
+        let guarded = crate::e2b::in_front_of(guarded, &self.caisson, self.gate.clone());
         Router::new()
             .route("/healthz", get(health))
             .route("/openapi.json", get(async || Json(super::spec::document())))

@@ -19,7 +19,7 @@ use crate::{ByteStream, Caisson, Command, Sandbox, Snapshot, text};
 const MAX_JSON: usize = 16 << 20;
 
 /// A JSON object. No body at all reads as `{}`.
-pub(super) struct Input<T>(pub T);
+pub(crate) struct Input<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Input<T> {
     type Rejection = Error;
@@ -67,7 +67,7 @@ pub(super) async fn whole(parts: &Parts, body: Body) -> Result<Bytes> {
 }
 
 /// A body of any size.
-pub(super) fn streamed(body: Body) -> ByteStream {
+pub(crate) fn streamed(body: Body) -> ByteStream {
     body.into_data_stream()
         .map_err(|error| Error::invalid(format!("the body broke off: {error}")))
         .boxed()
@@ -75,13 +75,13 @@ pub(super) fn streamed(body: Body) -> ByteStream {
 
 /// An answer of raw bytes, which no browser may take for a page. A failure halfway cuts the
 /// connection, so that it cannot look whole.
-pub(super) fn raw(media_type: &'static str, bytes: ByteStream) -> Response {
+pub(crate) fn raw(media_type: &'static str, bytes: ByteStream) -> Response {
     ([(CONTENT_TYPE, media_type), (X_CONTENT_TYPE_OPTIONS, "nosniff")], Body::from_stream(bytes))
         .into_response()
 }
 
 /// The query.
-pub(super) struct Params<T>(pub T);
+pub(crate) struct Params<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     type Rejection = Error;
@@ -147,7 +147,7 @@ pub(super) async fn segment(parts: &mut Parts, name: &str) -> Result<String> {
 }
 
 /// The `{name}` in the path.
-pub(super) struct Name(pub String);
+pub(crate) struct Name(pub String);
 
 impl<S: Sync> FromRequestParts<S> for Name {
     type Rejection = Error;

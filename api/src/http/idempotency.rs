@@ -21,7 +21,7 @@ const STREAMED: [&str; 2] = ["/import", "/stdin"];
 #[derive(Clone)]
 pub(super) struct Replay(pub String);
 
-pub(super) async fn once(caisson: Caisson, request: Request, next: Next) -> Result<Response> {
+pub(crate) async fn once(caisson: Caisson, request: Request, next: Next) -> Result<Response> {
     let key = request.headers().get("idempotency-key");
     let path = request.uri().path();
     let Some(key) = key.filter(|_| request.method() == Method::POST && !path.contains("/ports/"))

@@ -1,11 +1,11 @@
 //! The HTTP API: a thin front on the library, which holds no logic of its own.
 
-mod auth;
+pub(crate) mod auth;
 mod commands;
 mod daemon;
-mod extract;
+pub(crate) mod extract;
 mod files;
-mod idempotency;
+pub(crate) mod idempotency;
 mod images;
 mod keys;
 mod metrics;
@@ -29,7 +29,7 @@ use axum::{Extension, Router, middleware};
 pub use daemon::Daemon;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-pub(crate) use problem::Problem;
+pub(crate) use problem::{Problem, status};
 pub(crate) use sse::Piece;
 pub(crate) use terminal::Control;
 use tokio::io::{AsyncRead, AsyncWrite};

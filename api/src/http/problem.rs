@@ -1,9 +1,9 @@
 //! Errors as RFC 9457 problems.
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Code, Error};
@@ -57,11 +57,13 @@ impl IntoResponse for Error {
             _ => None,
         };
         let body = Json(Problem::from(&self));
-        (status(self.code()), advice, [(CONTENT_TYPE, MEDIA_TYPE)], body).into_response()
+        // The error rides along, for a front that words it in another way.
+        (status(self.code()), advice, [(CONTENT_TYPE, MEDIA_TYPE)], Extension(self), body)
+            .into_response()
     }
 }
 
-pub(super) fn status(code: Code) -> StatusCode {
+pub(crate) fn status(code: Code) -> StatusCode {
     match code {
         Code::InvalidRequest | Code::InvalidPolicy => StatusCode::BAD_REQUEST,
         Code::Unauthorized => StatusCode::UNAUTHORIZED,

@@ -285,5 +285,6 @@ fn draft(
         origin: Stack::default(),
         origin_size: size,
         running: None,
+        terms: Default::default(),
     }
 }

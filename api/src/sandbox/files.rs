@@ -164,7 +164,7 @@ impl Sandbox {
     }
 
     /// A connection to the agent. It does not hold off a suspend, which would break it.
-    async fn session(&self) -> Result<(Session, Use)> {
+    pub(super) async fn session(&self) -> Result<(Session, Use)> {
         let awake = self.cell()?.awake().await?;
         Ok((awake.machine.session()?, awake.using))
     }

@@ -4,6 +4,7 @@ mod cell;
 mod command;
 mod create;
 mod files;
+mod folders;
 mod follow;
 mod join;
 mod learn;
@@ -12,7 +13,9 @@ mod policy;
 mod run;
 mod save;
 mod spool;
+mod terms;
 mod trace;
+mod usage;
 mod warden;
 
 use std::sync::Arc;
@@ -25,6 +28,7 @@ pub use files::FileOptions;
 pub(crate) use files::checked as checked_path;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 pub(crate) use lifecycle::end_records;
+pub(crate) use usage::Process;
 
 use crate::caller::Caller;
 use crate::engine::{Engine, detached};

@@ -79,6 +79,30 @@ pub(crate) struct SandboxRecord {
     pub origin: Stack,
     pub origin_size: Size,
     pub running: Option<Running>,
+    #[serde(default)]
+    pub terms: Terms,
+}
+
+/// What E2B's API has promised about a sandbox.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Terms {
+    /// What it was made from, as its maker named it. Absent if another front made it.
+    pub template: Option<String>,
+    /// When it is paused, if its time-out pauses it. Otherwise `expires_at` ends it.
+    pub pause_at: Option<Time>,
+    pub auto_pause: bool,
+    pub auto_resume: bool,
+    /// Its last time-out, which begins again when something other than `connect` wakes it.
+    pub timeout_seconds: Option<u64>,
+    /// When E2B's API paused it. A sandbox that is suspended for another reason counts as running.
+    pub paused_at: Option<Time>,
+    pub retention_seconds: Option<u64>,
+    pub allow_internet_access: Option<bool>,
+    pub allow_out: Vec<String>,
+    pub deny_out: Vec<String>,
+    /// By the digest of an API key, the seed of the access token that it was given.
+    pub seeds: BTreeMap<String, String>,
 }
 
 impl SandboxRecord {

@@ -8,5 +8,6 @@ mod keys;
 mod mcp;
 mod operators;
 mod oci;
+mod e2b;
 #[path = "../direct/standalone.rs"]
 mod standalone;

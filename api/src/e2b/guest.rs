@@ -1,0 +1,134 @@
+//! The sandbox that a call has been let into, and what the daemon remembers of it between calls.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, OnceLock};
+
+use axum::extract::FromRequestParts;
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+
+use super::accounts::Accounts;
+use super::connect::Fault;
+use super::errors::ended;
+use super::{metrics, process, watch};
+use crate::Sandbox;
+use crate::error::{Error, Result};
+
+/// Whom E2B's own templates run commands as.
+const USUAL_USER: &str = "user";
+
+/// What a daemon's restart may lose.
+#[derive(Default)]
+pub(super) struct Memo {
+    default_user: OnceLock<String>,
+    /// How each command that runs was started, by its id.
+    pub launches: Mutex<HashMap<String, process::Launch>>,
+    pub watchers: Mutex<HashMap<String, watch::Watcher>>,
+    pub samples: Mutex<VecDeque<metrics::Sample>>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Memos(Arc<Mutex<HashMap<String, Guest>>>);
+
+impl Memos {
+    pub fn of(&self, sandbox: &Sandbox) -> Arc<Memo> {
+        let new = || Guest { sandbox: sandbox.clone(), memo: Arc::default() };
+        self.0.lock().entry(sandbox.id().into()).or_insert_with(new).memo.clone()
+    }
+
+    /// Forgets the sandboxes that have ended.
+    pub fn prune(&self) {
+        self.0.lock().retain(|_, guest| guest.sandbox.terms(|_, _| ()).is_ok());
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Guest {
+    pub sandbox: Sandbox,
+    pub memo: Arc<Memo>,
+}
+
+impl Guest {
+    /// Acts as the user of this name; or else as the image's, as `user`, or as root.
+    pub async fn visit(self, name: Option<String>) -> Result<Visit> {
+        let known = name.filter(|name| !name.is_empty()).or(self.sandbox.image_user()?);
+        let user = match known.or_else(|| self.memo.default_user.get().cloned()) {
+            Some(user) => user,
+            None => {
+                let exists = Accounts::users(&self.sandbox).await?.home(USUAL_USER).is_some();
+                let user = if exists { USUAL_USER } else { "root" };
+                self.memo.default_user.get_or_init(|| user.into()).clone()
+            }
+        };
+        Ok(Visit { guest: self, user })
+    }
+
+    /// Why a stream broke off.
+    pub fn fault(&self, error: Error) -> Fault {
+        self.sandbox.info().map_or_else(|_| ended(self.sandbox.id()), |_| error).into()
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Guest {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parts.extensions.get().cloned().ok_or_else(|| Error::internal("no sandbox is known"))
+    }
+}
+
+/// A call that acts as one of the guest's users. That chooses owners and the home folder; as in
+/// E2B, it limits nothing.
+pub(super) struct Visit {
+    pub guest: Guest,
+    pub user: String,
+}
+
+impl Visit {
+    /// The absolute path that `path` means, where it may start at `~` or be relative to that.
+    pub async fn resolve(&self, path: &str) -> Result<String> {
+        if path.starts_with('/') {
+            return Ok(join("/", path));
+        }
+        let users = Accounts::users(&self.guest.sandbox).await?;
+        let name = self.user.split(':').next().unwrap_or_default();
+        let home = users.home(name).or((name == "root").then_some("/")).ok_or_else(|| {
+            Error::invalid(format!("user {name:.64?} has no home; give an absolute path"))
+        })?;
+        Ok(join(home, if path == "~" { "" } else { path.strip_prefix("~/").unwrap_or(path) }))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Visit {
+    type Rejection = Error;
+
+    /// An RPC names its user as Basic credentials with no password.
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let basic = parts.headers.get(AUTHORIZATION);
+        let basic = basic.and_then(|value| value.as_bytes().strip_prefix(b"Basic "));
+        let decode = |encoded| {
+            let text =
+                BASE64_STANDARD.decode(encoded).ok().and_then(|it| String::from_utf8(it).ok());
+            let text = text.ok_or_else(|| Error::invalid("Authorization does not name a user"))?;
+            Ok::<_, Error>(text.strip_suffix(':').unwrap_or(&text).to_owned())
+        };
+        let name = basic.map(decode).transpose()?;
+        Guest::from_request_parts(parts, state).await?.visit(name).await
+    }
+}
+
+/// `path` from `folder`, with no `.`, `..` or empty part.
+pub(super) fn join(folder: &str, path: &str) -> String {
+    let mut parts = Vec::new();
+    let folder = if path.starts_with('/') { "" } else { folder };
+    for part in folder.split('/').chain(path.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    format!("/{}", parts.join("/"))
+}

@@ -1,0 +1,44 @@
+//! Makes, moves and watches folders in a guest.
+
+use caisson_agent_protocol::{Change, Reply, Request};
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt, iter, try_unfold};
+
+use super::Sandbox;
+use super::files::checked;
+use crate::error::Result;
+use crate::machine::Session;
+
+impl Sandbox {
+    /// Makes a folder and its missing parents, owned by `user` or else by root.
+    pub async fn make_dir(&self, path: &str, user: Option<&str>) -> Result<()> {
+        let request = Request::MakeDir { path: checked(path)?, user: user.map(Into::into) };
+        let (mut session, _using) = self.session().await?;
+        session.call(&request).await.map(drop)
+    }
+
+    /// Moves a file or a folder.
+    pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let request = Request::Rename { from: checked(from)?, to: checked(to)? };
+        let (mut session, _using) = self.session().await?;
+        session.call(&request).await.map(drop)
+    }
+
+    /// What happens in a folder from when this returns. An error ends the stream if the folder
+    /// goes, if the reader falls too far behind, or if the sandbox's memory is saved.
+    pub(crate) async fn watch(
+        &self,
+        path: &str,
+        recursive: bool,
+    ) -> Result<BoxStream<'static, Result<Change>>> {
+        let request = Request::Watch { path: checked(path)?, recursive };
+        let (mut session, using) = self.session().await?;
+        session.call(&request).await?;
+        let next = async |(mut session, using): (Session, _)| {
+            let (Reply::Changes(changes), _) = session.receive_eventually().await? else {
+                return Err(Session::unexpected());
+            };
+            Ok(Some((iter(changes).map(Ok), (session, using))))
+        };
+        Ok(try_unfold((session, using), next).try_flatten().boxed())
+    }
+}
