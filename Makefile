@@ -40,6 +40,7 @@ test: lint build
 
 test-long: build setup-tests
 	CAISSON_TEST_LONG=1 tests/guest/run long::
+	tests/guards
 
 bench: setup-tests
 	benches/run

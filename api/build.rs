@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const ASSETS: [&str; 6] =
-    ["vmm", "vmlinux.zst", "relay.cpio.zst", "agent.cpio", "empty-disk.zst", "busybox.tar.zst"];
+const ASSETS: [&str; 7] =
+    ["vmm", "vmlinux.zst", "relay.cpio.zst", "agent.cpio", "empty-disk.zst", "busybox.tar.zst", "probe.zst"];
 const SOURCES: [&str; 6] = ["Cargo.lock", "devices", "guest-kernel", "netstack", "rootfs", "vmm"];
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -16,6 +16,7 @@ pub(crate) static PROGRAMS: Programs = Programs {
 pub(crate) static INITRAMFS: &[u8] = asset!("agent.cpio");
 pub(crate) static EMPTY_DISK_ZST: &[u8] = asset!("empty-disk.zst");
 pub(crate) static BUSYBOX_TAR_ZST: &[u8] = asset!("busybox.tar.zst");
+pub(crate) static PROBE_ZST: &[u8] = asset!("probe.zst");
 /// Writes the `base` image to its stdout, as a tar.
 pub(crate) static BASE_SCRIPT: &str = include_str!("../../rootfs/base");
 /// Changes whenever a carried part does, so that a new release boots its own base snapshots.

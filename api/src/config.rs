@@ -33,6 +33,9 @@ pub struct Config {
     pub api: ApiConfig,
     /// What sandboxes get that are made through E2B's API.
     pub e2b: crate::E2bConfig,
+    /// The audit's server, which then takes the place of every upstream.
+    #[serde(skip)]
+    pub(crate) stand_in: Option<caisson_egress::StandIn>,
 }
 
 /// How the daemon protects its API.

@@ -20,6 +20,7 @@
 #![forbid(unsafe_code)]
 
 mod assets;
+mod audit;
 mod caisson;
 mod caller;
 #[doc(hidden)]

@@ -19,7 +19,7 @@ use crate::proxy::{self, Proxy};
 use crate::reach::{Cleared, Refusal, Surroundings};
 use crate::resolver::Resolver;
 use crate::roots::Roots;
-use crate::{ConfigError, UpstreamConfig, connect};
+use crate::{ConfigError, StandIn, UpstreamConfig, connect};
 
 /// The longest that a dial takes, from the lookup to the proxy's answer.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -38,6 +38,7 @@ pub struct Dialer {
     resolver: Resolver,
     roots: Roots,
     patience: Duration,
+    stand_in: Option<StandIn>,
 }
 
 enum Route<'a> {
@@ -70,7 +71,15 @@ impl Dialer {
             resolver: Resolver::new("/etc/hosts".into(), "/etc/resolv.conf".into()),
             roots: Roots::new(&config.ca_files, set("SSL_CERT_FILE").map(Into::into))?,
             patience: DIAL_TIMEOUT,
+            stand_in: None,
         })
+    }
+
+    /// A dialer that judges as any other, but uses no resolver and no proxy, and connects to
+    /// nothing but `stand_in`.
+    pub fn confined(config: &UpstreamConfig, stand_in: StandIn) -> Result<Self, ConfigError> {
+        let direct = UpstreamConfig { proxy: None, ..config.clone() };
+        Ok(Self { stand_in: Some(stand_in), ..Self::with_environment(&direct, |_| None)? })
     }
 
     /// Makes `port` unreachable on each of the host's own addresses, whatever a rule says.
@@ -106,10 +115,14 @@ impl Dialer {
         private: bool,
         veto: impl Fn(SocketAddr) -> Result<(), Denial>,
     ) -> Result<(TcpStream, String), DialError> {
+        self.stand_in.iter().for_each(|stand_in| stand_in.note(target));
         let dial = async {
             match self.route(target, private, veto).await? {
                 Route::Direct(cleared) => {
-                    let addresses: Vec<_> = cleared.into_iter().map(Cleared::address).collect();
+                    let addresses: Vec<_> = match &self.stand_in {
+                        Some(stand_in) => vec![stand_in.address()],
+                        None => cleared.into_iter().map(Cleared::address).collect(),
+                    };
                     let connected = connect::first(&addresses).await;
                     let (stream, address) = connected.map_err(|error| failed(target, error))?;
                     Ok((stream, address.to_string()))
@@ -134,6 +147,7 @@ impl Dialer {
             Host::Address(ip) => (vec![*ip], true),
             Host::Name(name) => match self.pinned.get(name) {
                 Some(ip) => (vec![*ip], true),
+                None if self.stand_in.is_some() => (vec![StandIn::IP], false),
                 None if proxy.is_some() => {
                     let lookup = self.resolver.lookup(name.as_str(), private);
                     let found = timeout(PROXIED_LOOKUP_TIMEOUT, lookup).await;

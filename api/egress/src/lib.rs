@@ -14,7 +14,9 @@ mod proxy;
 mod reach;
 mod resolver;
 mod roots;
+mod stand_in;
 
 pub use authority::{Authority, AuthorityError};
 pub use config::{ConfigError, UpstreamConfig};
 pub use dialer::Dialer;
+pub use stand_in::StandIn;

@@ -3,6 +3,7 @@
 //! This is the binary's body, and no part of the library's interface.
 
 mod attach;
+mod audit;
 mod client;
 mod copy;
 mod doctor;
@@ -78,6 +79,7 @@ enum Action {
     /// Check, explain and write policies
     #[command(subcommand)]
     Policy(policy::Action),
+    Audit(audit::Audit),
     /// Show whether this host can run sandboxes, and how well it can jail them
     Doctor,
     /// Print completions for a shell
@@ -144,6 +146,7 @@ async fn perform(action: Action, host: &Host) -> Result<u8> {
         Action::Exec(exec) => return exec.perform(host).await,
         Action::Shell(shell) => return shell.perform(host).await,
         Action::Policy(action) => return action.perform(host).await,
+        Action::Audit(audit) => return audit.perform(host).await,
         Action::Doctor => return doctor::perform(host).await,
         Action::Serve(serve) => serve.perform(host).await?,
         Action::Sandbox(action) => action.perform(host).await?,

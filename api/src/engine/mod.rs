@@ -26,6 +26,7 @@ pub(crate) use folder::Folder;
 use futures_util::StreamExt;
 pub(crate) use layers::{Hold, Stored};
 use parking_lot::Mutex;
+pub(crate) use policies::load_grants;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use tokio::sync::{OnceCell, RwLock, RwLockReadGuard};
 use tokio_util::sync::CancellationToken;
@@ -71,7 +72,11 @@ pub(crate) struct Engine {
 impl Engine {
     /// With `daemon_port`, this is the folder's daemon, whose port no guest may reach.
     pub async fn open(config: Config, daemon_port: Option<u16>) -> Result<Arc<Self>> {
-        let dialer = Arc::new(Dialer::new(&config.upstream).map_err(Error::invalid)?);
+        let dialer = match config.stand_in.clone() {
+            Some(stand_in) => Dialer::confined(&config.upstream, stand_in),
+            None => Dialer::new(&config.upstream),
+        };
+        let dialer = Arc::new(dialer.map_err(Error::invalid)?);
         daemon_port.iter().for_each(|&port| dialer.forbid_port(port));
         let folder = Folder::open(config.data_dir()?, daemon_port.is_some())?;
         let root = folder.root();
@@ -80,7 +85,7 @@ impl Engine {
             Folder::daemon_url(root).and_then(|url| url.rsplit(':').next()?.parse().ok());
         neighbour.iter().for_each(|&port| dialer.forbid_port(port));
         let store = Arc::new(Store::open(&root.join("caisson.db"), PRAGMAS, store::MIGRATIONS)?);
-        let grants = policies::load_grants(&config, root)?;
+        let grants = load_grants(&config, root)?;
         config.registries.check(&grants).map_err(Error::invalid)?;
         let limits = config.limits.clone();
         let engine = Arc::new(Self {

@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::store::records::Expanded;
 
-pub(super) fn load_grants(config: &Config, data_dir: &Path) -> Result<Grants> {
+pub(crate) fn load_grants(config: &Config, data_dir: &Path) -> Result<Grants> {
     let default = Some(data_dir.join("grants")).filter(|folder| folder.is_dir());
     match config.grants_dir.clone().or(default) {
         Some(folder) => Grants::load(&folder).map_err(Error::policy),
