@@ -1,0 +1,80 @@
+//! What the kernel tells of the hardware, its load, and the CPU time of threads.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fmt, fs, io};
+
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Machine {
+    cpu: String,
+    cores: usize,
+    kernel: String,
+    nice: i32,
+    load_at_start: f64,
+}
+
+impl fmt::Display for Machine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { cpu, cores, kernel, nice, load_at_start } = self;
+        write!(
+            out,
+            "{cpu}, {cores} cores, Linux {kernel}, nice {nice}, load {load_at_start} before"
+        )
+    }
+}
+
+pub fn describe() -> io::Result<Machine> {
+    let cpus = fs::read_to_string("/proc/cpuinfo")?;
+    let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    Ok(Machine {
+        cpu: model.map_or("unknown CPU", |(_, model)| model).into(),
+        cores: std::thread::available_parallelism()?.get(),
+        kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+        nice: rustix::process::getpriority_process(None)?,
+        load_at_start: load()?,
+    })
+}
+
+/// The load average over the last minute.
+pub fn load() -> io::Result<f64> {
+    first_number(Path::new("/proc/loadavg"))
+}
+
+/// The CPU time, in user and kernel mode, of this process's threads that have this name.
+pub fn cpu_of_thread(name: &str) -> io::Result<Duration> {
+    let is_named =
+        |it: &PathBuf| fs::read_to_string(it.join("comm")).is_ok_and(|it| it.trim() == name);
+    cpu_of(entries(Path::new("/proc/self/task")).filter(is_named))
+}
+
+/// The same for every thread in a process group.
+pub fn cpu_of_group(group: u32) -> io::Result<Duration> {
+    let is_member = |process: &PathBuf| {
+        let stat = fs::read_to_string(process.join("stat")).unwrap_or_default();
+        // After the name come the state, the parent and the group.
+        stat.rsplit_once(") ").and_then(|it| it.1.split(' ').nth(2)?.parse().ok()) == Some(group)
+    };
+    let members = entries(Path::new("/proc")).filter(is_member);
+    cpu_of(members.flat_map(|process| entries(&process.join("task"))))
+}
+
+/// `schedstat` counts nanoseconds, where `stat` has only ticks of 10 ms.
+fn cpu_of(threads: impl Iterator<Item = PathBuf>) -> io::Result<Duration> {
+    let times = threads.map(|thread| first_number::<u64>(&thread.join("schedstat")));
+    match times.sum::<io::Result<u64>>()? {
+        0 => Err(io::Error::other("the kernel shows no CPU time for it; has it ended?")),
+        nanoseconds => Ok(Duration::from_nanos(nanoseconds)),
+    }
+}
+
+fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn first_number<T: std::str::FromStr>(file: &Path) -> io::Result<T> {
+    let text = fs::read_to_string(file).unwrap_or_default();
+    let number = text.split(' ').next().and_then(|word| word.parse().ok());
+    number.ok_or_else(|| io::Error::other(format!("cannot read a number from {}", file.display())))
+}
