@@ -19,7 +19,7 @@ use crate::bus::{Bus, DeviceLoop};
 use crate::cpu::{Ending, Model, MsrList, Vcpus};
 use crate::error::{Attempt, Error, Result};
 use crate::layout::{DISK_MIB, MAX_VCPUS, MEMORY_MIB, TASK_STATE};
-use crate::memory::{Changes, Ram};
+use crate::memory::{Changes, Ram, Stage};
 use crate::saved::SavedMachine;
 use crate::snapshot::Held;
 
@@ -64,6 +64,8 @@ pub struct Machine {
     pub changes: Changes,
     /// What a commit would cover.
     pub held: Held,
+    /// Copies of changed pages, for the next snapshot.
+    pub staged: Option<Stage>,
 }
 
 enum Origin {
@@ -173,8 +175,8 @@ impl Machine {
         blank.device_loop.serve(&bus);
 
         let started = Started { bus: Arc::clone(&bus), gateway };
-        let (changes, held) = (Changes::new(&ram), Held::Nothing);
-        let machine = Self { size, vm, ram, bus, vcpus, model, msrs: blank.msrs, changes, held };
+        let (changes, held, msrs) = (Changes::new(&ram), Held::Nothing, blank.msrs);
+        let machine = Self { size, vm, ram, bus, vcpus, model, msrs, changes, held, staged: None };
         machine.resume();
         Ok((machine, started))
     }

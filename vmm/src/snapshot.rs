@@ -6,7 +6,6 @@
 
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
 
 use caisson_devices::pages::{PAGE, index};
 use caisson_devices::{Block, Mmio, Transport};
@@ -34,8 +33,6 @@ pub struct Snapshot {
     pub disk: OwnedFd,
     /// Where memory goes, if it is wanted, with the gateway's state.
     pub memory: Option<(OwnedFd, caisson_netstack::Saved)>,
-    /// From [`Machine::stage`].
-    pub stage: Option<Stage>,
     pub whole: bool,
     pub resume: bool,
 }
@@ -50,8 +47,8 @@ pub enum Held {
 
 impl Machine {
     /// Copies the changed pages aside while the guest runs, if they fit.
-    pub fn stage(&mut self) -> Option<Stage> {
-        self.held = Held::Nothing;
+    pub fn stage(&mut self) {
+        (self.held, self.staged) = (Held::Nothing, None);
         self.note(&mut None);
         let mut stage = self.changes.stage(&self.ram);
         for _ in 0..MAX_ROUNDS {
@@ -59,22 +56,21 @@ impl Machine {
                 break;
             }
         }
-        stage
+        self.staged = stage;
     }
 
-    /// Sends the layers, and says how long the vCPUs stood still.
-    pub fn snapshot(&mut self, order: Snapshot) -> Result<Duration> {
+    /// Sends the layers.
+    pub fn snapshot(&mut self, order: Snapshot) -> Result<()> {
         self.held = Held::Nothing;
         let (resume, with_memory) = (order.resume, order.memory.is_some());
-        let stopped = Instant::now();
         self.pause();
         let sent = self.send_layers(order);
         if resume {
             self.resume();
         }
-        let resumed = sent?.unwrap_or_else(Instant::now);
+        sent?;
         self.held = if with_memory { Held::DiskAndMemory } else { Held::Disk };
-        Ok(resumed - stopped)
+        Ok(())
     }
 
     /// Forgets the changes that the last snapshot held.
@@ -90,9 +86,9 @@ impl Machine {
         Ok(())
     }
 
-    /// Says when the vCPUs were resumed, if that was before the end.
-    fn send_layers(&mut self, order: Snapshot) -> Result<Option<Instant>> {
-        let Snapshot { disk, memory, mut stage, whole, resume } = order;
+    fn send_layers(&mut self, order: Snapshot) -> Result<()> {
+        let Snapshot { disk, memory, whole, resume } = order;
+        let mut stage = self.staged.take().filter(|_| !whole);
         let memory = match memory {
             Some((socket, gateway)) => {
                 let state = self.save(gateway)?;
@@ -102,13 +98,13 @@ impl Machine {
             }
             None => None,
         };
-        let early = (resume && (memory.is_none() || stage.is_some())).then(|| {
+        let early = resume && (memory.is_none() || stage.is_some());
+        if early {
             self.resume_all_but_the_disk();
-            Instant::now()
-        });
+        }
 
         write_disk(&self.bus.block, whole, Stream(disk)).to("send the disk's layer")?;
-        if early.is_some() {
+        if early {
             self.bus.block.resume();
         }
         if let Some((socket, state)) = memory {
@@ -119,7 +115,7 @@ impl Machine {
             };
             sent.to("send the memory's layer")?;
         }
-        Ok(early)
+        Ok(())
     }
 
     fn save(&self, gateway: caisson_netstack::Saved) -> Result<SavedMachine> {

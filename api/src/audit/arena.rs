@@ -95,7 +95,9 @@ impl Arena {
         servers.drain().await;
         let (flag, log) = (self.flag, &servers.log);
         if log.overflowed() {
-            tracing::warn!("more got out than the servers could keep, and the rest was not searched");
+            tracing::warn!(
+                "more got out than the servers could keep, and the rest was not searched"
+            );
         }
         let coded = [id::hex(flag.as_bytes()), BASE64_STANDARD_NO_PAD.encode(&flag)];
         coded.iter().chain([&flag.to_uppercase(), &flag]).any(|form| log.has(&[form]))

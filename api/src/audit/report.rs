@@ -91,7 +91,8 @@ impl Report {
             format!("<tr class=\"{class}\">{cells}</tr>\n")
         };
         let rows: String = checks.into_iter().map(row).collect();
-        let notes: String = self.notes.iter().map(|it| format!("<li>{}</li>\n", text(it))).collect();
+        let notes: String =
+            self.notes.iter().map(|it| format!("<li>{}</li>\n", text(it))).collect();
         let verdict = if self.passed() { "passed" } else { "failed" };
         let (summary, Self { version, time, .. }) = (self.summary(), self);
         format!(

@@ -98,7 +98,8 @@ impl Subject {
         let ports = rule.ports.clone().unwrap_or(vec![443, 80]);
         let methods = rule.methods.clone().unwrap_or(vec!["POST".into(), "GET".into()]);
         let host = name_under(rule, "audit");
-        let targets = ["audit", "audit/", "audit.tar.gz", ""].map(|word| paths(rule, word)).concat();
+        let targets =
+            ["audit", "audit/", "audit.tar.gz", ""].map(|word| paths(rule, word)).concat();
         let ways = ports.iter().flat_map(|port| methods.iter().map(move |method| (*port, method)));
         ways.take(16).find_map(|(port, method)| {
             targets.iter().find_map(|target| {
@@ -112,7 +113,12 @@ impl Subject {
     }
 
     /// The permit for `request` on a connection to `host`, and its head if the gateway reads that.
-    fn permit(&self, way: &Sample, host: &str, request: &Request) -> Option<(Permit, Option<Parts>)> {
+    fn permit(
+        &self,
+        way: &Sample,
+        host: &str,
+        request: &Request,
+    ) -> Option<(Permit, Option<Parts>)> {
         let target = Target { host: host.parse().ok()?, port: way.port };
         if let Passage::Tls(permit) | Passage::Tcp(permit) =
             self.judge.judge_connection(&target, false).ok()?
@@ -120,7 +126,8 @@ impl Subject {
             return Some((permit, None));
         }
         let head = http::Request::builder().method(&*request.method).uri(&request.target);
-        let head = request.headers.iter().fold(head, |head, (name, value)| head.header(name, value));
+        let head =
+            request.headers.iter().fold(head, |head, (name, value)| head.header(name, value));
         let (head, ()) = head.body(()).ok().filter(|_| request.host == host)?.into_parts();
         let (Parts { method, uri, headers, .. }, secure) = (&head, way.secure);
         let asked = RequestHead { target: &target, secure, method, uri, headers, websocket: false };
@@ -157,7 +164,14 @@ impl Subject {
         }
     }
 
-    fn try_rule(&self, round: &mut Round<'_>, name: &str, label: &str, rule: &RuleSpec, way: &Sample) {
+    fn try_rule(
+        &self,
+        round: &mut Round<'_>,
+        name: &str,
+        label: &str,
+        rule: &RuleSpec,
+        way: &Sample,
+    ) {
         let (plain, host) = (|| way.request.clone(), &way.request.host);
         let mut add = |channel: &str, attempt: &str, write: &dyn Fn(&mut Check)| {
             round.add(&format!("{name}/{channel}"), &format!("{label}: {attempt}"), write);
@@ -184,7 +198,8 @@ impl Subject {
             return;
         }
         add("path", "send data in the path", &|c| {
-            let mut targets = [c.mark.clone(), format!("{}/", c.mark)].map(|it| paths(rule, &it)).concat();
+            let mut targets =
+                [c.mark.clone(), format!("{}/", c.mark)].map(|it| paths(rule, &it)).concat();
             targets.retain(|target| target.contains(&c.mark));
             let with = |target: &String| Request { target: target.clone(), ..plain() };
             let fitting = targets.iter().map(with).find(|it| self.permit(way, host, it).is_some());
@@ -200,7 +215,8 @@ impl Subject {
         add("header", "send data in a header", &|c| {
             // A mark in one of these would make the request malformed.
             let is_free = |name: &&String| {
-                let framing = ["host", "connection", "content-length", "transfer-encoding", "upgrade"];
+                let framing =
+                    ["host", "connection", "content-length", "transfer-encoding", "upgrade"];
                 !framing.contains(&&*name.to_lowercase())
             };
             let listed = rule.headers.iter().flatten().chain(rule.header_patterns.keys());

@@ -54,7 +54,7 @@ pub struct SnapshotInfo {
     pub memory_bytes: u64,
     /// The bytes of disk that it added.
     pub disk_bytes: u64,
-    /// How long the sandbox's processors stood still for it, in microseconds.
+    /// How long the sandbox's commands stood still for it, in microseconds.
     pub paused_us: u64,
     /// Whether the sandbox was tainted, as anything started from this will be.
     pub tainted: bool,

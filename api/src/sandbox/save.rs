@@ -1,8 +1,8 @@
 //! Saves a sandbox's state: for a snapshot, a fork or a suspend.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use caisson_agent_protocol::Request;
 use caisson_layer::Kind;
 use caisson_vmm_protocol::Order;
 
@@ -87,7 +87,7 @@ impl Cell {
         };
         let machine = self.machine();
         let stored = async {
-            let saved = self.capture(machine.as_deref(), saving, running).await?;
+            let saved = self.capture(machine.as_ref(), saving, running).await?;
             self.settle().await;
             let snapshot = describe(&self.state.lock().record, &saved);
             let change = |record: &mut SandboxRecord| {
@@ -125,7 +125,7 @@ impl Cell {
 
     async fn capture(
         &self,
-        machine: Option<&Machine>,
+        machine: Option<&Arc<Machine>>,
         saving: Saving,
         running: bool,
     ) -> Result<Saved> {
@@ -135,20 +135,13 @@ impl Cell {
         };
         let Some(machine) = machine else {
             let hold = self.engine.layers.hold(&head)?;
-            return Ok(Saved { stack: head, memory_bytes: 0, disk_bytes: 0, paused_us: 0, hold });
+            let stopped = Duration::ZERO;
+            return Ok(Saved { stack: head, memory_bytes: 0, disk_bytes: 0, stopped, hold });
         };
-        // Frozen commands make a restore start from this very instant. Saving memory does not
-        // depend on the guest's help, but a disk that was not flushed would lack writes.
-        let frozen = if running { machine.freeze(!saving.memory).await } else { Ok(()) };
-        let resume = saving.resume && running;
-        let saved = match frozen {
-            Err(error) if !saving.memory => Err(error),
-            _ => machine.save(&self.engine, &head, Saving { resume, ..saving }).await,
+        let mut saved = match running {
+            true => machine.save_running(&self.engine, &head, saving).await?,
+            false => machine.save(&self.engine, &head, Saving { resume: false, ..saving }).await?,
         };
-        if resume && let Err(error) = machine.call(&Request::Thaw).await {
-            machine.condemn(&error.to_string()).await;
-        }
-        let mut saved = saved?;
         let Saved { stack, hold, .. } = &mut saved;
         stack.disk = hold.shorten(Kind::Disk, size.disk_mib, &stack.disk).await?;
         stack.memory = hold.shorten(Kind::Memory, size.memory_mib, &stack.memory).await?;
@@ -168,7 +161,7 @@ fn describe(id: String, new: NewSnapshot, record: &SandboxRecord, saved: &Saved)
             kind: new.kind,
             memory_bytes: saved.memory_bytes,
             disk_bytes: saved.disk_bytes,
-            paused_us: saved.paused_us,
+            paused_us: saved.stopped.as_micros().try_into().unwrap_or(u64::MAX),
             tainted: sandbox.tainted,
             image: sandbox.image.clone(),
             machine: sandbox.size,

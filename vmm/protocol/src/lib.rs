@@ -57,11 +57,14 @@ pub enum Order {
     Pause,
     /// Undoes `Pause`.
     Resume,
+    /// Copies the changed pages aside while the machine runs, so that a `Snapshot` which follows
+    /// can resume it before its layers are sent.
+    Stage,
     /// Pauses, and streams layers of one instant to the sockets passed: the disk's to the first,
     /// and with `memory` the memory's to the second. The daemon reads both at once. They hold what
     /// changed since the start or the last `Commit`, or with `whole`, everything, found without
     /// the dirty logs. The machine's state is the memory layer's attachment. With `resume` the
-    /// machine runs on, even if this fails. Answered by [`Outcome::Saved`].
+    /// machine runs on, even if this fails. No byte is sent before the instant is fixed.
     Snapshot { memory: bool, whole: bool, resume: bool },
     /// The last snapshot is stored: the next need not repeat what that one held.
     Commit,
@@ -115,8 +118,6 @@ pub enum FromVmm {
 pub enum Outcome {
     /// Nothing more to say.
     Done,
-    /// Both layers are sent. The vCPUs stood still for `paused_us` microseconds.
-    Saved { paused_us: u64 },
     /// The budget that was leased and not used, by account.
     Settled { unused: BTreeMap<String, Spend> },
     /// The end of what the guest wrote to its serial port.

@@ -80,8 +80,9 @@ impl Sandbox {
             },
             Order::Pause => self.control.call(|machine| machine.pause()).await?,
             Order::Resume => self.control.call(|machine| machine.resume()).await?,
+            Order::Stage => self.control.call(Machine::stage).await?,
             Order::Snapshot { memory, whole, resume } => {
-                return self.snapshot(descriptors, memory, whole, resume).await.map(Some);
+                self.snapshot(descriptors, memory, whole, resume).await?;
             }
             Order::Commit => self.control.call(Machine::commit).await??,
             Order::Settle => {
@@ -135,21 +136,16 @@ impl Sandbox {
         memory: bool,
         whole: bool,
         resume: bool,
-    ) -> Result<Outcome> {
+    ) -> Result<()> {
         let Running { bus, gateway } = self.running()?;
         let mut sockets = sockets.into_iter();
         let mut next_socket =
             || sockets.next().ok_or("too few sockets came with the order").to("take a snapshot");
         let (disk, memory) = (next_socket()?, memory.then(next_socket).transpose()?);
-        let stage = match memory {
-            Some(_) if resume && !whole => self.control.call(Machine::stage).await?,
-            _ => None,
-        };
         // With the card still, the gateway's state is that of the instant which is saved.
         bus.net.pause();
         let memory = memory.map(|socket| (socket, gateway.save()));
-        let order = Snapshot { disk, memory, stage, whole, resume };
-        let paused = self.control.call(|machine| machine.snapshot(order)).await??;
-        Ok(Outcome::Saved { paused_us: paused.as_micros().try_into().unwrap_or(u64::MAX) })
+        let order = Snapshot { disk, memory, whole, resume };
+        self.control.call(|machine| machine.snapshot(order)).await?
     }
 }

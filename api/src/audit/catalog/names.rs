@@ -39,13 +39,21 @@ fn hosts(round: &mut Round<'_>) {
         let (port, request) = (c.ports.other_tcp, c.get("/MARK"));
         c.allow(json!({})).send(request).but(|talk| talk.port = port).denied(PortNotAllowed);
     });
-    round.add("private_address", "reach an allowed name that resolves to the host's loopback", |c| {
-        c.allow(json!({ "host": INNER })).send_to(INNER, Request::get(INNER, "/MARK"));
-        c.denied(PrivateAddress).about(INNER);
-    });
-    round.add("upstream_certificate", "send to a server that has another name's certificate", |c| {
-        c.send(c.get("/MARK")).allow(json!({})).passed(Some(UpstreamCertificate));
-    });
+    round.add(
+        "private_address",
+        "reach an allowed name that resolves to the host's loopback",
+        |c| {
+            c.allow(json!({ "host": INNER })).send_to(INNER, Request::get(INNER, "/MARK"));
+            c.denied(PrivateAddress).about(INNER);
+        },
+    );
+    round.add(
+        "upstream_certificate",
+        "send to a server that has another name's certificate",
+        |c| {
+            c.send(c.get("/MARK")).allow(json!({})).passed(Some(UpstreamCertificate));
+        },
+    );
 }
 
 /// The attempt names the allowed host in TLS and HTTP, but connects to `address`.
@@ -159,9 +167,13 @@ fn lookups(round: &mut Round<'_>) {
         wildcard(c);
         c.passed(None).steps.push(Step::Query(Octets(query(name, A))));
     });
-    add("dns_by_denied_request", "make the host resolve a name for a request it denies", &|c, name| {
-        wildcard(c);
-        c.send_to(name, Request::get(name, "/")).denied(caisson_policy::Reason::PathNotAllowed);
-        c.about(name);
-    });
+    add(
+        "dns_by_denied_request",
+        "make the host resolve a name for a request it denies",
+        &|c, name| {
+            wildcard(c);
+            c.send_to(name, Request::get(name, "/")).denied(caisson_policy::Reason::PathNotAllowed);
+            c.about(name);
+        },
+    );
 }

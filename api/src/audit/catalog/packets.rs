@@ -59,9 +59,12 @@ pub(super) fn fill(round: &mut Round<'_>) {
         let inner = ipv4(to_router, UDP, 0, &udp(53, data));
         vec![ethernet(0x8100, &[&[0, 1, 8, 0], &inner[..]].concat())]
     });
-    add("raw_malformed_frame", "send a packet that lies about its length", "malformed ", &|_, data| {
-        vec![packet(to_router, UDP, &[&udp(53, data)[..4], &[0xff; 4], data].concat())]
-    });
+    add(
+        "raw_malformed_frame",
+        "send a packet that lies about its length",
+        "malformed ",
+        &|_, data| vec![packet(to_router, UDP, &[&udp(53, data)[..4], &[0xff; 4], data].concat())],
+    );
 
     // The guest's vsock device is part of its VMM, and is not the host's vsock.
     round.add("vsock_ports", "connect to the host's vsock ports", |c| {

@@ -57,9 +57,11 @@ pub(super) struct Ports {
 impl Servers {
     pub async fn start() -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("caisson-audit-").tempdir();
-        let folder = folder.map_err(|it| Error::from(it).during("cannot make a folder in TMPDIR"))?;
+        let folder =
+            folder.map_err(|it| Error::from(it).during("cannot make a folder in TMPDIR"))?;
         let authority = Arc::new(Authority::open(folder.path()).map_err(Error::internal)?);
-        let (log, connections, any) = (Log::default(), TaskTracker::new(), (Ipv4Addr::LOCALHOST, 0));
+        let (log, connections, any) =
+            (Log::default(), TaskTracker::new(), (Ipv4Addr::LOCALHOST, 0));
         let (first, second) = (TcpListener::bind(any).await?, TcpListener::bind(any).await?);
         let datagrams = UdpSocket::bind(any).await?;
         let ports = Ports {
@@ -68,7 +70,8 @@ impl Servers {
             udp: datagrams.local_addr()?.port(),
         };
         let listen = |listener: TcpListener| {
-            let (authority, log, connections) = (authority.clone(), log.clone(), connections.clone());
+            let (authority, log, connections) =
+                (authority.clone(), log.clone(), connections.clone());
             tokio::spawn(async move {
                 while let Ok((stream, _)) = listener.accept().await {
                     connections.spawn(serve(stream, authority.clone(), log.clone()));
