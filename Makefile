@@ -29,6 +29,7 @@ setup-tests:
 
 lint: assets setup-tests
 	cargo fmt --all --check
+	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	shellcheck $(SCRIPTS)
 	"$$(tests/rig/setup)/ruff" check --no-cache .
 	"$$(tests/rig/setup)/mypy" --strict --cache-dir target/mypy examples
@@ -40,10 +41,13 @@ test: lint build
 
 test-long: build setup-tests
 	CAISSON_TEST_LONG=1 tests/guest/run long::
+	CAISSON_TEST_LONG=1 CAISSON_SUITE=native tests/guest/run openapi::
 	tests/guards
+	tests/fuzz/run
+	tests/release
 
-bench: setup-tests
-	benches/run
+bench: build setup-tests
+	benches/run $(ROWS)
 
 dist: build
 	api/dist target/caisson target/dist

@@ -6,8 +6,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const ASSETS: [&str; 7] =
-    ["vmm", "vmlinux.zst", "relay.cpio.zst", "agent.cpio", "empty-disk.zst", "busybox.tar.zst", "probe.zst"];
+const ASSETS: [&str; 7] = [
+    "vmm.zst",
+    "vmlinux.zst",
+    "relay.cpio.zst",
+    "agent.cpio.zst",
+    "empty-disk.zst",
+    "busybox.tar.zst",
+    "probe.zst",
+];
 const SOURCES: [&str; 6] = ["Cargo.lock", "devices", "guest-kernel", "netstack", "rootfs", "vmm"];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -28,6 +35,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         let missing = |error| format!("{}: {error}; run `make assets`", path.display());
         fingerprint.write(&fs::read(&path).map_err(missing)?);
     }
+    // In their usual form, a static program's relocations take over 1 MB.
+    if glibc_minor_version() >= Some(36) {
+        println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+    }
     println!("cargo::rustc-env=CAISSON_ASSETS={}", folder.display());
     println!("cargo::rustc-env=CAISSON_ASSETS_FINGERPRINT={:016x}", fingerprint.finish());
     Ok(())
@@ -42,6 +53,11 @@ fn make(root: &Path) -> Result<PathBuf, Box<dyn Error>> {
         return Err("rootfs/assets failed".into());
     }
     Ok(out.join("assets"))
+}
+
+fn glibc_minor_version() -> Option<u32> {
+    let said = Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok()?.stdout;
+    String::from_utf8(said).ok()?.trim().strip_prefix("glibc 2.")?.parse().ok()
 }
 
 fn watch(path: &Path) {

@@ -58,7 +58,7 @@ def daemon(caisson: str, scene: Stage) -> Iterator[Api]:
 def work(api: Api, scene: Stage) -> str:
     """Runs the agent's four tool calls, and gives the sandbox's id."""
     api.call("PUT", "/secrets/example-index", {"value": scene.token, "hosts": ["index.test"]})
-    forum = {"host": f"forum.test:{scene.port}", "methods": ["GET"], "taints": True}
+    forum = {"host": "forum.test", "ports": [scene.port], "methods": ["GET"], "taints": True}
     policy = {"allow": [f"paste.test:{scene.port}", forum]}
     sandbox: str = api.call("POST", "/sandboxes", {"image": "base", "policy": policy})["id"]
 

@@ -1,5 +1,8 @@
 //! The parts that the binary carries. `build.rs` makes them.
 
+use std::io;
+use std::sync::OnceLock;
+
 use caisson_launch::Programs;
 
 macro_rules! asset {
@@ -8,12 +11,10 @@ macro_rules! asset {
     };
 }
 
-pub(crate) static PROGRAMS: Programs = Programs {
-    vmm: asset!("vmm"),
-    vmlinux_zst: asset!("vmlinux.zst"),
-    relay_cpio_zst: asset!("relay.cpio.zst"),
-};
-pub(crate) static INITRAMFS: &[u8] = asset!("agent.cpio");
+static VMM_ZST: &[u8] = asset!("vmm.zst");
+static RELAY_ZST: &[u8] = asset!("relay.cpio.zst");
+pub(crate) static VMLINUX_ZST: &[u8] = asset!("vmlinux.zst");
+pub(crate) static INITRAMFS_ZST: &[u8] = asset!("agent.cpio.zst");
 pub(crate) static EMPTY_DISK_ZST: &[u8] = asset!("empty-disk.zst");
 pub(crate) static BUSYBOX_TAR_ZST: &[u8] = asset!("busybox.tar.zst");
 pub(crate) static PROBE_ZST: &[u8] = asset!("probe.zst");
@@ -21,3 +22,12 @@ pub(crate) static PROBE_ZST: &[u8] = asset!("probe.zst");
 pub(crate) static BASE_SCRIPT: &str = include_str!("../../rootfs/base");
 /// Changes whenever a carried part does, so that a new release boots its own base snapshots.
 pub(crate) const FINGERPRINT: &str = env!("CAISSON_ASSETS_FINGERPRINT");
+
+pub(crate) fn programs() -> io::Result<Programs> {
+    static VMM: OnceLock<Vec<u8>> = OnceLock::new();
+    let vmm = match VMM.get() {
+        Some(vmm) => vmm,
+        None => zstd::decode_all(VMM_ZST).map(|vmm| VMM.get_or_init(|| vmm))?,
+    };
+    Ok(Programs { vmm, vmlinux_zst: VMLINUX_ZST, relay_cpio_zst: RELAY_ZST })
+}

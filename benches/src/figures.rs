@@ -1,8 +1,8 @@
-//! From timed rounds to medians, spreads and ratios.
+//! From measured rounds to medians, spreads and ratios.
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,6 +18,13 @@ impl Target {
             Self::AtMost(most) => ratio <= most,
         }
     }
+
+    pub fn worst(self, ratios: impl Iterator<Item = f64>) -> Option<f64> {
+        match self {
+            Self::AtLeast(_) => ratios.min_by(f64::total_cmp),
+            Self::AtMost(_) => ratios.max_by(f64::total_cmp),
+        }
+    }
 }
 
 impl fmt::Display for Target {
@@ -29,41 +36,21 @@ impl fmt::Display for Target {
     }
 }
 
-/// What a round's amount counts.
-#[derive(Clone, Copy)]
-pub enum Unit {
-    Bytes,
-    Requests,
-}
-
-impl Unit {
-    /// The name of a rate, and the factor from amount a second to it.
-    fn rate(self) -> (&'static str, f64) {
-        match self {
-            Self::Bytes => ("MiB/s", 1.0 / f64::from(1 << 20)),
-            Self::Requests => ("requests/s", 1.0),
-        }
-    }
-
-    /// The name of a cost, and the factor from CPU seconds for each of the amount to it.
-    fn cost(self) -> (&'static str, f64) {
-        match self {
-            Self::Bytes => ("ms/GiB", 1e3 * f64::from(1 << 30)),
-            Self::Requests => ("us/request", 1e6),
-        }
-    }
-}
-
-#[derive(Serialize)]
+/// What one side did in one round.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Round {
-    pub amount: u64,
-    pub seconds: f64,
-    pub cpu_seconds: f64,
-    /// The machine's load average over the last minute.
-    pub load: f64,
+    pub value: f64,
+    /// The share of a core that the side used meanwhile, in percent.
+    pub cpu: Option<f64>,
 }
 
-#[derive(Serialize)]
+impl From<f64> for Round {
+    fn from(value: f64) -> Self {
+        Self { value, cpu: None }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Spread {
     pub median: f64,
     pub min: f64,
@@ -71,67 +58,57 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// There must be at least one value.
-    pub fn of(values: impl Iterator<Item = f64>) -> Self {
+    pub fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
         let mut values: Vec<_> = values.collect();
         values.sort_by(f64::total_cmp);
-        let last = values.len() - 1;
+        let last = values.len().checked_sub(1)?;
         let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
-        Self { median, min: values[0], max: values[last] }
+        Some(Self { median, min: values[0], max: values[last] })
     }
 }
 
 impl fmt::Display for Spread {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digits = usize::from(self.median < 100.0);
+        let digits = usize::from(self.median < 100.0) + usize::from(self.median < 10.0);
         let Self { median, min, max } = self;
         out.pad(&format!("{median:.digits$} ({min:.digits$}-{max:.digits$})"))
     }
 }
 
 /// How one side did.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Figures {
     pub name: String,
-    pub rate: Spread,
-    pub cpu: Spread,
+    pub value: Spread,
+    pub cpu: Option<Spread>,
     pub rounds: Vec<Round>,
 }
 
 impl Figures {
-    pub fn of(name: &str, unit: Unit, rounds: Vec<Round>) -> Self {
-        let rate = |round: &Round| round.amount as f64 / round.seconds * unit.rate().1;
-        let cost = |round: &Round| round.cpu_seconds / round.amount as f64 * unit.cost().1;
-        let (rate, cpu) =
-            (Spread::of(rounds.iter().map(rate)), Spread::of(rounds.iter().map(cost)));
-        Self { name: name.into(), rate, cpu, rounds }
+    pub fn of(name: &str, rounds: Vec<Round>) -> Self {
+        let unknown = Spread { median: f64::NAN, min: f64::NAN, max: f64::NAN };
+        let value = Spread::of(rounds.iter().map(|round| round.value)).unwrap_or(unknown);
+        let cpu = Spread::of(rounds.iter().filter_map(|round| round.cpu));
+        Self { name: name.into(), value, cpu, rounds }
     }
 }
 
-/// Both sides on one kind of work. In both ratios, more than 1 means that ours did better.
-#[derive(Serialize)]
+/// One kind of work, by our side and by the peer if there is one.
+#[derive(Serialize, Deserialize)]
 pub struct Comparison {
-    pub work: &'static str,
-    pub rate_unit: &'static str,
-    pub cpu_unit: &'static str,
-    pub ratio: f64,
-    pub cpu_ratio: f64,
+    pub work: String,
+    pub unit: String,
     pub ours: Figures,
-    pub peer: Figures,
+    pub peer: Option<Figures>,
 }
 
 impl Comparison {
-    pub fn new(work: &'static str, unit: Unit, ours: Figures, peer: Figures) -> Self {
-        let ratio = ours.rate.median / peer.rate.median;
-        let cpu_ratio = peer.cpu.median / ours.cpu.median;
-        Self {
-            work,
-            rate_unit: unit.rate().0,
-            cpu_unit: unit.cost().0,
-            ratio,
-            cpu_ratio,
-            ours,
-            peer,
-        }
+    pub fn new(work: &str, unit: &str, ours: Figures, peer: Option<Figures>) -> Self {
+        Self { work: work.into(), unit: unit.into(), ours, peer }
+    }
+
+    /// Our median over the peer's.
+    pub fn ratio(&self) -> Option<f64> {
+        Some(self.ours.value.median / self.peer.as_ref()?.value.median)
     }
 }

@@ -13,19 +13,20 @@ pub struct Machine {
     kernel: String,
     nice: i32,
     load_at_start: f64,
+    /// The rows that need KVM ran inside `tests/kvm-host`.
+    kvm_is_emulated: bool,
 }
 
 impl fmt::Display for Machine {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cpu, cores, kernel, nice, load_at_start } = self;
-        write!(
-            out,
-            "{cpu}, {cores} cores, Linux {kernel}, nice {nice}, load {load_at_start} before"
-        )
+        let Self { cpu, cores, kernel, nice, load_at_start, kvm_is_emulated } = self;
+        let kvm = if *kvm_is_emulated { "emulated" } else { "real" };
+        write!(out, "{cpu}, {cores} cores, Linux {kernel}, {kvm} KVM, ")?;
+        write!(out, "nice {nice}, load {load_at_start} before")
     }
 }
 
-pub fn describe() -> io::Result<Machine> {
+pub fn describe(kvm_is_emulated: bool) -> io::Result<Machine> {
     let cpus = fs::read_to_string("/proc/cpuinfo")?;
     let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     Ok(Machine {
@@ -33,13 +34,9 @@ pub fn describe() -> io::Result<Machine> {
         cores: std::thread::available_parallelism()?.get(),
         kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
         nice: rustix::process::getpriority_process(None)?,
-        load_at_start: load()?,
+        load_at_start: first_number(Path::new("/proc/loadavg"))?,
+        kvm_is_emulated,
     })
-}
-
-/// The load average over the last minute.
-pub fn load() -> io::Result<f64> {
-    first_number(Path::new("/proc/loadavg"))
 }
 
 /// The CPU time, in user and kernel mode, of this process's threads that have this name.
@@ -47,6 +44,11 @@ pub fn cpu_of_thread(name: &str) -> io::Result<Duration> {
     let is_named =
         |it: &PathBuf| fs::read_to_string(it.join("comm")).is_ok_and(|it| it.trim() == name);
     cpu_of(entries(Path::new("/proc/self/task")).filter(is_named))
+}
+
+/// The same for every thread of a process.
+pub fn cpu_of_process(process: i32) -> io::Result<Duration> {
+    cpu_of(entries(Path::new(&format!("/proc/{process}/task"))))
 }
 
 /// The same for every thread in a process group.

@@ -1,18 +1,15 @@
-//! Measures the gateway beside its peers. `docs/performance.md` gives the method.
+//! Measures caisson beside its peers. `docs/performance.md` gives the method.
 
 #![forbid(unsafe_code)]
 
 mod figures;
-mod gateway;
-mod https;
 mod machine;
-mod origin;
-mod peers;
+mod network;
 mod program;
 mod report;
 mod rounds;
 mod rows;
-mod tcp;
+mod vm;
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -21,8 +18,8 @@ use std::{env, fs, io};
 
 use caisson_rig::Outcome;
 
-use crate::report::{Finding, Report};
-use crate::rows::ROWS;
+use crate::report::Report;
+use crate::rows::{ROWS, Row};
 
 /// Set for the copy of this program that runs inside the namespaces.
 const ISOLATED: &str = "CAISSON_BENCH_ISOLATED";
@@ -39,11 +36,16 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &[String]) -> io::Result<()> {
+    if let [flag, file, chosen @ ..] = arguments
+        && flag == vm::FLAG
+    {
+        return vm::measure(&among(chosen), file);
+    }
     let Some((output, chosen)) = arguments.split_first().filter(|it| !it.0.starts_with('-')) else {
         return Err(io::Error::other("usage: caisson-bench OUTPUT.json [ROW...]"));
     };
     if let Some(unknown) = chosen.iter().find(|name| ROWS.iter().all(|row| row.name != *name)) {
-        let known = ROWS.map(|row| row.name).join(", ");
+        let known = ROWS.each_ref().map(|row| row.name).join(", ");
         return Err(io::Error::other(format!("no row is named `{unknown}`; there are {known}")));
     }
     if env::var_os(ISOLATED).is_none() {
@@ -54,15 +56,21 @@ fn run(arguments: &[String]) -> io::Result<()> {
         .map_err(|error| io::Error::other(format!("cannot write {output}: {error}")))?;
     Outcome::of(Command::new("ip").args(["link", "set", "lo", "up"])).ok();
 
-    let mut report = Report::new(machine::describe()?, peers::versions());
-    for row in &ROWS {
-        let is_chosen = chosen.is_empty() || chosen.iter().any(|name| name == row.name);
-        let finding = if is_chosen { row.run() } else { Finding::NotRun("not asked for".into()) };
-        report.add(row.name, row.target, finding);
+    let (rows, is_emulated) = (among(chosen), vm::is_emulated()?);
+    let mut report = Report::new(machine::describe(is_emulated)?, network::peers::versions());
+    let on_kvm: Vec<_> = rows.iter().copied().filter(|row| row.on_kvm.is_some()).collect();
+    let mut found = vm::delegate(&on_kvm, is_emulated)?;
+    for row in rows {
+        report.add(row.name, row.target, row.finish(found.remove(row.name)));
     }
     print!("{report}");
     serde_json::to_writer_pretty(file, &report)?;
     if report.has_failure() { Err(io::Error::other("a row failed; see above")) } else { Ok(()) }
+}
+
+/// The rows with these names, or all.
+fn among(names: &[String]) -> Vec<&'static Row> {
+    ROWS.iter().filter(|row| names.is_empty() || names.iter().any(|it| it == row.name)).collect()
 }
 
 /// Starts this program again where there is no network but a loopback of its own, and where no

@@ -1,16 +1,16 @@
 //! The results, as a table and as JSON.
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::{fmt, io};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::figures::{Comparison, Spread, Target};
+use crate::figures::{Comparison, Target};
 use crate::machine::Machine;
 
 const VERSION: u32 = 1;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
     Measured(Vec<Comparison>),
@@ -21,7 +21,7 @@ pub enum Finding {
 #[derive(Serialize)]
 struct Entry {
     name: &'static str,
-    target: Target,
+    target: Option<Target>,
     #[serde(flatten)]
     finding: Finding,
 }
@@ -40,10 +40,10 @@ impl Report {
         Self { version: VERSION, ratios: BTreeMap::new(), machine, peers, rows: Vec::new() }
     }
 
-    /// A row with several kinds of work has the lowest of their ratios.
-    pub fn add(&mut self, name: &'static str, target: Target, finding: Finding) {
-        let lowest = finding.comparisons().iter().map(|it| it.ratio).min_by(f64::total_cmp);
-        self.ratios.extend(lowest.map(|ratio| (name, ratio)));
+    /// A row with several kinds of work has the worst of their ratios.
+    pub fn add(&mut self, name: &'static str, target: Option<Target>, finding: Finding) {
+        let ratios = finding.comparisons().iter().filter_map(Comparison::ratio);
+        self.ratios.extend(target.and_then(|it| it.worst(ratios)).map(|ratio| (name, ratio)));
         self.rows.push(Entry { name, target, finding });
     }
 
@@ -58,6 +58,17 @@ impl Finding {
     }
 }
 
+/// `Unsupported` stands for a peer that is missing.
+impl From<io::Result<Vec<Comparison>>> for Finding {
+    fn from(result: io::Result<Vec<Comparison>>) -> Self {
+        match result {
+            Ok(comparisons) => Self::Measured(comparisons),
+            Err(why) if why.kind() == io::ErrorKind::Unsupported => Self::NotRun(why.to_string()),
+            Err(why) => Self::Failed(why.to_string()),
+        }
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "\n{}", self.machine)?;
@@ -67,14 +78,14 @@ impl fmt::Display for Report {
         writeln!(out, "\n{:20}{:9}{:7}result", "row", "target", "ratio")?;
         for Entry { name, target, finding } in &self.rows {
             let ratio = self.ratios.get(name);
-            let result = match finding {
-                Finding::NotRun(why) => format!("not run: {why}"),
-                Finding::Failed(why) => format!("failed: {why}"),
-                Finding::Measured(_) if ratio.is_some_and(|it| target.is_met_by(*it)) => {
-                    "met".into()
-                }
-                Finding::Measured(_) => "not met".into(),
+            let result = match (finding, target.zip(ratio)) {
+                (Finding::NotRun(why), _) => format!("not run: {why}"),
+                (Finding::Failed(why), _) => format!("failed: {why}"),
+                (_, Some((target, ratio))) if target.is_met_by(*ratio) => "met".into(),
+                (_, Some(_)) => "not met".into(),
+                (_, None) => "see above".into(),
             };
+            let target = target.map_or("-".into(), |target| target.to_string());
             let ratio = ratio.map_or("-".into(), |ratio| format!("{ratio:.2}"));
             writeln!(out, "{name:20}{target:9}{ratio:7}{result}")?;
         }
@@ -83,15 +94,12 @@ impl fmt::Display for Report {
 }
 
 fn write_comparison(out: &mut fmt::Formatter<'_>, row: &str, it: &Comparison) -> fmt::Result {
-    let load = Spread::of(it.ours.rounds.iter().chain(&it.peer.rounds).map(|round| round.load));
-    let title = format!("{row}, {}", it.work);
-    let rate = format!("{}, median (min-max)", it.rate_unit);
-    writeln!(out, "\n{title:30}{rate:30}CPU {}", it.cpu_unit)?;
-    for side in [&it.ours, &it.peer] {
-        writeln!(out, "  {:28}{:30}{}", side.name, side.rate, side.cpu)?;
+    writeln!(out, "\n{:44}{}, median (min-max)", format!("{row}: {}", it.work), it.unit)?;
+    for side in [&it.ours].into_iter().chain(&it.peer) {
+        let cpu = side.cpu.as_ref().map(|cpu| format!("on {:.0}% of a core", cpu.median));
+        writeln!(out, "  {:42}{:26}{}", side.name, side.value, cpu.unwrap_or_default())?;
     }
-    let label = format!("times better, at load {:.1}", load.median);
-    writeln!(out, "  {label:28}{:<30.2}{:.2}", it.ratio, it.cpu_ratio)
+    it.ratio().iter().try_for_each(|ratio| writeln!(out, "  {:42}{ratio:.2}", "ratio"))
 }
 
 #[cfg(test)]
@@ -99,30 +107,30 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::figures::{Figures, Round, Unit};
+    use crate::figures::Figures;
 
-    fn comparison(ours: [f64; 3], peer: [f64; 3]) -> Comparison {
-        let round = |seconds| Round { amount: 1 << 30, seconds, cpu_seconds: 0.25, load: 0.0 };
-        let figures = |times: [f64; 3]| Figures::of("side", Unit::Bytes, times.map(round).into());
-        Comparison::new("work", Unit::Bytes, figures(ours), figures(peer))
+    fn comparisons() -> Finding {
+        let figures = |values: [f64; 3]| Figures::of("side", values.map(Into::into).into());
+        let pair = |ours, peer| Comparison::new("work", "ms", figures(ours), Some(figures(peer)));
+        Finding::Measured(vec![pair([4.0; 3], [1.0; 3]), pair([0.5, 8.0, 2.0], [1.0; 3])])
     }
 
     #[test]
-    fn a_row_has_its_lowest_ratio_of_medians_and_none_unless_it_ran() {
-        let mut report = Report::new(crate::machine::describe().unwrap(), BTreeMap::new());
-        let both = vec![comparison([1.0; 3], [4.0; 3]), comparison([8.0, 0.5, 1.0], [2.0; 3])];
-        report.add("ran", Target::AtLeast(2.5), Finding::Measured(both));
-        report.add("absent", Target::AtLeast(1.0), Finding::NotRun("no peer".into()));
+    fn a_row_has_its_worst_ratio_of_medians_and_none_unless_it_ran() {
+        let mut report = Report::new(crate::machine::describe(true).unwrap(), BTreeMap::new());
+        report.add("rate", Some(Target::AtLeast(2.5)), comparisons());
+        report.add("time", Some(Target::AtMost(4.0)), comparisons());
+        report.add("absent", Some(Target::AtLeast(1.0)), Finding::NotRun("no peer".into()));
         assert!(!report.has_failure());
-        report.add("broke", Target::AtLeast(1.0), Finding::Failed("401".into()));
+        report.add("broke", Some(Target::AtLeast(1.0)), Finding::Failed("401".into()));
         assert!(report.has_failure());
 
         let json = serde_json::to_value(&report).unwrap();
-        assert_eq!(json["ratios"], json!({"ran": 2.0}));
+        assert_eq!(json["ratios"], json!({"rate": 2.0, "time": 4.0}));
         let ours = &json["rows"][0]["measured"][1]["ours"];
-        assert_eq!(ours["rate"], json!({"median": 1024.0, "min": 128.0, "max": 2048.0}));
-        assert_eq!(ours["cpu"]["median"], 250.0);
+        assert_eq!(ours["value"], json!({"median": 2.0, "min": 0.5, "max": 8.0}));
         let table = report.to_string();
-        assert!(table.contains("2.00   not met") && table.contains("-      not run: no peer"));
+        let results = ["2.00   not met", "4.00   met", "-      not run: no peer"];
+        assert!(results.iter().all(|result| table.contains(result)), "{table}");
     }
 }

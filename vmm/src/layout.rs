@@ -53,3 +53,8 @@ pub fn offset_of(address: GuestAddress) -> usize {
     let address = caisson_devices::pages::index(address.0);
     if address >= HOLE.end { address - HOLE.len() } else { address }
 }
+
+/// The reverse of [`offset_of`].
+pub fn address_of(offset: usize) -> GuestAddress {
+    GuestAddress(if offset >= HOLE.start { offset + HOLE.len() } else { offset } as u64)
+}

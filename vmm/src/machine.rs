@@ -166,6 +166,7 @@ impl Machine {
             }
             Origin::Snapshot(saved) => {
                 saved.vcpus.iter().zip(&vcpus).try_for_each(|(saved, vcpu)| saved.write(vcpu))?;
+                ram.prefault(&vcpus[0]);
                 saved.chipset.write(&vm)?;
                 (Bus::new(&vm, &ram, block, Some(&saved.devices))?, Some(saved.gateway))
             }
@@ -238,6 +239,6 @@ fn restore_memory(ram: &mut Ram, layers: Vec<File>, size: &Size, host: &Model) -
         )));
     }
     saved.model.check(host)?;
-    ram.restore(&chain)?;
+    ram.restore(chain)?;
     Ok(Origin::Snapshot(Box::new(saved)))
 }

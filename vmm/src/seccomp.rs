@@ -125,6 +125,7 @@ impl Allowed {
 
     fn control(&mut self) {
         self.any(&[SYS_pread64, SYS_ppoll, SYS_poll]);
+        self.only(SYS_madvise, [equals(2, MADV_POPULATE_READ)]);
         self.streams();
         self.ioctls(&[IRQ_LINE, KVMCLOCK_CTRL, GET_DIRTY_LOG]);
         self.ioctls(GET_STATE);

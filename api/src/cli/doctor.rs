@@ -35,8 +35,10 @@ impl Check {
 
 pub(super) async fn perform(host: &Host) -> Result<u8> {
     let config = host.config()?;
-    let kvm =
-        Check::of("kvm", probe_kvm(&assets::PROGRAMS).await.map(|()| "it runs guest code".into()));
+    let kvm = Check::of(
+        "kvm",
+        probe_kvm(&assets::programs()?).await.map(|()| "it runs guest code".into()),
+    );
     let qemu = Check::of(
         "qemu",
         find_qemu().map(|path| format!("{} can stand in for KVM, slowly", path.display())),

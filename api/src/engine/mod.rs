@@ -125,7 +125,7 @@ impl Engine {
     pub async fn launcher(&self) -> Result<&Launcher> {
         let start = async || {
             let (accel, layers) = (self.config.accel, self.folder.layers());
-            let launcher = Launcher::start(accel, assets::PROGRAMS, &layers).await;
+            let launcher = Launcher::start(accel, assets::programs()?, &layers).await;
             let launcher = launcher.map_err(|error| Error::new(Code::Unavailable, error))?;
             if let Some(why) = launcher.emulated() {
                 tracing::warn!(
@@ -146,8 +146,8 @@ impl Engine {
     /// The kernel and the initramfs.
     pub async fn boot_files(&self) -> Result<Vec<OwnedFd>> {
         let unpack = || -> io::Result<_> {
-            let kernel = zstd::decode_all(assets::PROGRAMS.vmlinux_zst)?;
-            Ok([sealed("vmlinux", &kernel)?, sealed("initramfs", assets::INITRAMFS)?])
+            let file = |name, packed| sealed(name, &zstd::decode_all(packed)?);
+            Ok([file("vmlinux", assets::VMLINUX_ZST)?, file("initramfs", assets::INITRAMFS_ZST)?])
         };
         let unpack = async || Ok::<_, Error>(tokio::task::spawn_blocking(unpack).await??);
         let files = self.boot_files.get_or_try_init(unpack).await?;

@@ -103,6 +103,7 @@ impl Engine {
         let (id, _hold) = (id::new("sbx")?, self.layers.hold(&base)?);
         let machine = Machine::start(self, size, &base).await?;
         machine.setup(&id, self.authority.pem(), Vec::new()).await?;
+        machine.rehearse().await?;
         self.pools.spares.lock().push(Spare { id, machine, _hold });
         Ok(true)
     }

@@ -13,7 +13,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::extract::{Input, ListQuery, Params, raw, streamed};
-use super::spec::Binary;
+use super::spec::{Binary, SentEvent};
 use super::sse::{self, Encoding};
 use crate::error::{Error, Result};
 use crate::model::*;
@@ -108,7 +108,7 @@ struct Follow {
 
 /// Follow a command as server-sent events: `stdout` and `stderr`, then `exit`.
 #[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}/events", params(Follow),
-    responses((status = 200, body = String, content_type = "text/event-stream")))]
+    responses((status = 200, body = SentEvent, content_type = "text/event-stream")))]
 async fn events(
     command: Command,
     headers: HeaderMap,

@@ -104,7 +104,8 @@ async fn pack(sandbox: Sandbox, Params(at): Params<At>) -> Result<Response> {
 
 /// Unpack a tar into a folder.
 #[utoipa::path(put, path = "/sandboxes/{id}/archive", params(At),
-    request_body(content = Binary, content_type = "application/x-tar"), responses((status = 204)))]
+    request_body(content((Binary = "application/x-tar"), (Binary = "application/octet-stream"))),
+    responses((status = 204)))]
 async fn unpack(sandbox: Sandbox, Params(at): Params<At>, body: Body) -> Result<StatusCode> {
     sandbox.unpack(&at.path, streamed(body)).await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -8,6 +8,7 @@ mod files;
 pub(crate) mod idempotency;
 mod images;
 mod keys;
+mod linger;
 mod metrics;
 mod policy;
 mod ports;
@@ -79,7 +80,7 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, rou
     let line = revocable::Line::default();
     let service = hyper::service::service_fn(|mut request: Request<_>| {
         request.extensions_mut().insert(line.clone());
-        router.clone().oneshot(request)
+        router.clone().oneshot(linger::over(request))
     });
     let served = http1::Builder::new()
         .timer(TokioTimer::new())

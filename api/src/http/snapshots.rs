@@ -75,7 +75,7 @@ async fn export(snapshot: Snapshot) -> Result<Response> {
 }
 
 /// Store an exported snapshot, under a new id.
-#[utoipa::path(post, path = "/snapshots/import", request_body(content = Binary, content_type = "application/x-tar"),
+#[utoipa::path(post, path = "/snapshots/import", request_body(content((Binary = "application/x-tar"), (Binary = "application/octet-stream"))),
     responses((status = 201, body = SnapshotInfo)))]
 async fn import(caisson: Caisson, body: Body) -> Result<(StatusCode, Json<SnapshotInfo>)> {
     Ok((StatusCode::CREATED, Json(caisson.import(streamed(body)).await?.info().clone())))

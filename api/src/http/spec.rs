@@ -11,6 +11,18 @@ use super::{Problem, problem};
 #[expect(dead_code, reason = "it only describes bodies")]
 pub(super) struct Binary(Vec<u8>);
 
+/// One of a stream of server-sent events.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it only describes bodies")]
+pub(super) struct SentEvent {
+    /// What `data` is.
+    event: Option<String>,
+    /// The `Last-Event-ID` with which to go on from here.
+    id: Option<String>,
+    /// A JSON document.
+    data: String,
+}
+
 #[derive(OpenApi)]
 #[openapi(info(title = "caisson"), components(schemas(Problem)))]
 struct Common;

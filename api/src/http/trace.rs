@@ -9,6 +9,7 @@ use utoipa_axum::routes;
 
 use super::extract::{Params, raw};
 use super::spec::Binary;
+use super::spec::SentEvent;
 use crate::Sandbox;
 use crate::error::Result;
 use crate::model::{Event, Page, TraceFilter};
@@ -19,7 +20,7 @@ pub(super) fn routes() -> OpenApiRouter {
 
 /// List a sandbox's events. With `Accept: text/event-stream`, follow them until it is deleted.
 #[utoipa::path(get, path = "/sandboxes/{id}/trace", params(TraceFilter), responses(
-    (status = 200, content((Page<Event> = "application/json"), (String = "text/event-stream")))))]
+    (status = 200, content((Page<Event> = "application/json"), (SentEvent = "text/event-stream")))))]
 async fn trace(
     sandbox: Sandbox,
     headers: HeaderMap,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::assets;
 use crate::engine::{Engine, detached};
 use crate::error::Result;
-use crate::machine::{Machine, Saving};
+use crate::machine::{Machine, Saved, Saving};
 use crate::model::Size;
 use crate::store::images;
 use crate::store::records::{ImageRecord, Stack};
@@ -14,6 +14,7 @@ use crate::store::records::{ImageRecord, Stack};
 /// Linux reports its free pages two seconds after it boots. Waiting for that keeps them out of
 /// the base, and spares each sandbox the work.
 const REPORTING: Duration = Duration::from_millis(2500);
+const FOR_GOOD: Saving = Saving { memory: true, whole: false, resume: false };
 
 impl Engine {
     /// The base snapshot of `image` at this size, made now if there is none.
@@ -30,9 +31,15 @@ impl Engine {
             }
             let _hold = engine.layers.hold(&image.stack)?;
             let machine = Machine::start(&engine, size, &image.stack).await?;
-            let base = engine.save_base(&machine, &image, &key).await;
+            let booted = engine.save_booted(&machine, &image.stack).await;
             machine.kill().await;
-            base
+            let booted = booted?;
+            let machine = Machine::start(&engine, size, &booted.stack).await?;
+            let base = engine.save_rehearsed(&machine, &booted.stack).await;
+            machine.kill().await;
+            let base = base?;
+            engine.store.write_durably(|db| images::put_base(db, &image, &key, &base.stack))?;
+            Ok(base.stack)
         })
         .await
     }
@@ -43,16 +50,24 @@ impl Engine {
         self.store.write(|db| images::remove_base(db, &key))
     }
 
-    async fn save_base(&self, machine: &Machine, image: &ImageRecord, key: &str) -> Result<Stack> {
+    async fn save_booted(&self, machine: &Machine, image: &Stack) -> Result<Saved> {
         machine.setup("caisson", self.authority.pem(), Vec::new()).await?;
+        machine.rehearse().await?;
         tokio::time::sleep(REPORTING).await;
         // What the boot wrote must be on the disk, or each sandbox would write it again.
         machine.freeze(true).await?;
         machine.call(&caisson_agent_protocol::Request::Thaw).await?;
-        let saving = Saving { memory: true, whole: false, resume: false };
-        let saved = machine.save(self, &image.stack, saving).await?;
-        self.store.write_durably(|db| images::put_base(db, image, key, &saved.stack))?;
-        Ok(saved.stack)
+        machine.save(self, image, FOR_GOOD).await
+    }
+
+    /// Does what every new sandbox does first, so that the newest layer holds just the pages which
+    /// that writes. A VMM maps those before its guest runs.
+    async fn save_rehearsed(&self, machine: &Machine, booted: &Stack) -> Result<Saved> {
+        machine.setup("rehearsal", self.authority.pem(), Vec::new()).await?;
+        machine.rehearse().await?;
+        // Its answer shows that the agent has finished with the command.
+        machine.call(&caisson_agent_protocol::Request::Thaw).await?;
+        machine.save(self, booted, FOR_GOOD).await
     }
 
     async fn base_key(&self, image: &ImageRecord, size: Size) -> Result<String> {

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use caisson_agent_protocol::{CHUNK, Entry, Failure, PORT, Reply, Request, Setup};
+use caisson_agent_protocol::{CHUNK, Entry, Failure, PORT, Reply, Request, Setup, Start};
 use caisson_wire::stream;
 use futures_util::stream::{BoxStream, Stream, StreamExt, try_unfold};
 use tokio::io::BufReader;
@@ -22,6 +22,7 @@ pub type ByteStream = BoxStream<'static, Result<Bytes>>;
 
 /// The pause between attempts to reach an agent that is still booting.
 const BOOT_POLL: Duration = Duration::from_millis(20);
+const REHEARSAL_MS: u64 = 5000;
 /// What a listing may take in the daemon's memory: about a million files.
 const MAX_LISTING_BYTES: usize = 256 << 20;
 const MAX_MESSAGE: usize = 1024;
@@ -183,6 +184,29 @@ impl Machine {
             Ok(_) => Ok(()),
             Err(error) => Err(self.condemn(&error.to_string()).await),
         }
+    }
+
+    /// Runs `true`, so that the first real command finds its path warm. An image may lack that
+    /// program, or have one that never ends.
+    pub async fn rehearse(&self) -> Result<()> {
+        let id = id::new("cmd")?;
+        let start = Start {
+            id: id.clone(),
+            tag: 1,
+            argv: vec!["true".into()],
+            timeout_ms: Some(REHEARSAL_MS),
+            ..Start::default()
+        };
+        let mut session = self.session()?;
+        session.send(&Request::Start(start), &[]).await?;
+        session.send(&Request::Follow { id, stdout: 0, stderr: 0 }, &[]).await?;
+        let ended = async {
+            while !matches!(session.receive_eventually().await?.0, Reply::Exited(_)) {}
+            session.send(&Request::Forget, &[]).await
+        };
+        timeout(self.patience, ended).await.map_err(|_| silent(self.patience))??;
+        self.keep(session);
+        Ok(())
     }
 
     /// Waits until the agent answers. If it does not in time, the machine is ended.

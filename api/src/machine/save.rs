@@ -69,7 +69,7 @@ impl Machine {
                 // With many changes, the guest stays stopped until they are all sent.
                 session.receive_eventually().await?;
                 machine.keep(session);
-                Result::Ok(began.elapsed())
+                Ok::<_, crate::Error>(began.elapsed())
             })
         });
         let fixed = fixed.drop_guard();

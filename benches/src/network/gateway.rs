@@ -8,8 +8,8 @@ use caisson_policy::{Attempt, Verdict};
 use caisson_rig::{ClientTls, Rig, TestCa};
 
 use crate::machine;
-use crate::origin::{self, HOST, SECRET};
-use crate::rounds::Side;
+use crate::network::origin::{self, HOST, SECRET};
+use crate::network::side::Side;
 
 const PORT: u16 = 443;
 
@@ -18,21 +18,28 @@ pub struct Gateway(Rig);
 impl Gateway {
     /// Passes TCP to a server on loopback.
     pub fn tunnel(ca: &TestCa, server_port: u16) -> Self {
-        Self::new(ca, server_port, "mode = 'tcp'")
+        Self::new(ca, server_port, "mode = 'tcp'", 1)
     }
 
-    /// Adds the credential to requests for the origin, and so masks its responses.
-    pub fn injecting(ca: &TestCa) -> Self {
+    /// Adds the credential to requests for the origin, and so masks its responses. Its rule is the
+    /// last of `rules`.
+    pub fn injecting(ca: &TestCa, rules: usize) -> Self {
         let inject =
             "inject = [{ secret = 'key', header = 'Authorization', format = 'Bearer {}' }]";
-        Self::new(ca, origin::PORT, inject)
+        Self::new(ca, origin::PORT, inject, rules)
     }
 
-    fn new(ca: &TestCa, server_port: u16, rule: &str) -> Self {
+    fn new(ca: &TestCa, server_port: u16, rule: &str, rules: usize) -> Self {
         let rig = Rig::new(ca);
         rig.serve(HOST, PORT, server_port);
         rig.secret("key", SECRET);
-        rig.policy(&format!("allow = [{{ host = '{HOST}', ports = [{PORT}], {rule} }}]"));
+        let other = |n| match n % 3 {
+            0 => format!("'*.wild-{n}.test',"),
+            1 => format!("'other-{n}.test',"),
+            _ => format!("{{ host = '{HOST}', paths = ['/v{n}/**'] }},"),
+        };
+        let others: String = (1..rules).map(other).collect();
+        rig.policy(&format!("allow = [{others} {{ host = '{HOST}', ports = [{PORT}], {rule} }}]"));
         Self(rig)
     }
 

@@ -9,9 +9,9 @@ use caisson_rig::{ClientTls, PATIENCE, pattern};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustls::{CipherSuite, ClientConnection};
 
-use crate::figures::{Round, Unit};
-use crate::origin::HOST;
-use crate::rounds::{Side, Stopwatch};
+use crate::figures::Round;
+use crate::network::origin::HOST;
+use crate::network::side::{Side, Stopwatch};
 
 /// Both sides must use it, or the rows would compare ciphers.
 pub const SUITE: CipherSuite = CipherSuite::TLS13_AES_128_GCM_SHA256;
@@ -34,7 +34,8 @@ impl Load {
     }
 }
 
-pub fn fetch(side: &dyn Side, load: &Load, unit: Unit) -> io::Result<Round> {
+/// Each response counts as `worth`.
+pub fn fetch(side: &dyn Side, load: &Load, worth: f64) -> io::Result<Round> {
     let echo = format!("\r\nx-echo: {}\r\n", side.echo()).to_ascii_lowercase();
     let open = |number| Connection::new(side.connect_tls()?, number, load, &echo);
     let mut busy = (0..load.connections).map(open).collect::<io::Result<Vec<_>>>()?;
@@ -55,11 +56,7 @@ pub fn fetch(side: &dyn Side, load: &Load, unit: Unit) -> io::Result<Round> {
         }
         finished.extend(busy.extract_if(.., |it| it.answered == load.each));
     }
-    let requests = finished.iter().map(|it| u64::from(it.answered)).sum::<u64>();
-    stopwatch.stop(match unit {
-        Unit::Bytes => requests * load.body,
-        Unit::Requests => requests,
-    })
+    stopwatch.stop(finished.iter().map(|it| f64::from(it.answered) * worth).sum())
 }
 
 struct Connection<'a> {

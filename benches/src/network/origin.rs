@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use caisson_rig::{TestCa, pattern};
 
-use crate::peers::nginx;
+use crate::network::peers::nginx;
 use crate::program::Program;
 
 pub const HOST: &str = "api.test";

@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpStream};
 use caisson_rig::{Scripted, pattern};
 
 use crate::figures::Round;
-use crate::rounds::{Side, Stopwatch};
+use crate::network::side::{Side, Stopwatch};
 
 /// As the client sees it. It is also the first byte that the client sends.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ pub fn transfer(side: &dyn Side, direction: Direction, length: u64) -> io::Resul
     if arrived != length {
         return Err(io::Error::other(format!("{arrived} of {length} bytes arrived")));
     }
-    stopwatch.stop(length)
+    stopwatch.stop(length as f64 / super::MIB)
 }
 
 fn send(mut stream: &TcpStream, length: u64) -> io::Result<()> {

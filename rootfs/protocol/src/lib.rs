@@ -106,7 +106,7 @@ pub struct Setup {
 }
 
 /// A command to start.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Start {
     /// Chosen by the host: letters, digits and `_`.
     pub id: String,

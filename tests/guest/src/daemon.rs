@@ -1,7 +1,7 @@
 //! A running daemon, and its HTTP API.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::sync::Mutex;
 
@@ -61,15 +61,20 @@ impl Reply {
 }
 
 impl Daemon {
-    /// Starts `caisson serve` with these further arguments, and waits until it is healthy.
-    pub fn start(world: &World, arguments: &[&str]) -> Self {
+    /// Starts `caisson serve` with these further variables, and waits until it is healthy.
+    pub fn start(world: &World, variables: &[(&str, &Path)]) -> Self {
         let log = world.path("daemon.log");
         let file = File::options().create(true).append(true).open(&log).unwrap();
         let old = fs::read_to_string(&log).unwrap().len();
         let mut command = world.command(&["serve", "--listen", "127.0.0.1:0"]);
-        let process = command.args(arguments).stdin(Stdio::null()).stderr(file).spawn().unwrap();
+        let process = command
+            .envs(variables.iter().copied())
+            .stdin(Stdio::null())
+            .stderr(file)
+            .spawn()
+            .unwrap();
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent = config.max_idle_connections(0).timeout_global(Some(DEADLINE)).build().into();
+        let agent = config.timeout_global(Some(DEADLINE)).build().into();
         let mut daemon =
             Self { process: process.into(), agent, log, url: String::new(), token: String::new() };
         let address = eventually("the daemon to listen", || {

@@ -46,3 +46,10 @@ pub fn text(value: &Value) -> &str {
 pub fn items(list: &Value) -> Vec<Value> {
     list["items"].as_array().unwrap_or_else(|| panic!("{list} is not a list")).clone()
 }
+
+/// A line of a process's status, in KiB.
+pub fn memory_kib(process: i32, key: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
+}

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use caisson_rig::{Site, TestCa};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::Daemon;
@@ -156,6 +156,12 @@ impl World {
     /// `HOST:PORT` of one of the site's names, as a policy allows it.
     pub fn host(&self, name: &str) -> String {
         format!("{name}:{}", self.site.port())
+    }
+
+    /// A rule for one of those names, with these further fields.
+    pub fn rule(&self, name: &str, mut fields: Value) -> Value {
+        (fields["host"], fields["ports"]) = (json!(name), json!([self.site.port()]));
+        fields
     }
 
     /// A program in the test's folder, with caisson's variables and none of this machine's.

@@ -82,6 +82,7 @@ impl Changes {
 
     /// Writes all of a memory that stands still as a layer, with no help from any log.
     pub fn write_whole(ram: &Ram, state: &[u8], out: impl Write) -> Result<(), LayerError> {
+        ram.populate();
         write_layer(ram, None, &runs(0..ram.size / PAGE, |page| ram.holds_data(page)), state, out)
     }
 }

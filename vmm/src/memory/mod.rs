@@ -2,6 +2,7 @@
 
 mod changes;
 mod restore;
+mod warm;
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -12,7 +13,7 @@ use caisson_devices::pages::{PAGE, PageSet};
 pub use changes::{Changes, Stage};
 use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, kvm_userspace_memory_region};
 use kvm_ioctls::VmFd;
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestRegionMmap, MmapRegion, VolatileSlice};
 
 use crate::error::{Attempt, Error, Result};
@@ -31,6 +32,7 @@ pub struct Ram {
     guest: Memory,
     /// The pages given back since they were last asked for.
     released: Mutex<PageSet>,
+    warm: Mutex<Option<warm::Warm>>,
 }
 
 /// What has happened to memory since some moment.
@@ -58,7 +60,8 @@ impl Ram {
         };
         let regions = layout::regions(size).map(region).collect::<Result<_>>()?;
         let guest = Memory::from_regions(regions).to("describe the guest's memory")?;
-        Ok(Self { base, size, guest, released: Mutex::new(PageSet::new(size / PAGE)) })
+        let released = Mutex::new(PageSet::new(size / PAGE));
+        Ok(Self { base, size, guest, released, warm: Mutex::default() })
     }
 
     pub fn size(&self) -> usize {
@@ -110,6 +113,7 @@ impl Ram {
                 Err(_) => touched.written.set(offsets.start / PAGE..offsets.end / PAGE, true),
             }
         }
+        self.forget_unchanged(&mut touched.written, &touched.released);
         touched
     }
 
@@ -122,6 +126,12 @@ impl Ram {
             written,
             released: self.released.lock().unwrap_or_else(PoisonError::into_inner).take(),
         }
+    }
+
+    /// Maps every page for reading in one call, which is quicker than a fault for each.
+    fn populate(&self) {
+        // SAFETY: the range is the whole mapping, and this changes none of its bytes.
+        let _ = unsafe { madvise(self.pointer(&(0..0)), self.size, Advice::LinuxPopulateRead) };
     }
 
     /// Copies out one page, which the guest may be writing.

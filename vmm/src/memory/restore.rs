@@ -12,6 +12,7 @@ use caisson_devices::pages::{PAGE, index};
 use caisson_layer::{Chain, Source};
 use rustix::mm::{MapFlags, mmap};
 
+use super::warm::{self, Warm};
 use super::{PRIVATE, READ_WRITE, Ram};
 use crate::error::{Attempt, Error, Result};
 
@@ -29,11 +30,12 @@ struct Stretch {
 
 impl Ram {
     /// Makes memory that nothing has used yet hold `chain`. None of it counts as changed.
-    pub fn restore(&mut self, chain: &Chain) -> Result<()> {
+    pub fn restore(&mut self, chain: Chain) -> Result<()> {
         if chain.size() != self.size as u64 {
             return Err(Error::Failed("the snapshot's memory is not of the machine's size".into()));
         }
-        let stretches = stretches(chain);
+        let (stretches, warm) = (stretches(&chain), warm::predict(&chain));
+        let warm_layer = (!warm.is_empty()).then(|| chain.layers().len() - 1);
         let mut lengths: Vec<_> =
             stretches.iter().map(|stretch| Reverse(stretch.pages.len())).collect();
         let shortest = match lengths.len() {
@@ -43,7 +45,9 @@ impl Ram {
         for Stretch { pages, source } in stretches {
             let (start, length) = (self.pointer(&pages), pages.len() * PAGE);
             let is_oldest = matches!(source, Source::Layer { index: 0, .. });
-            if pages.len() < shortest || pages.len() < MIN_MAPPED && !is_oldest {
+            let is_warm =
+                matches!(source, Source::Layer { index, .. } if Some(index) == warm_layer);
+            if is_warm || pages.len() < shortest || pages.len() < MIN_MAPPED && !is_oldest {
                 // SAFETY: the range is within the mapping, and nothing else uses the memory yet.
                 let bytes = unsafe { std::slice::from_raw_parts_mut(start.cast::<u8>(), length) };
                 match source {
@@ -65,6 +69,7 @@ impl Ram {
                 self.map_zeros(pages).to("map zeros")?;
             }
         }
+        self.warm = Some(Warm { pages: warm, chain }).filter(|_| warm_layer.is_some()).into();
         Ok(())
     }
 }

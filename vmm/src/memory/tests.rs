@@ -47,7 +47,7 @@ fn restore(files: &[File]) -> Ram {
     let layers = files.iter().map(|file| Layer::open(file.try_clone().unwrap()).unwrap());
     let chain = Chain::new(layers.collect()).unwrap();
     let mut ram = Ram::new(caisson_devices::pages::index(chain.size())).unwrap();
-    ram.restore(&chain).unwrap();
+    ram.restore(chain).unwrap();
     ram
 }
 

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use caisson_rig::TestCa;
 
-use crate::origin::{self, HOST, SECRET};
+use crate::network::origin::{self, HOST, SECRET};
 use crate::program::Program;
 
 /// `mitmdump` with no script and no output. It streams bodies, and so keeps none.

@@ -19,10 +19,11 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use self::slirp::Slirp;
-use crate::origin::{HOST, SECRET};
+use crate::machine;
+use crate::network::https;
+use crate::network::origin::{HOST, SECRET};
+use crate::network::side::Side;
 use crate::program::Program;
-use crate::rounds::Side;
-use crate::{https, machine};
 
 const PROXY_PORT: u16 = 9443;
 
@@ -50,12 +51,17 @@ impl Peer {
 
 /// The first line that each installed peer prints of its version.
 pub fn versions() -> BTreeMap<&'static str, String> {
-    let version = |peer: Peer| {
-        let output = Command::new(peer.program).arg(peer.version).output().ok()?;
+    let version = |name, command: &mut Command| {
+        let output = command.output().ok()?;
         let text = String::from_utf8([output.stdout, output.stderr].concat()).ok()?;
-        Some((peer.package, text.lines().next()?.to_owned()))
+        Some((name, text.lines().next()?.to_owned()))
     };
-    [SLIRP, NGINX, MITMPROXY].into_iter().filter_map(version).collect()
+    let firecracker = crate::vm::firecracker::program().ok();
+    [SLIRP, NGINX, MITMPROXY]
+        .into_iter()
+        .filter_map(|peer| version(peer.package, Command::new(peer.program).arg(peer.version)))
+        .chain(firecracker.and_then(|it| version("firecracker", Command::new(it).arg("--version"))))
+        .collect()
 }
 
 pub struct Chain {

@@ -6,7 +6,7 @@ use std::{fs, io};
 use caisson_rig::TestCa;
 use tempfile::TempDir;
 
-use crate::origin::{self, HOST, SECRET};
+use crate::network::origin::{self, HOST, SECRET};
 use crate::program::Program;
 
 /// A worker for each core, verified connections that are kept, and large buffers in memory only.

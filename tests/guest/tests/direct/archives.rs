@@ -84,7 +84,7 @@ fn a_full_disk_fails_the_snapshot_and_the_next_one_is_still_complete() {
         .iter()
         .map(|layer| world.data().join("layers").join(layer).metadata().unwrap().len())
         .sum();
-    world.configure(&format!("[limits]\ndisk_mib = {}\n", (used >> 20) + 24));
+    world.configure(&format!("[limits]\ndisk_mib = {}\n", (used >> 20) + 16));
     let daemon = world.serve();
     let sandbox = daemon.create(json!({}));
     let sum = sandbox.sh("tr '\\0' x </dev/zero | head -c 1048576 >/one; for i in $(seq 18); do cat /one; done >/dev/shm/x; head -c 999 /dev/urandom >>/dev/shm/x; tail -c 9999 /dev/shm/x | md5sum");

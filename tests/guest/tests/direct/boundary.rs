@@ -19,7 +19,7 @@ fn a_credential_reaches_its_host_and_is_in_no_memory_disk_trace_log_or_export() 
     set(SECRET);
     let inject =
         json!({ "secret": "key", "header": "Authorization", "format": "Bearer {}", "env": "KEY" });
-    let rule = json!({ "host": world.host("allowed.test"), "inject": [inject] });
+    let rule = world.rule("allowed.test", json!({ "inject": [inject] }));
     let sandbox = daemon.create(json!({ "snapshot": "curl", "policy": { "allow": [rule] } }));
 
     // The planted value takes the same way in as the echoed secret would: in a response.
@@ -136,9 +136,8 @@ fn a_site_that_shares_the_allowed_address_is_out_of_reach_by_every_name_trick() 
             && !world.site.requests_to("allowed.test").is_empty()
     );
 
-    set_policy(
-        json!({ "allow": [world.host("other.test"), { "host": world.host("127.0.0.1"), "private": true }] }),
-    );
+    let by_address = world.rule("127.0.0.1", json!({ "private": true }));
+    set_policy(json!({ "allow": [world.host("other.test"), by_address] }));
     for (id, _, line) in &tricks {
         let ran = fetch(id, &format!("VIA=other.test; {line}"));
         assert!(ran["exit_code"] == 0 && arrived(id), "{ran:#}");

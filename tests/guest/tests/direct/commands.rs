@@ -67,7 +67,7 @@ fn running_out_of_memory_processes_or_disk_ends_the_command_and_not_the_sandbox(
     let daemon = world.serve();
     let sandbox = daemon.create(json!({ "memory_mib": 128, "disk_mib": 128 }));
     for (line, flag) in [
-        ("dd if=/dev/zero of=/dev/null bs=200M count=1", "oom_killed"),
+        ("dd if=/dev/zero of=/dev/null bs=100M count=1", "oom_killed"),
         // A limit of its own is reached in seconds, and the guest's only in minutes.
         (
             "echo 20 >/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/pids.max; while :; do sleep 999 & done",

@@ -4,25 +4,11 @@ use std::fs;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use caisson_guest_tests::{Daemon, World, items, text, until};
+use caisson_guest_tests::{Daemon, World, items, memory_kib, text, until};
 use serde_json::{Value, json};
 
 fn length(short: u64, long: u64) -> u64 {
     if std::env::var_os("CAISSON_TEST_LONG").is_some() { long } else { short }
-}
-
-/// A line of a process's status, in KiB.
-fn memory_kib(process: i32, key: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix(key))
-        .unwrap()
-        .split_whitespace()
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap()
 }
 
 fn delete_all(daemon: &Daemon, kind: &str) {
@@ -111,8 +97,8 @@ fn a_flood_of_denials_is_counted_within_bounds_and_hides_no_other() {
     let world = World::new();
     let daemon = world.serve();
     let host = world.host("allowed.test");
-    let sandbox =
-        daemon.create(json!({ "policy": { "allow": [{ "host": host, "paths": ["/ok"] }] } }));
+    let rule = world.rule("allowed.test", json!({ "paths": ["/ok"] }));
+    let sandbox = daemon.create(json!({ "policy": { "allow": [rule] } }));
     // A thousand different paths, over and over, without waiting for answers.
     let request = |path: u64| format!("HEAD /{path} HTTP/1.1\r\nHost: {host}\r\n\r\n");
     sandbox

@@ -8,6 +8,7 @@ mod boundary;
 mod commands;
 mod lifetime;
 mod long;
+mod neighbours;
 mod policy;
 mod snapshots;
 mod standalone;

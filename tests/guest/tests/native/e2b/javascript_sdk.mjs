@@ -149,7 +149,7 @@ async function copies(box) {
   const [fork] = await box.fork(lasting)
   equal(await fork.files.read('mark'), 'new')
   deepEqual([await fork.kill(), await fork.kill(), await fork.isRunning()], [true, false, false])
-  await rejects(sh(fork, 'true'), /was not found/)
+  await rejects(sh(fork, 'true'), e2b.SandboxNotFoundError)
   await rejects(Sandbox.connect(fork.sandboxId), e2b.SandboxNotFoundError)
 }
 

@@ -10,7 +10,7 @@ use super::layout::Tar;
 /// Lists every file's type, mode, owner, time, content, fellow links and attributes. It is part of
 /// the image, so the same programs read both trees. It skips what the agent mounts and sets up.
 const LIST: &str = r#"set -e; cd /
-all() { busybox find . -mindepth 1 -maxdepth 1 ! -name dev ! -name proc ! -name run ! -name sys ! -name etc |
+all() { busybox find . -mindepth 1 -maxdepth 1 ! -name dev ! -name proc ! -name run ! -name sys ! -name etc ! -name usr |
     busybox xargs busybox sh -c 'busybox find "$@" etc/passwd '"$*" sh | busybox sort; }
 all -type d | busybox xargs busybox stat -c '%n %F %a %u:%g %Y'
 all ! -type d | busybox xargs busybox stat -c '%i %N %F %a %u:%g %Y %s %h %t:%T' |

@@ -1,0 +1,133 @@
+//! The rows that need KVM. Our side is the built binary, called through its HTTP API.
+
+mod agent;
+mod beside;
+pub mod firecracker;
+mod scale;
+mod traffic;
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs, io};
+
+pub use beside::{create, create_pooled, create_vs_boot, fork, snapshot_pause};
+use caisson_guest_tests::{Daemon, Ran, Sandbox, World, binary, root, text};
+pub use scale::{growth, idle_cpu, idle_memory};
+use serde_json::{Value, json};
+pub use traffic::from_a_guest;
+
+use self::firecracker::Firecracker;
+use crate::figures::Round;
+use crate::report::Finding;
+use crate::rounds::timed;
+use crate::rows::Row;
+
+/// Makes this program run only the parts that need KVM, and write their findings to a file.
+pub const FLAG: &str = "--on-kvm";
+
+const MEMORY_MIB: u64 = 512;
+const DISK_MIB: u64 = 2048;
+const COMMAND: [&str; 2] = ["echo", "ok"];
+
+pub type Findings = BTreeMap<String, Finding>;
+
+/// What the rows share.
+pub struct Host {
+    peer: OnceCell<Firecracker>,
+}
+
+impl Host {
+    fn peer(&self) -> io::Result<&Firecracker> {
+        if let Some(peer) = self.peer.get() {
+            return Ok(peer);
+        }
+        let peer = Firecracker::prepare(&caisson_rig::TestCa::new().pem())?;
+        Ok(self.peer.get_or_init(|| peer))
+    }
+}
+
+pub fn is_emulated() -> io::Result<bool> {
+    let folder = tempfile::tempdir()?;
+    let mut doctor = Command::new(binary());
+    doctor.args(["doctor", "--accel", "kvm", "--data-dir"]).arg(folder.path());
+    Ok(doctor.output().map(|it| !it.status.success()).map_err(|error| {
+        io::Error::other(format!("cannot run {}: {error}; run `make build`", binary().display()))
+    })?)
+}
+
+/// Runs `rows` in another copy of this program, inside `tests/kvm-host` if `is_emulated`.
+pub fn delegate(rows: &[&Row], is_emulated: bool) -> io::Result<Findings> {
+    if rows.is_empty() {
+        return Ok(Findings::new());
+    }
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("findings.json");
+    let mut command = Command::new("env");
+    if is_emulated {
+        command.arg(root().join("tests/kvm-host")).args(["env", "TMPDIR=/scratch"]);
+        command.env("KVM_HOST_OUT", folder.path()).env("KVM_HOST_TIMEOUT", "3600");
+    }
+    command.args(
+        firecracker::program().map(|path| {
+            OsString::from_iter([Path::new("FIRECRACKER="), &path].map(Path::as_os_str))
+        }),
+    );
+    command.arg(env::current_exe()?).arg(FLAG).arg(&file).args(rows.iter().map(|row| row.name));
+    match command.status()? {
+        status if status.success() => Ok(serde_json::from_slice(&fs::read(file)?)?),
+        status => Err(io::Error::other(format!("the rows on KVM ended with {status}"))),
+    }
+}
+
+/// What that copy does.
+pub fn measure(rows: &[&Row], file: &str) -> io::Result<()> {
+    let host = Host { peer: OnceCell::new() };
+    let mut findings = Findings::new();
+    for (name, run) in rows.iter().filter_map(|row| Some((row.name, row.on_kvm?))) {
+        eprintln!("measuring {name}");
+        // The tests' harness, which calls the daemon, reports a failure by a panic.
+        let panicked = |_| Err(io::Error::other("see the message above"));
+        let found = catch_unwind(AssertUnwindSafe(|| run(&host))).unwrap_or_else(panicked);
+        findings.insert(name.into(), found.into());
+    }
+    Ok(fs::write(file, serde_json::to_vec(&findings)?)?)
+}
+
+/// A daemon on a fresh data folder, with `settings` in its configuration.
+fn serve(settings: &str) -> (World, Daemon) {
+    let world = World::new();
+    world.configure(&format!("[limits]\nmemory_mib = 131072\n{settings}"));
+    // Nothing that the copy of the folder wrote may be flushed during a round.
+    Ran::of(&mut Command::new("sync"), b"").ok();
+    let daemon = world.serve();
+    (world, daemon)
+}
+
+fn check(output: &str) -> io::Result<()> {
+    (output == "ok\n").then_some(()).ok_or_else(|| io::Error::other(format!("it said {output:?}")))
+}
+
+fn command(sandbox: &Sandbox) -> io::Result<()> {
+    check(text(&sandbox.run(json!({ "argv": COMMAND }))["stdout"]))
+}
+
+/// Creates a sandbox as `body` says, and runs the command in it.
+fn start<'a>(daemon: &'a Daemon, body: &Value) -> io::Result<Sandbox<'a>> {
+    let sandbox = daemon.create(body.clone());
+    command(&sandbox).map(|()| sandbox)
+}
+
+/// How long that takes.
+fn time_start(daemon: &Daemon, body: &Value) -> io::Result<Round> {
+    let (round, sandbox) = timed(|| start(daemon, body))?;
+    sandbox.delete();
+    Ok(round)
+}
+
+fn usual() -> Value {
+    json!({ "vcpus": 1, "memory_mib": MEMORY_MIB, "disk_mib": DISK_MIB })
+}
