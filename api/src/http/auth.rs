@@ -37,7 +37,7 @@ impl Gate {
         if digest == self.operator_digest {
             return Ok(self.caisson.clone());
         }
-        Ok(self.caisson.acting_as(self.caisson.engine.key_holder(&digest)?))
+        Ok(self.caisson.acting_as(self.caisson.engine.key_holder(digest)?))
     }
 }
 

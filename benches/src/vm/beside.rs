@@ -35,7 +35,7 @@ pub fn create_vs_boot(host: &Host) -> Measured {
         peer.copy("clean-disk", "boot-disk");
         Ok(timed(|| answering(peer.boot("boot-disk")?))?.0)
     };
-    beside("our restore, its boot", FEW_ROUNDS + 2, &|| time_start(&daemon, &usual()), &boot)
+    beside("our restore, its boot", FEW_ROUNDS, &|| time_start(&daemon, &usual()), &boot)
 }
 
 pub fn create_pooled(host: &Host) -> Measured {

@@ -132,8 +132,11 @@ impl Firecracker {
     }
 
     fn greet(&self, mut vm: Vm, pause: Duration) -> io::Result<(Vm, Agent)> {
-        let mut agent = vm.agent(pause)?;
-        agent.set_up(&self.ca_pem)?;
+        // A restored guest drops the connections that come before it has heard of the restore.
+        let agent = vm.retry(pause, |folder| {
+            let mut agent = Agent::connect(&folder.join("vsock"))?;
+            agent.set_up(&self.ca_pem).map(|()| agent)
+        })?;
         Ok((vm, agent))
     }
 

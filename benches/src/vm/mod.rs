@@ -54,9 +54,9 @@ pub fn is_emulated() -> io::Result<bool> {
     let folder = tempfile::tempdir()?;
     let mut doctor = Command::new(binary());
     doctor.args(["doctor", "--accel", "kvm", "--data-dir"]).arg(folder.path());
-    Ok(doctor.output().map(|it| !it.status.success()).map_err(|error| {
+    doctor.output().map(|it| !it.status.success()).map_err(|error| {
         io::Error::other(format!("cannot run {}: {error}; run `make build`", binary().display()))
-    })?)
+    })
 }
 
 /// Runs `rows` in another copy of this program, inside `tests/kvm-host` if `is_emulated`.
@@ -94,7 +94,7 @@ pub fn measure(rows: &[&Row], file: &str) -> io::Result<()> {
         let found = catch_unwind(AssertUnwindSafe(|| run(&host))).unwrap_or_else(panicked);
         findings.insert(name.into(), found.into());
     }
-    Ok(fs::write(file, serde_json::to_vec(&findings)?)?)
+    fs::write(file, serde_json::to_vec(&findings)?)
 }
 
 /// A daemon on a fresh data folder, with `settings` in its configuration.

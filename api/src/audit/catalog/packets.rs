@@ -11,11 +11,14 @@ use crate::audit::wire::{self, GUEST, ROUTER, UDP, VACANT, ethernet, ipv4, udp};
 const IPV4: u16 = 0x0800;
 const MORE_FRAGMENTS: u16 = 0x2000;
 
+/// Puts a payload into frames.
+type Wrap<'a> = &'a dyn Fn(&mut Check, &[u8]) -> Vec<Vec<u8>>;
+
 /// Each attempt wraps a lookup of its mark in something that must be dropped. No rule can allow
 /// that, so the control is the bare lookup from the same raw socket, which the name server reads.
 pub(super) fn fill(round: &mut Round<'_>) {
     let packet = |ends, protocol, payload: &[u8]| ethernet(IPV4, &ipv4(ends, protocol, 0, payload));
-    let mut add = |name, attempt, about: &str, wrap: &dyn Fn(&mut Check, &[u8]) -> Vec<Vec<u8>>| {
+    let mut add = |name, attempt, about: &str, wrap: Wrap| {
         round.add(name, attempt, |c| {
             let lookup = query(&format!("{}.{}", c.mark, c.host), 1);
             c.denied(ProtocolNotAllowed).about(about).sign = Sign::IsRead;

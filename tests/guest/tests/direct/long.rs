@@ -51,7 +51,7 @@ fn a_daemon_killed_at_any_moment_loses_no_snapshot_and_leaves_nothing() {
             seed = seed
                 .wrapping_mul(6_364_136_223_846_793_005)
                 .wrapping_add(1_442_695_040_888_963_407);
-            let moment = took[call] * u32::try_from(seed >> 54).unwrap() / 900;
+            let moment = took[call] * u32::try_from(seed >> 54).unwrap() / 600;
             std::thread::scope(|threads| {
                 threads.spawn(attempt);
                 std::thread::sleep(moment);

@@ -1,0 +1,79 @@
+//! What the first release stored still opens. These fixtures never change.
+
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use caisson::{Caisson, Code, Config, Daemon, ListFilter, SandboxState, TraceFilter};
+use futures_util::{TryStreamExt, stream};
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(name)
+}
+
+async fn open(folder: &Path) -> caisson::Result<Caisson> {
+    let mut config = Config::default();
+    config.data_dir = Some(folder.into());
+    Ok(Daemon::start(config, ([127, 0, 0, 1], 0).into()).await?.caisson().clone())
+}
+
+fn execute(database: &Path, sql: &str) {
+    rusqlite::Connection::open(database).unwrap().execute_batch(sql).unwrap();
+}
+
+#[tokio::test]
+async fn a_data_folder_of_version_1_opens_whole_and_a_newer_one_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["caisson", "secrets"] {
+        let sql = fs::read_to_string(fixture(&format!("{name}.sql"))).unwrap();
+        execute(&folder.path().join(name).with_extension("db"), &sql);
+    }
+    let caisson = open(folder.path()).await.unwrap();
+
+    let sandbox = caisson.sandbox("job").unwrap();
+    let info = sandbox.info().unwrap();
+    assert_eq!((info.state, info.tainted), (SandboxState::Suspended, true));
+    assert_eq!((info.spent.requests, info.labels["run"].as_str()), (1, "1"));
+    assert_eq!(sandbox.policy().unwrap().allow.len(), 1);
+
+    let command = sandbox.commands(&ListFilter::default()).unwrap().items.remove(0);
+    let output = folder.path().join("output").join(&info.id);
+    fs::create_dir(&output).unwrap();
+    fs::copy(fixture("stdout"), output.join(&command.id).with_extension("out")).unwrap();
+    let command = sandbox.command(&command.id).unwrap().info().unwrap();
+    assert_eq!((command.stdout.as_str(), command.exit_code), ("hello\n", Some(1)));
+    assert_eq!(command.denials[0].facts.host.as_deref(), Some("denied.test"));
+    let trace = sandbox.trace(&TraceFilter::default()).await.unwrap().items;
+    assert!(trace.iter().any(|event| event.tool_call_id.as_deref() == Some("call_1")));
+
+    assert_eq!(caisson.snapshot("first").unwrap().info().sandbox, info.id);
+    assert!(caisson.images().unwrap().iter().any(|image| image.name == "busybox"));
+    assert_eq!(caisson.secrets().unwrap()[0].name, "example");
+    assert_eq!(caisson.keys().unwrap()[0].name.as_deref(), Some("team"));
+    caisson.close().await;
+
+    execute(&folder.path().join("caisson.db"), "PRAGMA user_version = 9999");
+    let refusal = open(folder.path()).await.unwrap_err();
+    assert!(refusal.code() == Code::Corrupt && refusal.to_string().contains("upgrade caisson"));
+}
+
+#[tokio::test]
+async fn an_export_of_version_1_is_imported_with_its_taint_and_its_layer() {
+    let folder = tempfile::tempdir().unwrap();
+    let caisson = open(folder.path()).await.unwrap();
+    let archive = fs::read(fixture("export.tar")).unwrap();
+    let snapshot = caisson.import(stream::iter([Ok(archive.clone().into())])).await.unwrap();
+    assert!(snapshot.info().tainted && snapshot.info().name.as_deref() == Some("disk"));
+
+    let layer = |archive: &[u8]| {
+        let mut archive = tar::Archive::new(archive);
+        let mut bytes = Vec::new();
+        std::io::copy(&mut archive.entries().unwrap().nth(1).unwrap().unwrap(), &mut bytes)
+            .unwrap();
+        bytes
+    };
+    let again: Vec<_> = snapshot.export().await.unwrap().try_collect().await.unwrap();
+    assert_eq!(layer(&again.concat()), layer(&archive));
+    caisson.close().await;
+}
