@@ -5,6 +5,7 @@
 mod figures;
 mod machine;
 mod network;
+mod plot;
 mod program;
 mod report;
 mod rounds;
@@ -65,6 +66,7 @@ fn run(arguments: &[String]) -> io::Result<()> {
     }
     print!("{report}");
     serde_json::to_writer_pretty(file, &report)?;
+    fs::write(Path::new(output).with_extension("svg"), plot::draw(&report.ratios()))?;
     if report.has_failure() { Err(io::Error::other("a row failed; see above")) } else { Ok(()) }
 }
 

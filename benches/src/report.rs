@@ -47,6 +47,11 @@ impl Report {
         self.rows.push(Entry { name, target, finding });
     }
 
+    pub fn ratios(&self) -> Vec<(&str, Target, f64)> {
+        let of = |row: &Entry| Some((row.name, row.target?, *self.ratios.get(row.name)?));
+        self.rows.iter().filter_map(of).collect()
+    }
+
     pub fn has_failure(&self) -> bool {
         self.rows.iter().any(|row| matches!(row.finding, Finding::Failed(_)))
     }

@@ -15,8 +15,12 @@ use serde::de::DeserializeOwned;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut input = Step(input);
-    let check = input
-        .choose(&[check::<FromVmm> as fn(&[u8]), check::<Reply>, check::<ToVmm>, check::<Request>]);
+    let check = input.choose(&[
+        check::<FromVmm> as fn(&[u8]),
+        check::<Reply>,
+        check::<ToVmm>,
+        check::<Request>,
+    ]);
     // Once as a whole frame, and once as the head of a sound one.
     check(input.0);
     let sizes = [input.0.len() as u32, 0, 0].map(u32::to_le_bytes);

@@ -12,3 +12,4 @@ mod neighbours;
 mod policy;
 mod snapshots;
 mod standalone;
+mod taken_over;
