@@ -43,6 +43,10 @@ impl Engine {
         };
         let cutoff = ago(self.config.limits.retention_seconds);
         for id in self.store.read(|db| sandboxes::deleted_before(db, cutoff))? {
+            // Its deletion is still under way, and has more to trace.
+            if self.cells.lock().contains_key(&id) {
+                continue;
+            }
             match std::fs::remove_dir_all(self.folder.output(&id)) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
                 _ => self.store.write(|db| sandboxes::purge(db, &id))?,
