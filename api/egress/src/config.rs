@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 /// How the host reaches and verifies upstreams.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct UpstreamConfig {
     /// PEM files of roots to trust, beside the system's and `SSL_CERT_FILE`.
     pub ca_files: Vec<PathBuf>,

@@ -61,7 +61,7 @@ impl RegistryConfig {
 
 fn tool_of<'a>(key: &str, grants: &'a Grants) -> Result<&'a str, RegistryError> {
     let unused = |why: String| RegistryError::Config { key: key.escape_debug().to_string(), why };
-    let grant = GrantSpec { tool: key.trim().to_ascii_lowercase(), ..GrantSpec::default() };
+    let grant = GrantSpec::new(key);
     let tool = grants.registry_of(&grant).map_err(|error| unused(error.to_string()))?;
     tool.ok_or_else(|| unused("that tool has no registry; each grant gives its `url`".to_owned()))
 }

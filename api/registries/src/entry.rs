@@ -61,18 +61,19 @@ impl Entry {
 
     /// The site, which injects the secret given with it under `secret_name`.
     pub fn site(&self, secret_name: &str) -> (Site, Option<Secret>) {
-        let inject = InjectSpec { secret: secret_name.to_owned(), ..InjectSpec::default() };
+        let mut inject = InjectSpec::default();
+        inject.secret = secret_name.to_owned();
         let (credential, secret) = (self.login.as_ref())
             .map(|login @ (user, password)| match password.expose() {
                 // In `https://TOKEN@host` the user is the secret, and must not show in a rule.
                 "" | "x-oauth-basic" => {
-                    let format = Some("Basic {}".to_owned());
-                    (InjectSpec { format, ..inject }, Secret::new(basic(login)))
+                    inject.format = Some("Basic {}".to_owned());
+                    (inject, Secret::new(basic(login)))
                 }
-                _ => (
-                    InjectSpec { basic_user: Some(user.expose().into()), ..inject },
-                    password.clone(),
-                ),
+                _ => {
+                    inject.basic_user = Some(user.expose().into());
+                    (inject, password.clone())
+                }
             })
             .unzip();
         (Site { url: self.url.to_string(), credential, source: self.source.clone() }, secret)

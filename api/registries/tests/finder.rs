@@ -39,11 +39,9 @@ impl Host {
 
     fn finder(&self, config: &str, variables: &[(&str, &str)]) -> Finder {
         let local = |name: &str| (name.parse().unwrap(), Ipv4Addr::LOCALHOST.into());
-        let upstream = UpstreamConfig {
-            ca_files: vec![self.ca.file()],
-            hosts: ["index.test", "extra.test", "untrusted.test"].map(local).into(),
-            proxy: None,
-        };
+        let mut upstream = UpstreamConfig::default();
+        upstream.ca_files.push(self.ca.file());
+        upstream.hosts = ["index.test", "extra.test", "untrusted.test"].map(local).into();
         let dialer = Arc::new(Dialer::with_environment(&upstream, |_| None).unwrap());
         let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
         let path =
@@ -59,7 +57,9 @@ impl Host {
 }
 
 fn spec(grant: &str) -> PolicySpec {
-    PolicySpec { grants: vec![grant.parse().unwrap()], ..PolicySpec::default() }
+    let mut spec = PolicySpec::default();
+    spec.grants.push(grant.parse().unwrap());
+    spec
 }
 
 async fn find(finder: &Finder, grant: &str) -> Result<Found, String> {

@@ -126,7 +126,7 @@ impl Script<'_> {
         let ports: std::collections::BTreeSet<_> =
             self.controls.iter().flat_map(Check::ports).collect();
         let rule = json!({ "host": "*", "ports": ports, "mode": "tcp", "private": true });
-        Ok(PolicySpec { allow: vec![serde_json::from_value(rule)?], ..PolicySpec::default() })
+        Ok(PolicySpec::of_rules(vec![serde_json::from_value(rule)?], Vec::new()))
     }
 }
 
@@ -136,5 +136,5 @@ fn narrow(checks: &[Check], phases: &[Phase]) -> Result<PolicySpec> {
     let parse = |rule: &serde_json::Value| serde_json::from_value::<RuleSpec>(rule.clone());
     let allow = due().flat_map(|check| &check.allow).map(parse).collect::<Result<_, _>>()?;
     let deny = due().flat_map(|check| &check.deny).map(parse).collect::<Result<_, _>>()?;
-    Ok(PolicySpec { allow, deny, ..PolicySpec::default() })
+    Ok(PolicySpec::of_rules(allow, deny))
 }

@@ -121,13 +121,17 @@ fn allow_rule(entry: &str) -> Result<RuleSpec> {
     Ok(match rule.host {
         Hosts::Names(_) => by_name(rule),
         Hosts::Addresses(_) => {
-            RuleSpec { mode: Mode::Tcp, ports: rule.ports.or(Some(WEB_PORTS.into())), ..rule }
+            let mut rule = rule;
+            rule.mode = Mode::Tcp;
+            rule.ports.get_or_insert(WEB_PORTS.into());
+            rule
         }
     })
 }
 
-fn by_name(rule: RuleSpec) -> RuleSpec {
-    RuleSpec { websocket: true, ..rule }
+fn by_name(mut rule: RuleSpec) -> RuleSpec {
+    rule.websocket = true;
+    rule
 }
 
 /// The range that an entry lifts denials from. One that names a single port lifts none, since the

@@ -54,7 +54,7 @@ impl Ceiling {
 
 /// A tool's name in place of its alias, such as `pip` for `uv`.
 fn first_name(tool: &str, grants: &Grants) -> Result<String> {
-    let grant = GrantSpec { tool: tool.trim().to_ascii_lowercase(), ..GrantSpec::default() };
+    let grant = GrantSpec::new(tool);
     Ok(grants.registry_of(&grant).map_err(Error::policy)?.unwrap_or(&grant.tool).into())
 }
 

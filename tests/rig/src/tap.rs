@@ -48,7 +48,9 @@ pub struct Rig {
 impl Rig {
     /// A rig whose upstreams have certificates from `ca`.
     pub fn new(ca: &TestCa) -> Self {
-        Self::with_host(UpstreamConfig { ca_files: vec![ca.file()], ..Default::default() }, &[])
+        let mut upstream = UpstreamConfig::default();
+        upstream.ca_files.push(ca.file());
+        Self::with_host(upstream, &[])
     }
 
     /// A rig on a host that has this `[upstream]` table and these variables, and no others.

@@ -11,6 +11,7 @@ use crate::{Denial, Host, Passage, Permit, Policy, PolicyError, Reason, RequestH
 /// The verdict on one request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[non_exhaustive]
 pub struct Explanation {
     /// Whether it would pass.
     pub verdict: Verdict,

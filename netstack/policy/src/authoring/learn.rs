@@ -30,6 +30,7 @@ const SPECIAL: &AsciiSet = &CONTROLS.add(b'*').add(b' ').add(b'?').add(b'#');
 /// What a trace teaches.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[non_exhaustive]
 pub struct Learned {
     /// Covers what was allowed.
     pub policy: PolicySpec,
@@ -42,6 +43,7 @@ pub struct Learned {
 /// Something that was denied.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[non_exhaustive]
 pub struct Refused {
     /// What it was, in printable ASCII.
     pub attempt: String,

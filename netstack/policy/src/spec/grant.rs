@@ -14,6 +14,7 @@ use crate::{Host, PolicyError};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(remote = "Self")]
+#[non_exhaustive]
 pub struct GrantSpec {
     /// `pip`, `uv`, `npm`, `cargo`, `apt`, `git`, or a tool that the operator added.
     pub tool: String,
@@ -50,6 +51,11 @@ pub struct GrantSpec {
 }
 
 impl GrantSpec {
+    /// The grant that says nothing but `tool`.
+    pub fn new(tool: &str) -> Self {
+        Self { tool: tool.trim().to_ascii_lowercase(), ..Self::default() }
+    }
+
     pub(super) fn needs_operator(&self) -> Option<&'static str> {
         let mut urls = self.url.iter().chain(&self.downloads).flat_map(|url| Url::parse(url));
         if self.private {

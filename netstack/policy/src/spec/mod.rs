@@ -22,6 +22,7 @@ pub const REGISTRY_SECRET_PREFIX: &str = "registry:";
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(remote = "Self", default)]
+#[non_exhaustive]
 pub struct PolicySpec {
     /// What may be reached.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -41,6 +42,11 @@ pub struct PolicySpec {
 }
 
 impl PolicySpec {
+    /// The policy that has just these rules.
+    pub fn of_rules(allow: Vec<RuleSpec>, deny: Vec<RuleSpec>) -> Self {
+        Self { allow, deny, ..Self::default() }
+    }
+
     /// Why only the operator may set this policy, if that is so. Ask before grants are expanded:
     /// a registry's rules are private by the operator's own setting.
     pub fn needs_operator(&self) -> Option<String> {
@@ -72,6 +78,7 @@ impl Table for PolicySpec {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(remote = "Self", default)]
+#[non_exhaustive]
 pub struct BudgetSpec {
     /// Requests, and connections in the modes `tls` and `tcp`.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -16,6 +16,7 @@ use crate::{Hosts, PolicyError};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(remote = "Self")]
+#[non_exhaustive]
 pub struct RuleSpec {
     /// A name, `*.name`, `*`, an address or a CIDR range.
     #[cfg_attr(feature = "schema", schema(value_type = String))]
@@ -252,6 +253,7 @@ impl Default for QuerySpec {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(remote = "Self")]
+#[non_exhaustive]
 pub struct InjectSpec {
     /// The name of a stored secret.
     pub secret: String,

@@ -92,7 +92,7 @@ proptest! {
         names in prop::collection::vec(name(), 8),
     ) {
         let rules = |all: &[String]| all.iter().map(|it| it.parse().unwrap()).collect();
-        let spec = PolicySpec { allow: rules(&allow), deny: rules(&deny), ..PolicySpec::default() };
+        let spec = PolicySpec::of_rules(rules(&allow), rules(&deny));
         let policy = Policy::compile(&spec).unwrap();
         for name in names {
             let first = |all: &[String]| all.iter().position(|it| plainly_matches(it, &name));

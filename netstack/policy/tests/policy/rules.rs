@@ -298,7 +298,7 @@ fn only_the_exact_location_of_a_redirect_passes_and_only_briefly() {
 fn a_policy_is_refused_past_its_limits_and_works_up_to_them() {
     let compile = |hosts: Vec<String>| {
         let allow = hosts.iter().map(|host| host.parse().unwrap()).collect();
-        Policy::compile(&PolicySpec { allow, ..PolicySpec::default() })
+        Policy::compile(&PolicySpec::of_rules(allow, Vec::new()))
     };
     let many = |count| (0..count).map(|n| format!("h{n}.test")).collect();
     expect(&compile(many(10_000)).unwrap(), &[("GET https://h9999.test/", "allow[9999]")]);

@@ -88,7 +88,9 @@ fn behind(proxy: &Server, password: &str, ca: &TestCa, no_proxy: &str) -> Rig {
     let proxy = Some(format!("http://staff:{password}@127.0.0.1:{}", proxy.port()));
     let file = ca.file().display().to_string();
     let variables = [("SSL_CERT_FILE", file.as_str()), ("NO_PROXY", no_proxy)];
-    let rig = Rig::with_host(UpstreamConfig { proxy, ..Default::default() }, &variables);
+    let mut upstream = UpstreamConfig::default();
+    upstream.proxy = proxy;
+    let rig = Rig::with_host(upstream, &variables);
     rig.policy("allow = ['site.test', { host = 'mail.test', ports = [25], mode = 'tcp' }]");
     rig
 }
