@@ -72,6 +72,8 @@ fn a_vmm_gets_no_connection_certificate_or_secret_outside_its_policy() {
     until("the allowed connection to arrive", || world.site.connections() == 1);
 
     caisson_wire::write(&mut link, &"nonsense", b"").unwrap();
-    until("the daemon to end the sandbox", || world.vmms().is_empty());
-    assert!(second.get("/sandboxes").json(200).to_string().contains("broke the protocol"));
+    until("the sandbox to fail", || {
+        second.get("/sandboxes").json(200).to_string().contains("broke the protocol")
+    });
+    assert_eq!(world.vmms(), [0; 0]);
 }
