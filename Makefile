@@ -34,6 +34,7 @@ lint: assets setup-tests
 	"$$(tests/rig/setup)/ruff" check --no-cache .
 	"$$(tests/rig/setup)/mypy" --strict --cache-dir target/mypy examples
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings
 
 test: lint build
 	cargo nextest run --locked --workspace --exclude caisson-guest-tests
