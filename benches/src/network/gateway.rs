@@ -33,9 +33,9 @@ impl Gateway {
         let rig = Rig::new(ca);
         rig.serve(HOST, PORT, server_port);
         rig.secret("key", SECRET);
-        let other = |n| match n % 3 {
-            0 => format!("'*.wild-{n}.test',"),
-            1 => format!("'other-{n}.test',"),
+        let other = |n| match n % 5 {
+            0 | 1 => format!("'*.wild-{n}.test',"),
+            2 | 3 => format!("'other-{n}.test',"),
             _ => format!("{{ host = '{HOST}', paths = ['/v{n}/**'] }},"),
         };
         let others: String = (1..rules).map(other).collect();
