@@ -67,7 +67,7 @@ pub type Attempt = Result<(), String>;
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Portrait {
     pub descriptors_at_start: Vec<i32>,
-    pub environment_variables: usize,
+    pub variables: Vec<String>,
     pub pid: i32,
     pub leads_session: bool,
     pub uid: u32,
@@ -75,6 +75,7 @@ pub struct Portrait {
     pub no_new_privs: bool,
     pub host_name: String,
     pub entries_in_root: usize,
+    pub may_use_first_processor: bool,
 }
 
 /// The daemon's end of a link.

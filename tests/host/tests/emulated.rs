@@ -104,7 +104,7 @@ async fn the_whole_jail_holds(launcher: &Launcher, link: &mut Link, layers: &Pat
     let found: Portrait = link.ask(Task::Describe, &[]).await.unwrap();
     assert_eq!(found.descriptors_at_start, [0, 1, 2, 3, 4, 5]);
     assert_eq!((found.pid, found.capabilities, found.entries_in_root), (1, 0, 0));
-    assert_ne!(found.uid, 0);
+    assert!(found.uid != 0 && !found.may_use_first_processor, "{found:?}");
 
     let layer = [store(&layers.join("jailed"), b"layer")];
     assert!(!link.manages(Task::Open("/layers/jailed".into()), &[]).await);

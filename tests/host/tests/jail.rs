@@ -135,7 +135,7 @@ async fn the_jail_holds(program: &[u8]) {
     let (mut link, process) = jailed(&jail);
     let found: Portrait = link.ask(Task::Describe, &[]).await.unwrap();
     assert_eq!(found.descriptors_at_start, [0, 1, 2, 3, 4, 5]);
-    assert_eq!((found.environment_variables, found.entries_in_root), (0, 0));
+    assert_eq!((&*found.variables.concat(), found.entries_in_root), ("GLIBC_TUNABLES", 0));
     assert_eq!((found.pid, found.capabilities, &*found.host_name), (1, 0, "caisson"));
     assert!(found.leads_session && found.no_new_privs && found.uid != 0, "{found:?}");
     assert!(link.manages(Task::Scribble(1), &[]).await);

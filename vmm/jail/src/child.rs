@@ -156,7 +156,7 @@ fn reset_signals() {
 
 fn execute(argument: Option<&CStr>) -> Failure {
     let arguments = [c"caisson-vmm".as_ptr(), argument.map_or(null(), CStr::as_ptr), null()];
-    let environment = [null::<libc::c_char>()];
+    let environment = [crate::ENVIRONMENT.as_ptr(), null()];
     // SAFETY: both lists hold C strings, and end with a null pointer.
     unsafe {
         let (path, argv, envp) = (c"".as_ptr(), arguments.as_ptr(), environment.as_ptr());

@@ -26,6 +26,10 @@ use crate::child::Job;
 use crate::plan::Plan;
 pub use crate::process::{Ending, Identity, Jailed, one_line};
 
+/// A VMM's only variable. By default glibc 2.36 copies 2 KiB and more with `rep movsb`, which on
+/// AMD's Zen 3 takes half of the gateway's time in a download.
+pub const ENVIRONMENT: &CStr = c"GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x100000";
+
 /// Threads that a VMM may have beside its vCPUs.
 const SPARE_THREADS: u64 = 32;
 /// Memory that a VMM may use beside its guest's.
@@ -108,8 +112,8 @@ impl Jail {
         &self.layers
     }
 
-    /// Starts the program, with no environment, in a session of its own. It outlives this process.
-    /// This blocks until the program runs, and must be called within a tokio runtime.
+    /// Starts the program, with only [`ENVIRONMENT`], in a session of its own. It outlives this
+    /// process. This blocks until the program runs, and must be called within a tokio runtime.
     pub fn start(
         &self,
         argument: Option<&CStr>,

@@ -144,7 +144,7 @@ fn describe(descriptors_at_start: Vec<i32>) -> Portrait {
     let sets = capabilities(None).unwrap();
     Portrait {
         descriptors_at_start,
-        environment_variables: std::env::vars_os().count(),
+        variables: std::env::vars().map(|(name, _)| name).collect(),
         pid: getpid().as_raw_pid(),
         // SAFETY: the call takes no pointer.
         leads_session: unsafe { libc::getsid(0) } == getpid().as_raw_pid(),
@@ -153,5 +153,6 @@ fn describe(descriptors_at_start: Vec<i32>) -> Portrait {
         no_new_privs: no_new_privs().unwrap(),
         host_name: rustix::system::uname().nodename().to_string_lossy().into(),
         entries_in_root: fs::read_dir("/").map_or(0, Iterator::count),
+        may_use_first_processor: rustix::thread::sched_getaffinity(None).unwrap().is_set(0),
     }
 }

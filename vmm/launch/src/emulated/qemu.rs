@@ -36,9 +36,12 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The emulator's clock is this host's, on every processor, so the kernel need not doubt it. Nor
 /// may it refine that clock's rate, as the initcall named here would: KVM keeps the first figure,
 /// and if the second is higher, a guest's counter stands still.
+///
+/// The first processor is left idle. Whenever another restores its FPU, QEMU's `cpu_clear_ignne`
+/// rewrites the first one's `hflags2` with no lock, which can undo an entry to a guest or an exit.
 const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 reboot=t mitigations=off tsc=reliable \
     no_timer_check pty.legacy_count=0 rcupdate.rcu_expedited=1 \
-    initcall_blacklist=init_tsc_clocksource";
+    initcall_blacklist=init_tsc_clocksource isolcpus=managed_irq,domain,0 irqaffinity=1-N";
 
 /// Finds QEMU's x86-64 system emulator on `PATH`.
 pub fn find_qemu() -> Result<PathBuf, LaunchError> {
@@ -177,8 +180,10 @@ fn command(
         .args(["-name", "caisson", "-nodefaults", "-no-user-config", "-no-reboot"])
         .args(["-display", "none", "-nic", "none", "-serial", "stdio"])
         .args(["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"])
-        .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-machine", "q35,sata=off,smbus=off"])
-        .args(["-smp", &processors.to_string(), "-m", &memory_mib.to_string()])
+        .args(["-accel", "tcg,thread=multi", "-machine", "q35,sata=off,smbus=off"])
+        // With erms, programs copy with `rep movsb`, which QEMU does a byte at a time.
+        .args(["-cpu", "max,-erms"])
+        .args(["-smp", &(1 + processors).to_string(), "-m", &memory_mib.to_string()])
         .args(["-kernel", &path(&kernel), "-initrd", &path(&initramfs)])
         .args(["-append", &format!("{COMMAND_LINE} tsc_early_khz={}", start.khz_since())])
         .args(["-device", "virtio-balloon-pci,free-page-reporting=on"])
