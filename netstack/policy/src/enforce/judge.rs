@@ -38,10 +38,10 @@ pub struct RequestHead<'a> {
 
 impl RequestHead<'_> {
     /// Every method that a server could take it to have.
-    fn methods(&self) -> impl Iterator<Item = String> {
+    fn methods(&self) -> Vec<String> {
         let overrides = METHOD_OVERRIDES.iter().flat_map(|name| self.headers.get_all(*name));
         let overrides = overrides.map(|it| String::from_utf8_lossy(it.as_bytes()).to_uppercase());
-        [self.method.to_string()].into_iter().chain(overrides)
+        [self.method.to_string()].into_iter().chain(overrides).collect()
     }
 
     fn path(&self) -> Result<Path, &'static str> {
@@ -172,23 +172,25 @@ impl Policy {
         let reads_paths = route.allow.iter().chain(&route.deny).any(|rule| rule.reads_paths());
         let path = reads_paths.then(|| request.path()).transpose();
         let path = path.map_err(|flaw| refusal::unclear_path(request, flaw, route.first))?;
-        let path = path.as_ref();
-
-        for rule in &route.deny {
-            if request.methods().any(|method| rule.has_method(&method.to_ascii_uppercase()))
+        let (path, methods) = (path.as_ref(), request.methods());
+        let upper: Vec<_> = methods.iter().map(|method| method.to_ascii_uppercase()).collect();
+        // Whether some server could take the request for one of the rule's.
+        let touches = |rule: &Rule| {
+            upper.iter().any(|method| rule.has_method(method))
                 && path.is_none_or(|path| rule.touches(path))
-            {
-                return Err(refusal::denied_request(request, rule));
-            }
+        };
+
+        if let Some(rule) = route.deny.iter().find(|rule| touches(rule)) {
+            return Err(refusal::denied_request(request, rule));
         }
-        let mut permit = match first_match(&route.allow, request, path, tainted) {
+        let mut permit = match first_match(&route.allow, request, &methods, path, tainted) {
             Ok(rule) => self.permit(rule, request.target),
             Err((miss, nearest)) => {
                 let follows = |rule: &&&Arc<Rule>| {
                     redirected
                         && rule.spec.redirects
                         && rule.applies(tainted)
-                        && request.methods().all(|method| rule.has_method(&method))
+                        && methods.iter().all(|method| rule.has_method(method))
                 };
                 let rule = route.allow.iter().find(follows);
                 let rule = rule.ok_or_else(|| refusal::missed(request, miss, nearest))?;
@@ -202,8 +204,7 @@ impl Policy {
         for rule in route.allow.iter().take_while(|rule| !Arc::ptr_eq(rule, &permit.rule)) {
             if (rule.spec.taints || rule.account.is_some())
                 && rule.applies(tainted)
-                && request.methods().any(|method| rule.has_method(&method.to_ascii_uppercase()))
-                && path.is_none_or(|path| rule.touches(path))
+                && touches(rule)
             {
                 permit.taints |= rule.spec.taints;
                 permit.accounts.extend(rule.account.clone());
@@ -211,7 +212,7 @@ impl Policy {
         }
         permit.accounts.sort();
         permit.accounts.dedup();
-        admit(request, &permit)?;
+        admit(request, &upper, &permit)?;
         Ok(permit)
     }
 
@@ -233,12 +234,13 @@ impl Policy {
 fn first_match<'a>(
     rules: &[&'a Arc<Rule>],
     request: &RequestHead<'_>,
+    methods: &[String],
     path: Option<&Path>,
     tainted: bool,
 ) -> Result<&'a Arc<Rule>, (Miss, &'a Rule)> {
     let mut nearest = (Miss::MethodAndPath, &**rules[0]);
     for rule in rules {
-        let method = request.methods().all(|method| rule.has_method(&method));
+        let method = methods.iter().all(|method| rule.has_method(method));
         let miss = match (method, path.is_none_or(|path| rule.holds(path))) {
             (false, false) => Miss::MethodAndPath,
             (true, false) => Miss::Path,
@@ -256,14 +258,15 @@ fn first_match<'a>(
 }
 
 /// What the rule that matched still asks of the request. No later rule gets a second try.
-fn admit(request: &RequestHead<'_>, permit: &Permit) -> Result<(), Denial> {
+/// `methods` are in upper case.
+fn admit(request: &RequestHead<'_>, methods: &[String], permit: &Permit) -> Result<(), Denial> {
     let rule = &*permit.rule;
     if !rule.injections.is_empty() {
         // The answer to these methods is the request, with its secret.
-        let echoes = |method: String| matches!(&*method.to_ascii_uppercase(), "TRACE" | "TRACK");
+        let echoes = |method: &String| matches!(&**method, "TRACE" | "TRACK");
         if !request.secure {
             return Err(refusal::plain_http(request, rule));
-        } else if request.methods().any(echoes) {
+        } else if methods.iter().any(echoes) {
             return Err(refusal::echo(request, rule));
         }
     }
