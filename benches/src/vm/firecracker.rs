@@ -19,7 +19,7 @@ use super::agent::Agent;
 use super::{COMMAND, DISK_MIB, MEMORY_MIB};
 
 const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 reboot=k pci=off 8250.nr_uarts=1 \
-    pty.legacy_count=0 swiotlb=noforce i8042.noaux i8042.nomux i8042.dumbkbd";
+    pty.legacy_count=0 swiotlb=noforce tsc=nowatchdog i8042.noaux i8042.nomux i8042.dumbkbd";
 /// As caisson waits before it saves an image's base.
 const SETTLING: Duration = Duration::from_millis(2500);
 
