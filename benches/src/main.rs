@@ -86,6 +86,8 @@ fn isolate(program: &Path, arguments: &[String]) -> io::Error {
     // A namespace's first process is deaf to Ctrl-C, so a shell takes that place.
     command.args(["sh", "-c", r#""$@"; exit"#, "sh"]).arg(program).args(arguments);
     let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
+    // The rig's gateway runs as a VMM's does, and the peers and the client get the same.
+    command.envs(caisson_jail::ENVIRONMENT.to_string_lossy().split_once('='));
     let error = command.env(ISOLATED, "1").env("PATH", path).exec();
     io::Error::other(format!("cannot run unshare ({error}); install util-linux"))
 }

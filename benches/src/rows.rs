@@ -1,6 +1,7 @@
 //! The rows: what each compares, and what it aims for.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::figures::{Comparison, Target};
 use crate::network::peers::{Chain, MITMPROXY, NGINX, Peer, SLIRP};
@@ -65,6 +66,12 @@ impl Row {
         }
         let Some(measure) = self.natively else { return Finding::Measured(found) };
         eprintln!("measuring {}", self.name);
-        Finding::from(measure().map(|more| found.extend(more)).map(|()| found))
+        Finding::from(caught(measure).map(|more| found.extend(more)).map(|()| found))
     }
+}
+
+/// The tests' rig and harness report a failure by a panic, which must not cost the other rows.
+pub fn caught(measure: impl FnOnce() -> Measured) -> Measured {
+    let panicked = |_| Err(io::Error::other("see the message above"));
+    catch_unwind(AssertUnwindSafe(measure)).unwrap_or_else(panicked)
 }

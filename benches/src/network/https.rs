@@ -10,13 +10,15 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustls::{CipherSuite, ClientConnection};
 
 use crate::figures::Round;
-use crate::network::origin::HOST;
+use crate::network::origin::{self, HOST};
 use crate::network::side::{Side, Stopwatch};
 
 /// Both sides must use it, or the rows would compare ciphers.
 pub const SUITE: CipherSuite = CipherSuite::TLS13_AES_128_GCM_SHA256;
 /// rustls alone would make a system call for each 4 KiB.
 const READ_BUFFER: usize = 256 << 10;
+/// Has each side connect to the upstream as well, before the clock starts.
+const OPENING: Load = Load { connections: 0, each: 1, path: "small", body: origin::SMALL };
 
 /// One round's work.
 pub struct Load {
@@ -29,21 +31,31 @@ pub struct Load {
 }
 
 impl Load {
+    /// With the one that opens each connection.
     pub fn requests(&self) -> u32 {
-        self.connections * self.each
+        self.connections * (1 + self.each)
     }
 }
 
 /// Each response counts as `worth`.
 pub fn fetch(side: &dyn Side, load: &Load, worth: f64) -> io::Result<Round> {
     let echo = format!("\r\nx-echo: {}\r\n", side.echo()).to_ascii_lowercase();
-    let open = |number| Connection::new(side.connect_tls()?, number, load, &echo);
-    let mut busy = (0..load.connections).map(open).collect::<io::Result<Vec<_>>>()?;
-    let mut finished = Vec::new();
-    let patience = Timespec::try_from(PATIENCE).map_err(io::Error::other)?;
+    let open = |number| Connection::new(side.connect_tls()?, number, &echo);
+    let connections = (0..load.connections).map(open).collect::<io::Result<_>>()?;
+    let connections = exchange(connections, &OPENING)?;
 
     let stopwatch = Stopwatch::start(side)?;
-    busy.iter_mut().try_for_each(Connection::ask)?;
+    let finished = exchange(connections, load)?;
+    stopwatch.stop(finished.iter().map(|it| f64::from(it.answered) * worth).sum())
+}
+
+fn exchange<'a>(mut busy: Vec<Connection<'a>>, load: &'a Load) -> io::Result<Vec<Connection<'a>>> {
+    let mut finished = Vec::new();
+    let patience = Timespec::try_from(PATIENCE).map_err(io::Error::other)?;
+    for connection in &mut busy {
+        (connection.load, connection.answered, connection.response.length) = (load, 0, load.body);
+        connection.ask()?;
+    }
     while !busy.is_empty() {
         let mut polled: Vec<_> =
             busy.iter().map(|it| PollFd::new(it.socket.get_ref(), PollFlags::IN)).collect();
@@ -56,7 +68,7 @@ pub fn fetch(side: &dyn Side, load: &Load, worth: f64) -> io::Result<Round> {
         }
         finished.extend(busy.extract_if(.., |it| it.answered == load.each));
     }
-    stopwatch.stop(finished.iter().map(|it| f64::from(it.answered) * worth).sum())
+    Ok(finished)
 }
 
 struct Connection<'a> {
@@ -69,8 +81,8 @@ struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    fn new(stream: ClientTls, number: u32, load: &'a Load, echo: &'a str) -> io::Result<Self> {
-        let (tls, socket) = stream.into_parts();
+    fn new(stream: ClientTls, number: u32, echo: &'a str) -> io::Result<Self> {
+        let ((tls, socket), load) = (stream.into_parts(), &OPENING);
         let suite = tls.negotiated_cipher_suite().map(|it| it.suite());
         if suite != Some(SUITE) {
             return Err(io::Error::other(format!("the cipher suite is {suite:?}, not {SUITE:?}")));

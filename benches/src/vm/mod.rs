@@ -9,7 +9,6 @@ mod traffic;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io};
@@ -24,7 +23,7 @@ use self::firecracker::Firecracker;
 use crate::figures::Round;
 use crate::report::Finding;
 use crate::rounds::timed;
-use crate::rows::Row;
+use crate::rows::{Row, caught};
 
 /// Makes this program run only the parts that need KVM, and write their findings to a file.
 pub const FLAG: &str = "--on-kvm";
@@ -89,10 +88,7 @@ pub fn measure(rows: &[&Row], file: &str) -> io::Result<()> {
     let mut findings = Findings::new();
     for (name, run) in rows.iter().filter_map(|row| Some((row.name, row.on_kvm?))) {
         eprintln!("measuring {name}");
-        // The tests' harness, which calls the daemon, reports a failure by a panic.
-        let panicked = |_| Err(io::Error::other("see the message above"));
-        let found = catch_unwind(AssertUnwindSafe(|| run(&host))).unwrap_or_else(panicked);
-        findings.insert(name.into(), found.into());
+        findings.insert(name.into(), caught(|| run(&host)).into());
     }
     fs::write(file, serde_json::to_vec(&findings)?)
 }
