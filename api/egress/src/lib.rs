@@ -9,6 +9,7 @@
 mod authority;
 mod config;
 mod connect;
+mod crypto;
 mod dialer;
 mod proxy;
 mod reach;
@@ -18,5 +19,6 @@ mod stand_in;
 
 pub use authority::{Authority, AuthorityError};
 pub use config::{ConfigError, UpstreamConfig};
+pub use crypto::tls_provider;
 pub use dialer::Dialer;
 pub use stand_in::StandIn;

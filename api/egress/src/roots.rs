@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use rustls::crypto::ring::kx_group;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::ConfigError;
+use crate::{ConfigError, tls_provider};
 
 /// Where distributions keep their bundle. The first that can be read is used.
 const SYSTEM_BUNDLES: [&str; 6] = [
@@ -65,14 +64,7 @@ impl Roots {
         self.tls_config.get_or_init(|| {
             let mut store = RootCertStore::empty();
             store.add_parsable_certificates(self.all().iter().map(|der| der.as_slice().into()));
-            #[allow(
-                deprecated,
-                reason = "the whole product uses ring, which has no post-quantum suite"
-            )]
-            let mut provider = rustls::crypto::ring::default_provider();
-            // The default leads with P-384, which is slow and costs many servers a second hello.
-            provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-            let versions = ClientConfig::builder_with_provider(provider.into())
+            let versions = ClientConfig::builder_with_provider(tls_provider().into())
                 .with_safe_default_protocol_versions()
                 .expect("ring supports the default versions");
             Arc::new(versions.with_root_certificates(store).with_no_client_auth())

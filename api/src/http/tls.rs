@@ -81,9 +81,7 @@ fn load([cert, key]: &[PathBuf; 2]) -> Result<Arc<ServerConfig>> {
     let chain = chain.ok_or_else(|| lacks(cert, "certificate"))?;
     let private = PrivateKeyDer::from_pem_slice(&pem(key)?);
     let private = private.map_err(|_| lacks(key, "unencrypted private key"))?;
-    #[allow(deprecated, reason = "the whole product uses ring, which has no post-quantum suite")]
-    let provider = rustls::crypto::ring::default_provider();
-    let config = ServerConfig::builder_with_provider(provider.into())
+    let config = ServerConfig::builder_with_provider(caisson_egress::tls_provider().into())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private));
     config.map(Arc::new).map_err(|error| {

@@ -131,9 +131,7 @@ async fn serve(stream: TcpStream, authority: Arc<Authority>, log: Log) -> io::Re
     let name = hello.server_name().filter(|name| !name.starts_with(IMPOSTOR));
     let name = name.unwrap_or("nobody.audit.test").parse().map_err(io::Error::other)?;
     let (certificate, key) = authority.leaf(&name).map_err(io::Error::other)?;
-    #[allow(deprecated, reason = "the whole product uses ring, which has no post-quantum suite")]
-    let provider = rustls::crypto::ring::default_provider();
-    let config = rustls::ServerConfig::builder_with_provider(provider.into())
+    let config = rustls::ServerConfig::builder_with_provider(caisson_egress::tls_provider().into())
         .with_safe_default_protocol_versions()
         .and_then(|builder| {
             let key = PrivatePkcs8KeyDer::from(key).into();

@@ -14,7 +14,6 @@ use oci_client::manifest::{
 };
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
-use rustls::crypto::ring::kx_group;
 
 use super::Order;
 use super::credentials::{self, Login};
@@ -79,7 +78,8 @@ impl Registry {
         let tunnel = Tunnel::open(engine.dialer.clone(), reach).await?;
         let (dialer, proxy) = (engine.dialer.clone(), tunnel.url.clone());
         let client = tokio::task::spawn_blocking(move || {
-            install_provider();
+            // The client takes the process's default. One that an embedding program has set stays.
+            let _ = caisson_egress::tls_provider().install_default();
             let root = |der: &Vec<u8>| Certificate {
                 encoding: CertificateEncoding::Der,
                 data: der.clone(),
@@ -214,14 +214,6 @@ impl Registry {
             other => failed(other.to_string()),
         }
     }
-}
-
-/// The client takes the process's default. One that an embedding program has set stays.
-#[allow(deprecated, reason = "ring is this program's one provider")]
-fn install_provider() {
-    let mut provider = rustls::crypto::ring::default_provider();
-    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    let _ = provider.install_default();
 }
 
 /// The errors around it only name the layers of the HTTP client.
