@@ -17,6 +17,7 @@ use super::transfer::FileQuery;
 use super::{Front, lifetime};
 use crate::error::{Code, Error, Result};
 use crate::http::extract::Params;
+use crate::http::revocable;
 use crate::model::Time;
 use crate::{Sandbox, id};
 
@@ -62,9 +63,9 @@ pub(super) async fn admit_key(
     let caisson = front.gate.open_digest(&digest).map_err(|error| {
         Error::new(error.code(), format!("{error}; E2B_API_KEY is `e2b_` and a caisson token"))
     })?;
-    request.extensions_mut().insert(caisson);
+    request.extensions_mut().insert(caisson.clone());
     request.extensions_mut().insert(Key(digest));
-    Ok(next.run(request).await)
+    revocable::serve(&caisson.caller, request, next).await
 }
 
 pub(super) async fn admit_token(
@@ -77,7 +78,8 @@ pub(super) async fn admit_token(
         Some(id) => by_token(&front, id, &parts.headers)?,
         None => by_signature(&front, &mut parts).await?,
     };
-    let sandbox = front.gate.open_digest(&key)?.sandbox(&id)?;
+    let caisson = front.gate.open_digest(&key)?;
+    let sandbox = caisson.sandbox(&id)?;
     if let Some(port) = header(&parts.headers, "e2b-sandbox-port").filter(|it| *it != ENVD_PORT) {
         return Err(unsupported(format_args!("sandbox URLs, such as this one to port {port:.8}")));
     }
@@ -90,7 +92,9 @@ pub(super) async fn admit_token(
         return Ok(unless_ended(error.into_response()));
     }
     parts.extensions.insert(Guest { memo: front.memos.of(&sandbox), sandbox: sandbox.clone() });
-    Ok(unless_ended(next.run(Request::from_parts(parts, body)).await))
+    revocable::serve(&caisson.caller, Request::from_parts(parts, body), next)
+        .await
+        .map(unless_ended)
 }
 
 /// The digest of the key whose token for `sandbox` gives `proof`, and the sandbox's id.

@@ -21,18 +21,12 @@ mod templates;
 mod transfer;
 mod watch;
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use axum::Router;
-use axum::body::Body;
 use axum::extract::Request;
 use axum::middleware::{self, Next};
-use axum::response::Response;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use caisson_policy::PolicySpec;
-use futures_util::{StreamExt, stream};
-use parking_lot::Mutex;
 use serde::Deserialize;
 use tower::ServiceExt;
 
@@ -42,8 +36,6 @@ use crate::http::idempotency;
 
 /// The version of E2B's in-sandbox server that is reported. The SDKs choose features by it.
 const ENVD_VERSION: &str = "0.6.4";
-/// How long the rest of a request is read for, once its answer is known.
-const LINGER: Duration = Duration::from_secs(10);
 
 /// The `[e2b]` table.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -97,25 +89,9 @@ pub(crate) fn in_front_of(native: Router, host: &Caisson, gate: Gate) -> Router 
         };
         async move {
             match ours {
-                Some(routes) => hear_out(request, routes).await,
+                Some(routes) => routes.oneshot(request).await.into_response(),
                 None => next.run(request).await,
             }
         }
     }))
-}
-
-/// Reads what a handler left of the body. Otherwise the connection closes under a client that is
-/// still sending, which then reports a broken pipe in place of the answer.
-async fn hear_out(request: Request, routes: Router) -> Response {
-    let (parts, body) = request.into_parts();
-    let body = Arc::new(Mutex::new(body.into_data_stream().fuse()));
-    let reader = || {
-        let body = body.clone();
-        stream::poll_fn(move |context| body.lock().poll_next_unpin(context))
-    };
-    let Ok(response) =
-        routes.oneshot(Request::from_parts(parts, Body::from_stream(reader()))).await;
-    let _ =
-        tokio::time::timeout(LINGER, reader().all(|piece| std::future::ready(piece.is_ok()))).await;
-    response
 }

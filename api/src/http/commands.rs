@@ -76,23 +76,23 @@ async fn get_command(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct From {
+pub(super) struct Offset {
     /// The first byte wanted.
     #[serde(default)]
     pub offset: u64,
 }
 
 /// Read the exact bytes of a command's output so far.
-#[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}/stdout", params(From),
+#[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}/stdout", params(Offset),
     responses((status = 200, body = Binary, content_type = "application/octet-stream")))]
-async fn stdout(command: Command, Params(from): Params<From>) -> Result<Response> {
+async fn stdout(command: Command, Params(from): Params<Offset>) -> Result<Response> {
     Ok(raw("application/octet-stream", command.bytes(Stream::Stdout, from.offset)?))
 }
 
 /// Read the exact bytes of a command's errors so far.
-#[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}/stderr", params(From),
+#[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}/stderr", params(Offset),
     responses((status = 200, body = Binary, content_type = "application/octet-stream")))]
-async fn stderr(command: Command, Params(from): Params<From>) -> Result<Response> {
+async fn stderr(command: Command, Params(from): Params<Offset>) -> Result<Response> {
     Ok(raw("application/octet-stream", command.bytes(Stream::Stderr, from.offset)?))
 }
 

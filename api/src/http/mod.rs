@@ -13,7 +13,7 @@ mod metrics;
 mod policy;
 mod ports;
 mod problem;
-mod revocable;
+pub(crate) mod revocable;
 mod sandboxes;
 mod secrets;
 mod snapshots;

@@ -20,7 +20,7 @@ use crate::caller::Caller;
 use crate::error::{Code, Error, Result};
 
 /// Serves `request` for as long as `caller`'s key stands.
-pub(super) async fn serve(caller: &Caller, request: Request, next: Next) -> Result<Response> {
+pub(crate) async fn serve(caller: &Caller, request: Request, next: Next) -> Result<Response> {
     let Some(signal) = caller.revoked() else { return Ok(next.run(request).await) };
     let line = request.extensions().get::<Line>().cloned();
     let bind = |inner| Body::new(RevocableBody { inner, revoked: Watch::on(signal) });

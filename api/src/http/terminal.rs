@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::commands::From;
+use super::commands::Offset;
 use super::extract::Params;
 use crate::error::{Error, Result};
 use crate::model::{NewCommand, TerminalSize};
@@ -71,10 +71,10 @@ async fn open_terminal(
 }
 
 /// Attach to a running command, as a WebSocket. Closing it leaves the command running.
-#[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}/terminal", params(From), responses((status = 101)))]
+#[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}/terminal", params(Offset), responses((status = 101)))]
 async fn attach_terminal(
     command: Command,
-    Params(from): Params<From>,
+    Params(from): Params<Offset>,
     upgrade: Upgrade,
 ) -> Result<Response> {
     Ok(checked(upgrade)?

@@ -264,7 +264,14 @@ fn a_key_stays_within_its_quota_and_ceiling_and_ends_when_it_is_revoked() {
         holder.send("GET", &format!("/v1/sandboxes/job{route}"), headers, "")
     };
     let waiting = open(&format!("{sleeping}?wait=9999"), "");
+    let e2b = daemon.try_send("GET", "/sandboxes/job", &[("x-api-key", token)], b"").unwrap();
+    let inside = format!(
+        "E2b-Sandbox-Id: {sandbox}\r\nX-Access-Token: {}\r\nContent-Type: application/connect+json\r\n",
+        text(&e2b.json(200)["envdAccessToken"])
+    );
+    let watch = "\0\0\0\0\x0f{\"path\":\"/mnt\"}";
     let streams = [
+        (holder.send("POST", "/filesystem.Filesystem/WatchDir", &inside, watch), 200),
         (open(&format!("{sleeping}/events"), ""), 200),
         (open("/trace", "Accept: text/event-stream\r\n"), 200),
         (open("/terminal", WEBSOCKET), 101),
