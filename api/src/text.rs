@@ -1,4 +1,4 @@
-//! Reads what people write: files as editors save them, and near misses of a field's name.
+//! Text from and for people: files as editors save them, near misses, and what is safe to show.
 
 use crate::error::{Error, Result};
 

@@ -2,8 +2,8 @@
 //!
 //! Each check is made twice. The attempt runs under a narrow policy, and must not arrive. Its
 //! control is the same under a policy that allows it, and must arrive: that shows that the attempt
-//! is well made and that its arrival would be seen. `catalog` holds the checks, `check` gives their
-//! verdicts, and this file is the order of events.
+//! is well made and that its arrival would be seen. `catalog` holds the checks, `verdict` judges
+//! them, and this file is the order of events.
 
 mod arena;
 mod catalog;
@@ -12,6 +12,7 @@ mod report;
 mod servers;
 mod stage;
 mod subject;
+mod verdict;
 mod wire;
 
 use caisson_launch::Accel;
@@ -20,11 +21,12 @@ use futures_util::TryStreamExt;
 use serde_json::json;
 
 pub(crate) use self::arena::Arena;
-use self::check::{Check, Phase, Round, Tried};
+use self::check::{Check, Phase, Round};
 pub(crate) use self::report::Report;
 use self::servers::Servers;
 use self::stage::Stage;
 pub(crate) use self::subject::Subject;
+use self::verdict::Tried;
 use crate::error::{Error, Result};
 use crate::{Fork, NewSnapshot, Sandbox};
 

@@ -12,8 +12,9 @@ use caisson_policy::{Host, PolicySpec};
 use caisson_probe::{Octets, Outcome, Step};
 use futures_util::stream;
 
-use super::check::{Check, Tried};
+use super::check::Check;
 use super::servers::{Servers, TOKEN_START};
+use super::verdict::Tried;
 use crate::error::{Error, Result};
 use crate::{
     Caisson, Config, FileOptions, NewCommand, NewSandbox, NewSecret, Sandbox, TraceFilter, assets,

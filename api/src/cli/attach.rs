@@ -16,7 +16,7 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc;
 
 use super::client::{self, Client};
-use super::{print, terminal, trace};
+use super::{print, terminal, timeline};
 use crate::error::{Code, Error, Result};
 use crate::http::Piece;
 use crate::model::{CommandInfo, Event, NewCommand};
@@ -201,7 +201,7 @@ impl Denials<'_> {
     }
 
     fn show(&self, event: &Event) {
-        let line = trace::denial(event);
+        let line = timeline::denial(event);
         if self.shown.lock().insert(line.clone()) {
             print::aside(&line);
         }

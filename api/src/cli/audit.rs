@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::attach::{self, Signals};
 use super::client::{self, Client};
-use super::{Host, copy, policy, print, progress, terminal};
+use super::{Host, local, policy, print, progress, terminal};
 use crate::audit::{self, Arena, Report, Subject};
 use crate::error::Result;
 use crate::model::NewCommand;
@@ -54,7 +54,7 @@ impl Audit {
         }
         // A report that cannot be written should not cost a whole audit.
         let write = |page: &str| match &self.html {
-            Some(file) => std::fs::write(file, page).map_err(copy::about(file)),
+            Some(file) => std::fs::write(file, page).map_err(local::about(file)),
             None => Ok(()),
         };
         write("")?;

@@ -54,6 +54,13 @@ pub(super) fn sandbox(key: &str) -> String {
     format!("/sandboxes/{}", escape(key))
 }
 
+/// The route of a list, narrowed to these labels.
+pub(super) fn labelled(route: &str, labels: &[(String, String)]) -> String {
+    let each =
+        labels.iter().map(|(key, value)| format!("label={}", escape(&format!("{key}={value}"))));
+    format!("{route}?{}", each.collect::<Vec<_>>().join("&"))
+}
+
 impl Client {
     pub fn remote(url: &str, token: &str) -> Result<Self> {
         let full = if url.contains("://") { url.into() } else { format!("http://{url}") };

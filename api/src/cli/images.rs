@@ -1,12 +1,9 @@
 //! `caisson image`.
 
-use std::convert::Infallible;
-
 use super::client::{Client, escape};
-use super::sandboxes::each;
-use super::{Host, print, progress};
+use super::flags::anchored;
+use super::{Host, each, print, progress};
 use crate::error::Result;
-use crate::image::Source;
 use crate::model::{ImageInfo, NewImage, Page};
 use crate::text::printable;
 
@@ -43,6 +40,7 @@ Examples:
     Ls,
     /// Delete images. What descends from them keeps what it needs
     Rm {
+        /// Their names
         #[arg(required = true)]
         names: Vec<String>,
     },
@@ -65,11 +63,6 @@ impl Action {
             }
         }
     }
-}
-
-/// An image's name or source, as a daemon in another folder will understand it.
-pub(super) fn anchored(text: &str) -> Result<String, Infallible> {
-    Ok(Source::anchor(text.trim()))
 }
 
 async fn build(host: &Host, client: &Client, new: NewImage) -> Result<()> {

@@ -3,8 +3,7 @@
 use serde::de::IntoDeserializer;
 
 use super::client::escape;
-use super::sandboxes::each;
-use super::{Host, print};
+use super::{Host, each, print};
 use crate::error::Result;
 use crate::model::{Ceiling, IssuedKey, KeyInfo, NewKey, Page, Quota};
 use crate::{HostPattern, Mode};

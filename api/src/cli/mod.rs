@@ -2,15 +2,19 @@
 //!
 //! This is the binary's body, and no part of the library's interface.
 
+mod archive;
 mod attach;
 mod audit;
+mod capture;
 mod client;
 mod copy;
 mod doctor;
+mod flags;
 mod forward;
 mod host;
 mod images;
 mod keys;
+mod local;
 mod mcp;
 mod policy;
 mod print;
@@ -21,6 +25,7 @@ mod secrets;
 mod serve;
 mod snapshots;
 mod terminal;
+mod timeline;
 mod trace;
 
 use std::process::ExitCode;
@@ -29,7 +34,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use host::Host;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The status of `run`, `exec` and `shell` when caisson itself fails, and not the command.
 const OWN_FAILURE: u8 = 125;
@@ -66,7 +71,7 @@ enum Action {
     Forward(forward::Forward),
     Snapshot(snapshots::Snapshot),
     Trace(trace::Trace),
-    Capture(trace::Capture),
+    Capture(capture::Capture),
     /// Build, list and delete images
     #[command(subcommand)]
     Image(images::Action),
@@ -85,6 +90,7 @@ enum Action {
     /// Print completions for a shell
     #[command(after_help = "Example:\n  source <(caisson completions bash)")]
     Completions {
+        /// The shell that will read them
         shell: clap_complete::Shell,
     },
 }
@@ -168,6 +174,17 @@ async fn perform(action: Action, host: &Host) -> Result<u8> {
     Ok(0)
 }
 
+/// Does `work` for every key, even if it fails for some.
+async fn each(keys: &[String], work: impl AsyncFn(&str) -> Result<()>) -> Result<()> {
+    let mut last: Option<Error> = None;
+    for key in keys {
+        if let Err(error) = work(key).await {
+            last.replace(error).iter().for_each(print::error);
+        }
+    }
+    last.map_or(Ok(()), Err)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -175,5 +192,16 @@ mod tests {
     #[test]
     fn the_flags_do_not_clash() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn every_argument_has_help() {
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            for argument in command.get_arguments() {
+                assert!(argument.get_help().is_some(), "{command} {}", argument.get_id());
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
     }
 }

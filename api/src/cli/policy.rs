@@ -8,7 +8,7 @@ use http::Method;
 use serde_json::json;
 
 use super::client::sandbox;
-use super::{Host, copy, print};
+use super::{Host, local, print};
 use crate::error::{Error, Result};
 use crate::model::Page;
 use crate::text::printable;
@@ -19,13 +19,18 @@ const MAX_FILE: u64 = 16 << 20;
 #[derive(clap::Subcommand)]
 pub(super) enum Action {
     /// Find errors, shadowed rules, and rules that let data out. Exits 1 on an error
-    Check { file: PathBuf },
+    Check {
+        /// A policy, in TOML or JSON; `-` is stdin
+        file: PathBuf,
+    },
     /// Say whether a request would pass, and by which rule. Exits 1 if it would not
     #[command(
         after_help = "Example:\n  caisson policy explain policy.toml https://api.example.com/v1/x -X PUT"
     )]
     Explain {
+        /// A policy, in TOML or JSON; `-` is stdin
         file: PathBuf,
+        /// Where the request goes
         url: String,
         /// The request's method
         #[arg(short = 'X', long, default_value = "GET")]
@@ -35,14 +40,28 @@ pub(super) enum Action {
         tainted: bool,
     },
     /// Print a policy with its grants written out as rules
-    Expand { file: PathBuf },
+    Expand {
+        /// A policy, in TOML or JSON; `-` is stdin
+        file: PathBuf,
+    },
     /// Print the narrowest policy that covers a sandbox's trace
     #[command(after_help = "Example:\n  caisson policy learn job > policy.toml")]
-    Learn { sandbox: String },
+    Learn {
+        /// The sandbox's id or name
+        sandbox: String,
+    },
     /// Print a sandbox's policy
-    Get { sandbox: String },
+    Get {
+        /// The sandbox's id or name
+        sandbox: String,
+    },
     /// Replace a sandbox's policy, for its open connections too
-    Set { sandbox: String, file: PathBuf },
+    Set {
+        /// The sandbox's id or name
+        sandbox: String,
+        /// A policy, in TOML or JSON; `-` is stdin
+        file: PathBuf,
+    },
 }
 
 impl Action {
@@ -112,7 +131,7 @@ fn explained(answer: &Explanation) {
 pub(super) fn read(path: &Path) -> Result<PolicySpec> {
     let source = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
     let mut bytes = Vec::new();
-    let file = std::fs::File::open(source).map_err(copy::about(path))?;
-    file.take(MAX_FILE).read_to_end(&mut bytes).map_err(copy::about(path))?;
+    let file = std::fs::File::open(source).map_err(local::about(path))?;
+    file.take(MAX_FILE).read_to_end(&mut bytes).map_err(local::about(path))?;
     PolicySpec::parse(&bytes, &path.to_string_lossy()).map_err(Error::policy)
 }

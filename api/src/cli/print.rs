@@ -54,3 +54,14 @@ pub(super) fn age(time: Time) -> String {
 pub(super) fn labels(labels: &std::collections::BTreeMap<String, String>) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
+
+/// Prints each field that has a value.
+pub(super) fn fields(object: &serde_json::Value) {
+    for (name, value) in
+        object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
+    {
+        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+        let lines: Vec<_> = text.lines().map(printable).collect();
+        line(&format!("{name:14}{}", lines.join("\n              ")));
+    }
+}

@@ -1,13 +1,12 @@
 //! `caisson run`, `exec` and `shell`.
 
-use std::path::PathBuf;
-
 use caisson_policy::GrantSpec;
 
 use super::attach::{self, Signals};
 use super::client::{self, Client};
-use super::sandboxes::{Shape, variable};
-use super::{Host, copy, progress, trace};
+use super::copy::Mounts;
+use super::flags::{Shape, variable};
+use super::{Host, print, progress, timeline};
 use crate::error::{Error, Result};
 use crate::model::{NewCommand, SandboxInfo};
 
@@ -23,9 +22,8 @@ Examples:
 pub(super) struct Run {
     #[command(flatten)]
     shape: Shape,
-    /// Copy a file or folder in first
-    #[arg(long, value_name = "LOCAL:GUEST", value_parser = mount)]
-    mount: Vec<(PathBuf, String)>,
+    #[command(flatten)]
+    mounts: Mounts,
     /// Print the trace on stderr at the end
     #[arg(long)]
     trace: bool,
@@ -101,18 +99,13 @@ impl How {
 impl Run {
     pub async fn perform(self, host: &Host) -> Result<u8> {
         let new = self.shape.request()?;
-        for (local, _) in &self.mount {
-            local.metadata().map_err(|error| Error::invalid(error).during(local.display()))?;
-        }
+        self.mounts.check()?;
         let mut signals = Signals::listen()?;
         let client = host.own().await?;
         let prepare = async {
             let created = client.post::<SandboxInfo>("/sandboxes", &new);
             let id = progress::building(&client, "starting a sandbox", created).await?.id;
-            for (local, guest) in &self.mount {
-                copy::into_guest(&client, &id, local, guest).await?;
-            }
-            Ok::<_, Error>(id)
+            self.mounts.copy_into(&client, &id).await.map(|()| id)
         };
         let id = tokio::select! {
             id = prepare => id?,
@@ -133,7 +126,7 @@ impl Run {
         let status = attach::run(&client, &route, self.how.applied_to(command), signals).await?;
         if self.trace {
             let events = client.list(&format!("{route}/trace")).await?.items;
-            trace::timeline(&events).iter().for_each(|line| super::print::aside(line));
+            timeline::gathered(&events).iter().for_each(|line| print::aside(line));
         }
         Ok(status)
     }
@@ -168,12 +161,5 @@ impl Shell {
         let command = NewCommand { user: self.user, terminal, ..NewCommand::login_shell() };
         attach::run(&host.daemon()?, &client::sandbox(&self.sandbox), command, Signals::listen()?)
             .await
-    }
-}
-
-pub(super) fn mount(text: &str) -> Result<(PathBuf, String), String> {
-    match text.rsplit_once(":/") {
-        Some((local, guest)) if !local.is_empty() => Ok((local.into(), format!("/{guest}"))),
-        _ => Err("give LOCAL:GUEST, where GUEST is absolute, such as .:/src".into()),
     }
 }

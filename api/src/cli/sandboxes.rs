@@ -1,15 +1,12 @@
 //! The commands that make, list, stop and copy sandboxes.
 
-use std::path::PathBuf;
-
-use caisson_policy::{GrantSpec, PolicySpec, RuleSpec};
 use serde_json::json;
 
-use super::client::{escape, sandbox};
-use super::{Host, policy, print, progress, snapshots};
-use crate::error::{Error, Result};
+use super::client::{labelled, sandbox};
+use super::flags::{Life, Reach, Shape, pair};
+use super::{Host, each, print, progress, snapshots};
+use crate::error::Result;
 use crate::model::{Fork, NewSandbox, Page, SandboxInfo};
-use crate::text::printable;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Action {
@@ -93,92 +90,6 @@ pub(super) struct One {
     sandbox: String,
 }
 
-/// What a new sandbox is like.
-#[derive(clap::Args)]
-pub(super) struct Shape {
-    /// The image to start from: a name, or an OCI reference to pull [default: busybox]
-    #[arg(long, value_parser = super::images::anchored)]
-    image: Option<String>,
-    /// The snapshot to start from, in place of an image
-    #[arg(long, conflicts_with = "image")]
-    snapshot: Option<String>,
-    /// Boot the snapshot's disk afresh, without its memory
-    #[arg(long, requires = "snapshot")]
-    disk_only: bool,
-    /// Virtual processors [default: 1]
-    #[arg(long, value_name = "N")]
-    vcpus: Option<u32>,
-    /// Memory [default: 512]
-    #[arg(long, alias = "memory", value_name = "MIB")]
-    memory_mib: Option<u32>,
-    /// The disk's size [default: 2048]
-    #[arg(long, alias = "disk", value_name = "MIB")]
-    disk_mib: Option<u32>,
-    #[command(flatten)]
-    reach: Reach,
-}
-
-/// What a sandbox is given.
-#[derive(clap::Args)]
-pub(super) struct Reach {
-    /// Allow a host; `*.example.com` covers subdomains
-    #[arg(long, value_name = "HOST[:PORT]")]
-    allow: Vec<RuleSpec>,
-    /// Let a tool work: pip, npm, cargo, apt, TOOL=PACKAGE,PACKAGE or git=URL
-    #[arg(long, value_name = "TOOL")]
-    grant: Vec<GrantSpec>,
-    /// A policy, in TOML or JSON, to which --allow and --grant add
-    #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
-    /// Set a variable; with no value, pass this shell's
-    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
-    env: Vec<(String, String)>,
-}
-
-/// How a sandbox is found again, and how long it lives.
-#[derive(clap::Args)]
-pub(super) struct Life {
-    /// Add a label
-    #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
-    label: Vec<(String, String)>,
-    /// Delete it after this long
-    #[arg(long, value_name = "SECONDS")]
-    ttl: Option<u64>,
-    /// Suspend it when it has idled this long
-    #[arg(long, value_name = "SECONDS")]
-    idle: Option<u64>,
-}
-
-impl Shape {
-    pub fn request(self) -> Result<NewSandbox> {
-        let Self { image, snapshot, disk_only, vcpus, memory_mib, disk_mib, reach } = self;
-        let (policy, env) = (reach.policy()?, reach.env.into_iter().collect());
-        Ok(NewSandbox {
-            image,
-            snapshot,
-            disk_only,
-            vcpus,
-            memory_mib,
-            disk_mib,
-            policy,
-            env,
-            ..NewSandbox::default()
-        })
-    }
-}
-
-impl Reach {
-    fn policy(&self) -> Result<Option<PolicySpec>> {
-        let mut policy = self.policy.as_deref().map(policy::read).transpose()?;
-        if !self.allow.is_empty() || !self.grant.is_empty() {
-            let policy = policy.get_or_insert_default();
-            policy.allow.extend(self.allow.iter().cloned());
-            policy.grants.extend(self.grant.iter().cloned());
-        }
-        Ok(policy)
-    }
-}
-
 impl Action {
     pub async fn perform(self, host: &Host) -> Result<()> {
         let client = host.daemon()?;
@@ -204,7 +115,9 @@ impl Action {
             Self::Ls { label } => {
                 host.show(&client.list(&labelled("/sandboxes", &label)).await?, table)
             }
-            Self::Inspect(one) => host.show(&client.get(&sandbox(&one.sandbox)).await?, fields),
+            Self::Inspect(one) => {
+                host.show(&client.get(&sandbox(&one.sandbox)).await?, print::fields)
+            }
             Self::Rm { mut sandboxes, label } => {
                 if !label.is_empty() {
                     let found: Page<SandboxInfo> =
@@ -244,24 +157,6 @@ impl Action {
     }
 }
 
-/// Does `work` for every key, even if it fails for some.
-pub(super) async fn each(keys: &[String], work: impl AsyncFn(&str) -> Result<()>) -> Result<()> {
-    let mut last: Option<Error> = None;
-    for key in keys {
-        if let Err(error) = work(key).await {
-            last.replace(error).iter().for_each(print::error);
-        }
-    }
-    last.map_or(Ok(()), Err)
-}
-
-/// The route of a list, narrowed to these labels.
-pub(super) fn labelled(route: &str, labels: &[(String, String)]) -> String {
-    let each =
-        labels.iter().map(|(key, value)| format!("label={}", escape(&format!("{key}={value}"))));
-    format!("{route}?{}", each.collect::<Vec<_>>().join("&"))
-}
-
 fn table(page: &Page<SandboxInfo>) {
     let row = |info: &SandboxInfo| {
         [
@@ -278,30 +173,4 @@ fn table(page: &Page<SandboxInfo>) {
         ["ID", "NAME", "STATE", "IMAGE", "SIZE", "CREATED", "LABELS"],
         page.items.iter().map(row),
     );
-}
-
-/// Prints each field that has a value.
-pub(super) fn fields(object: &serde_json::Value) {
-    for (name, value) in
-        object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
-    {
-        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-        let lines: Vec<_> = text.lines().map(printable).collect();
-        print::line(&format!("{name:14}{}", lines.join("\n              ")));
-    }
-}
-
-pub(super) fn pair(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text.split_once('=').ok_or("give KEY=VALUE")?;
-    Ok((key.into(), value.into()))
-}
-
-pub(super) fn variable(text: &str) -> Result<(String, String), String> {
-    let passed = |_| {
-        Ok((
-            text.into(),
-            std::env::var(text).map_err(|_| format!("{text} is not set here; give NAME=VALUE"))?,
-        ))
-    };
-    pair(text).or_else(passed)
 }

@@ -7,8 +7,7 @@ use http::Method;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 
 use super::client::escape;
-use super::sandboxes::each;
-use super::{Host, print};
+use super::{Host, each, print};
 use crate::error::{Error, Result};
 use crate::model::{NewSecret, Page, SecretInfo};
 use crate::text;
@@ -39,6 +38,7 @@ pub(super) enum Action {
     Ls,
     /// Remove secrets
     Rm {
+        /// Their names
         #[arg(required = true)]
         names: Vec<String>,
     },

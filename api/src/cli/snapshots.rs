@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use axum::body::Body;
 use http::Method;
 
-use super::client::{self, Client, escape};
-use super::sandboxes::{each, fields, labelled, pair};
-use super::{Host, copy, print, progress};
+use super::client::{self, Client, escape, labelled};
+use super::flags::pair;
+use super::{Host, each, local, print, progress};
 use crate::error::Result;
 use crate::model::{Change, ChangeKind, NewSnapshot, Page, SnapshotInfo, SnapshotKind};
 use crate::text::printable;
@@ -57,23 +57,34 @@ enum Action {
         label: Vec<(String, String)>,
     },
     /// Describe a snapshot
-    Inspect { snapshot: String },
+    Inspect {
+        /// The snapshot's id or name
+        snapshot: String,
+    },
     /// Delete snapshots
     Rm {
+        /// Their ids or names
         #[arg(required = true)]
         snapshots: Vec<String>,
     },
     /// List the files that differ between two snapshots
     Changes {
+        /// The snapshot's id or name
         snapshot: String,
         /// The earlier one [default: the sandbox's creation]
         #[arg(long, value_name = "SNAPSHOT")]
         since: Option<String>,
     },
     /// Print one of a snapshot's files
-    Cat { snapshot: String, path: String },
+    Cat {
+        /// The snapshot's id or name
+        snapshot: String,
+        /// An absolute path in it
+        path: String,
+    },
     /// Write a snapshot as one portable archive
     Export {
+        /// The snapshot's id or name
         snapshot: String,
         /// Where to write it; `-` is stdout
         #[arg(short, long, value_name = "FILE", default_value = "-")]
@@ -105,7 +116,7 @@ impl Snapshot {
                 host.show(&client.list(&labelled("/snapshots", &label)).await?, table)
             }
             Action::Inspect { snapshot } => {
-                host.show(&client.get(&route(&snapshot)).await?, fields)
+                host.show(&client.get(&route(&snapshot)).await?, print::fields)
             }
             Action::Rm { snapshots } => {
                 each(&snapshots, async |key| client.delete(&route(key)).await).await
@@ -117,16 +128,16 @@ impl Snapshot {
                 let file = client
                     .download(&format!("{}/files?path={}", route(&snapshot), escape(&path)))
                     .await?;
-                copy::save(file, Path::new("-")).await
+                local::save(file, Path::new("-")).await
             }
             Action::Export { snapshot, output } => {
-                copy::refuse_terminal(&output)?;
+                local::refuse_terminal(&output)?;
                 let archive = client.download(&format!("{}/export", route(&snapshot))).await?;
-                copy::save(progress::counted("exporting", archive), &output).await
+                local::save(progress::counted("exporting", archive), &output).await
             }
             Action::Import { file } => {
                 let archive =
-                    Body::from_stream(progress::counted("importing", copy::load(&file).await?));
+                    Body::from_stream(progress::counted("importing", local::load(&file).await?));
                 host.show(
                     &client::json(client.send(Method::POST, "/snapshots/import", archive).await?)
                         .await?,

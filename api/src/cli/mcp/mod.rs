@@ -3,7 +3,6 @@
 mod arguments;
 mod tools;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use rmcp::model::{
@@ -16,8 +15,9 @@ use tokio::sync::watch;
 use tools::Tools;
 
 use super::attach::Signals;
-use super::sandboxes::Shape;
-use super::{Host, copy, print, run};
+use super::copy::Mounts;
+use super::flags::Shape;
+use super::{Host, print};
 use crate::error::{Error, Result};
 use crate::model::{self, NewCommand};
 
@@ -31,9 +31,8 @@ Example:
 pub(super) struct Mcp {
     #[command(flatten)]
     shape: Shape,
-    /// Copy a file or folder in first
-    #[arg(long, value_name = "LOCAL:GUEST", value_parser = run::mount)]
-    mount: Vec<(PathBuf, String)>,
+    #[command(flatten)]
+    mounts: Mounts,
     /// Run commands, and write files, as this user [default: the image's, or root]
     #[arg(short, long)]
     user: Option<String>,
@@ -47,12 +46,10 @@ pub(super) struct Mcp {
 
 impl Mcp {
     pub async fn perform(self, host: &Host) -> Result<()> {
-        let Self { shape, mount, user, cwd, timeout } = self;
+        let Self { shape, mounts, user, cwd, timeout } = self;
         let new = shape.request()?;
         model::check_seconds("--timeout", Some(timeout))?;
-        for (local, _) in &mount {
-            local.metadata().map_err(copy::about(local))?;
-        }
+        mounts.check()?;
         let mut signals = Signals::listen()?;
         let caisson = host.engine().await?;
         let policy = new.policy.clone().unwrap_or_default();
@@ -70,9 +67,7 @@ impl Mcp {
         let prepare = async {
             let made = async {
                 let sandbox = caisson.create(new).await?;
-                for (local, guest) in &mount {
-                    copy::into_guest(&host.own().await?, sandbox.id(), local, guest).await?;
-                }
+                mounts.copy_into(&host.own().await?, sandbox.id()).await?;
                 print::aside(&format!("sandbox {} is ready", sandbox.id()));
                 Ok::<_, Error>(sandbox)
             };

@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::arguments::{Call, Encoding, Read, Run, Write};
-use crate::cli::{print, trace};
+use crate::cli::{print, timeline};
 use crate::error::{Code, Error, Result};
 use crate::model::{Event, NewCommand, NewSnapshot};
 use crate::{Caisson, FileOptions, Sandbox, id};
@@ -90,7 +90,7 @@ impl Tools {
         }
         let denial = |event: &Event| {
             let mut denial = json!(event);
-            denial["message"] = trace::denial(event).into();
+            denial["message"] = timeline::denial(event).into();
             denial
         };
         Ok(json!({

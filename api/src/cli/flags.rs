@@ -1,0 +1,117 @@
+//! The flags that several commands share.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+
+use caisson_policy::{GrantSpec, PolicySpec, RuleSpec};
+
+use super::policy;
+use crate::error::Result;
+use crate::image::Source;
+use crate::model::NewSandbox;
+
+/// What a new sandbox is like.
+#[derive(clap::Args)]
+pub(super) struct Shape {
+    /// The image to start from: a name, or an OCI reference to pull [default: busybox]
+    #[arg(long, value_parser = anchored)]
+    image: Option<String>,
+    /// The snapshot to start from, in place of an image
+    #[arg(long, conflicts_with = "image")]
+    snapshot: Option<String>,
+    /// Boot the snapshot's disk afresh, without its memory
+    #[arg(long, requires = "snapshot")]
+    disk_only: bool,
+    /// Virtual processors [default: 1]
+    #[arg(long, value_name = "N")]
+    vcpus: Option<u32>,
+    /// Memory [default: 512]
+    #[arg(long, alias = "memory", value_name = "MIB")]
+    memory_mib: Option<u32>,
+    /// The disk's size [default: 2048]
+    #[arg(long, alias = "disk", value_name = "MIB")]
+    disk_mib: Option<u32>,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+/// What a sandbox is given.
+#[derive(clap::Args)]
+pub(super) struct Reach {
+    /// Allow a host; `*.example.com` covers subdomains
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow: Vec<RuleSpec>,
+    /// Let a tool work: pip, npm, cargo, apt, TOOL=PACKAGE,PACKAGE or git=URL
+    #[arg(long, value_name = "TOOL")]
+    grant: Vec<GrantSpec>,
+    /// A policy, in TOML or JSON, to which --allow and --grant add
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Set a variable; with no value, pass this shell's
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    pub env: Vec<(String, String)>,
+}
+
+/// How a sandbox is found again, and how long it lives.
+#[derive(clap::Args)]
+pub(super) struct Life {
+    /// Add a label
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub label: Vec<(String, String)>,
+    /// Delete it after this long
+    #[arg(long, value_name = "SECONDS")]
+    pub ttl: Option<u64>,
+    /// Suspend it when it has idled this long
+    #[arg(long, value_name = "SECONDS")]
+    pub idle: Option<u64>,
+}
+
+impl Shape {
+    pub fn request(self) -> Result<NewSandbox> {
+        let Self { image, snapshot, disk_only, vcpus, memory_mib, disk_mib, reach } = self;
+        let (policy, env) = (reach.policy()?, reach.env.into_iter().collect());
+        Ok(NewSandbox {
+            image,
+            snapshot,
+            disk_only,
+            vcpus,
+            memory_mib,
+            disk_mib,
+            policy,
+            env,
+            ..NewSandbox::default()
+        })
+    }
+}
+
+impl Reach {
+    pub fn policy(&self) -> Result<Option<PolicySpec>> {
+        let mut policy = self.policy.as_deref().map(policy::read).transpose()?;
+        if !self.allow.is_empty() || !self.grant.is_empty() {
+            let policy = policy.get_or_insert_default();
+            policy.allow.extend(self.allow.iter().cloned());
+            policy.grants.extend(self.grant.iter().cloned());
+        }
+        Ok(policy)
+    }
+}
+
+/// An image's name or source, as a daemon in another folder will understand it.
+pub(super) fn anchored(text: &str) -> Result<String, Infallible> {
+    Ok(Source::anchor(text.trim()))
+}
+
+pub(super) fn pair(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("give KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}
+
+pub(super) fn variable(text: &str) -> Result<(String, String), String> {
+    let passed = |_| {
+        Ok((
+            text.into(),
+            std::env::var(text).map_err(|_| format!("{text} is not set here; give NAME=VALUE"))?,
+        ))
+    };
+    pair(text).or_else(passed)
+}
