@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use caisson_agent_protocol::Request;
+
 use crate::assets;
 use crate::engine::{Engine, detached};
 use crate::error::Result;
@@ -30,14 +32,10 @@ impl Engine {
                 return Ok(base);
             }
             let _hold = engine.layers.hold(&image.stack)?;
-            let machine = Machine::start(&engine, size, &image.stack).await?;
-            let booted = engine.save_booted(&machine, &image.stack).await;
-            machine.kill().await;
-            let booted = booted?;
-            let machine = Machine::start(&engine, size, &booted.stack).await?;
-            let base = engine.save_rehearsed(&machine, &booted.stack).await;
-            machine.kill().await;
-            let base = base?;
+            let booted = engine.rehearse_and_save(size, &image.stack).await?;
+            // The second layer holds just the pages which a new sandbox writes first. A VMM maps
+            // those before its guest runs.
+            let base = engine.rehearse_and_save(size, &booted.stack).await?;
             engine.store.write_durably(|db| images::put_base(db, &image, &key, &base.stack))?;
             Ok(base.stack)
         })
@@ -50,24 +48,25 @@ impl Engine {
         self.store.write(|db| images::remove_base(db, &key))
     }
 
-    async fn save_booted(&self, machine: &Machine, image: &Stack) -> Result<Saved> {
-        machine.setup("caisson", self.authority.pem(), Vec::new()).await?;
-        machine.rehearse().await?;
-        tokio::time::sleep(REPORTING).await;
-        // What the boot wrote must be on the disk, or each sandbox would write it again.
-        machine.freeze(true).await?;
-        machine.call(&caisson_agent_protocol::Request::Thaw).await?;
-        machine.save(self, image, FOR_GOOD).await
-    }
-
-    /// Does what every new sandbox does first, so that the newest layer holds just the pages which
-    /// that writes. A VMM maps those before its guest runs.
-    async fn save_rehearsed(&self, machine: &Machine, booted: &Stack) -> Result<Saved> {
-        machine.setup("rehearsal", self.authority.pem(), Vec::new()).await?;
-        machine.rehearse().await?;
-        // Its answer shows that the agent has finished with the command.
-        machine.call(&caisson_agent_protocol::Request::Thaw).await?;
-        machine.save(self, booted, FOR_GOOD).await
+    /// Starts `stack`, does what every new sandbox does first, and saves the machine.
+    async fn rehearse_and_save(&self, size: Size, stack: &Stack) -> Result<Saved> {
+        let (machine, boots) = (Machine::start(self, size, stack).await?, stack.memory.is_empty());
+        let saved = async {
+            let name = if boots { "caisson" } else { "rehearsal" };
+            machine.setup(name, self.authority.pem(), Vec::new()).await?;
+            machine.rehearse().await?;
+            if boots {
+                tokio::time::sleep(REPORTING).await;
+                // What the boot wrote must be on the disk, or each sandbox would write it again.
+                machine.freeze(true).await?;
+            }
+            // Its answer also shows that the agent has finished with the command.
+            machine.call(&Request::Thaw).await?;
+            machine.save(self, stack, FOR_GOOD).await
+        };
+        let saved = saved.await;
+        machine.kill().await;
+        saved
     }
 
     async fn base_key(&self, image: &ImageRecord, size: Size) -> Result<String> {

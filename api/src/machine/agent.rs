@@ -8,7 +8,7 @@ use bytes::Bytes;
 use caisson_agent_protocol::{CHUNK, Entry, Failure, PORT, Reply, Request, Setup, Start};
 use caisson_wire::stream;
 use futures_util::stream::{BoxStream, Stream, StreamExt, try_unfold};
-use tokio::io::BufReader;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
@@ -36,8 +36,24 @@ pub(crate) struct Session {
 
 impl Session {
     pub async fn send(&mut self, request: &Request, body: &[u8]) -> Result<()> {
-        let sent = timeout(self.patience, stream::write(&mut self.stream, request, body)).await;
+        self.write(&caisson_wire::encode(request, body, 0).map_err(broken)?).await
+    }
+
+    /// Starts a command and follows it. One write interrupts the guest only once.
+    pub async fn start(&mut self, start: Start) -> Result<()> {
+        let follow = Request::Follow { id: start.id.clone(), stdout: 0, stderr: 0 };
+        let encode = |request| caisson_wire::encode(&request, &[], 0).map_err(broken);
+        self.write(&[encode(Request::Start(start))?, encode(follow)?].concat()).await
+    }
+
+    async fn write(&mut self, frames: &[u8]) -> Result<()> {
+        let sent = timeout(self.patience, self.stream.write_all(frames)).await;
         sent.map_err(|_| silent(self.patience))?.map_err(broken)
+    }
+
+    /// Whether nothing comes from the agent for this long.
+    pub async fn is_quiet_for(&mut self, time: Duration) -> bool {
+        timeout(time, self.stream.fill_buf()).await.is_err()
     }
 
     /// The next reply and its body. `Failed` becomes an error.
@@ -157,6 +173,11 @@ impl Machine {
         Ok(Session { stream: BufReader::new(self.link.connect(PORT)?), patience: self.patience })
     }
 
+    /// Has a restored guest accept a connection while the daemon still writes its records.
+    pub(super) fn connect_ahead(&self) {
+        *self.spare.lock() = self.new_session().ok();
+    }
+
     /// Keeps a connection on which nothing is under way for the next request.
     pub fn keep(&self, session: Session) {
         *self.spare.lock() = Some(session);
@@ -189,17 +210,15 @@ impl Machine {
     /// Runs `true`, so that the first real command finds its path warm. An image may lack that
     /// program, or have one that never ends.
     pub async fn rehearse(&self) -> Result<()> {
-        let id = id::new("cmd")?;
         let start = Start {
-            id: id.clone(),
+            id: id::new("cmd")?,
             tag: 1,
             argv: vec!["true".into()],
             timeout_ms: Some(REHEARSAL_MS),
             ..Start::default()
         };
         let mut session = self.session()?;
-        session.send(&Request::Start(start), &[]).await?;
-        session.send(&Request::Follow { id, stdout: 0, stderr: 0 }, &[]).await?;
+        session.start(start).await?;
         let ended = async {
             while !matches!(session.receive_eventually().await?.0, Reply::Exited(_)) {}
             session.send(&Request::Forget, &[]).await

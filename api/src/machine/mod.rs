@@ -86,7 +86,11 @@ impl Machine {
             disk_layers: stack.disk.len(),
             memory_layers: stack.memory.len(),
         };
-        let mut started = machine.order_with(start, files).await.map(drop);
+        let outcome = machine.link.order(start, files);
+        if !stack.memory.is_empty() {
+            machine.connect_ahead();
+        }
+        let mut started = machine.in_time(outcome).await.map(drop);
         drop(turn);
         if started.is_ok() && stack.memory.is_empty() {
             started = machine.await_agent().await;

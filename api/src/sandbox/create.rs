@@ -12,7 +12,8 @@ use crate::id;
 use crate::image::{self, Wanted};
 use crate::machine::{Machine, Saving};
 use crate::model::{
-    self, Fork, NewSandbox, SandboxInfo, SandboxState, Size, SnapshotKind, Spent, Time,
+    self, Event, EventKind, Fork, NewSandbox, SandboxInfo, SandboxState, Size, SnapshotKind, Spent,
+    Time,
 };
 use crate::store::keys::{self, More};
 use crate::store::records::{Expanded, Ledger, SandboxRecord, Settings, Stack};
@@ -143,7 +144,12 @@ impl Engine {
             let put = |db: &rusqlite::Connection| {
                 let more = More::sandboxes(records.len(), template.info.size.memory_mib);
                 keys::check_quota(db, &template.owner, more)?;
-                records.iter().try_for_each(|r| sandboxes::put(db, self.folder.runtime(), r))
+                let detail = template.info.parent.as_ref().map(|id| format!("a fork of {id}"));
+                let created = Event::note(EventKind::Lifecycle, "created", detail);
+                cells.iter().zip(&records).try_for_each(|(cell, record): (&Arc<Cell>, _)| {
+                    sandboxes::put(db, self.folder.runtime(), record)?;
+                    cell.trace.begin(db, created.clone())
+                })
             };
             self.store.write(put).map(|()| cells)
         })();
@@ -158,7 +164,7 @@ impl Engine {
         let attach = async |cell: &Arc<Cell>, (machine, ready): (_, bool)| {
             let _life = cell.life.write().await;
             self.cells.lock().insert(cell.id.clone(), cell.clone());
-            cell.note("created", template.info.parent.as_ref().map(|id| format!("a fork of {id}")));
+            tracing::info!(sandbox = cell.id, "created");
             cell.attach(machine, !ready).await
         };
         let attached =

@@ -17,6 +17,9 @@ use crate::model::SandboxState;
 const RETRY: Duration = Duration::from_millis(200);
 /// How often one machine may break a command's connection before the command counts as lost.
 const MAX_BREAKS: u32 = 20;
+/// Each acknowledgement interrupts the guest, so one waits for this much output or this much quiet.
+const ACK_BYTES: usize = 16 << 10;
+const ACK_DELAY: Duration = Duration::from_millis(100);
 
 impl Cell {
     /// Stores the command's output and its end, in the background. `first` is a connection on
@@ -100,6 +103,7 @@ impl Cell {
         session: &mut Session,
         spools: &mut [Spool; 2],
     ) -> Result<Exit> {
+        let mut unacknowledged = 0;
         loop {
             let (index, offset, body) = match session.receive_eventually().await? {
                 (Reply::Output { stream, offset }, body) => {
@@ -129,8 +133,12 @@ impl Cell {
             }
             run.grown.send_replace(());
 
-            let [stdout, stderr] = spools.each_ref().map(|spool| spool.extent().length);
-            session.send(&Request::Ack { stdout, stderr }, &[]).await?;
+            unacknowledged += body.len();
+            if unacknowledged >= ACK_BYTES || session.is_quiet_for(ACK_DELAY).await {
+                let [stdout, stderr] = spools.each_ref().map(|spool| spool.extent().length);
+                session.send(&Request::Ack { stdout, stderr }, &[]).await?;
+                unacknowledged = 0;
+            }
         }
     }
 

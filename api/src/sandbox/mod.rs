@@ -106,6 +106,11 @@ impl Sandbox {
         Ok(self.cell()?.state.lock().record.settings.entrypoint.clone())
     }
 
+    /// The user that its image names, if it names one.
+    pub(crate) fn image_user(&self) -> Result<Option<String>> {
+        Ok(self.cell()?.state.lock().record.settings.user.clone())
+    }
+
     /// Stops its processors.
     pub async fn pause(&self) -> Result<SandboxInfo> {
         self.transition(async |cell| cell.pause_locked().await).await

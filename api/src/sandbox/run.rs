@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use caisson_agent_protocol::{self as agent, Exit, Reply, Request, Start};
+use caisson_agent_protocol::{self as agent, Exit, Reply, Start};
 use caisson_policy::PolicySpec;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -106,10 +106,7 @@ impl Cell {
                 self.open_window(Window { command: run.id.clone(), until, policy }).await?;
             }
             let mut session = machine.session()?;
-            session.send(&Request::Start(start), &[]).await?;
-            session
-                .send(&Request::Follow { id: run.id.clone(), stdout: 0, stderr: 0 }, &[])
-                .await?;
+            session.start(start).await?;
             match session.receive().await?.0 {
                 Reply::Started { pid } => run.record.lock().info.pid = Some(pid),
                 _ => return Err(Session::unexpected()),

@@ -76,6 +76,12 @@ impl Trace {
         stored
     }
 
+    /// Adds the first event, in the transaction that makes the sandbox. Nobody else has this trace
+    /// yet, so the store's lock may come first.
+    pub fn begin(&self, db: &Connection, event: Event) -> Result<()> {
+        self.log.lock().add(db, &self.sandbox, event)
+    }
+
     /// Makes followers look again.
     pub fn wake(&self) {
         self.grown.send_replace(());

@@ -33,11 +33,6 @@ impl Sandbox {
         Ok(runs.iter().filter_map(describe).collect())
     }
 
-    /// The user that its image names, if it names one.
-    pub(crate) fn image_user(&self) -> Result<Option<String>> {
-        Ok(self.cell()?.state.lock().record.settings.user.clone())
-    }
-
     /// Its processors, memory and disk, by the guest's own account.
     pub(crate) async fn usage(&self) -> Result<Usage> {
         match self.cell()?.awake().await?.machine.call(&Request::Usage).await? {
