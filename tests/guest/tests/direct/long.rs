@@ -1,10 +1,11 @@
 //! Sweeps, floods and soaks: short here, and at full length under `make test-long`.
 
 use std::fs;
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use caisson_guest_tests::{Daemon, World, items, memory_kib, text, until};
+use caisson_guest_tests::{Daemon, Ran, World, items, memory_kib, text, until};
 use serde_json::{Value, json};
 
 fn length(short: u64, long: u64) -> u64 {
@@ -145,12 +146,23 @@ fn after_many_cycles_descriptors_processes_memory_and_disk_are_back() {
         sandbox.delete();
         daemon.call("DELETE", &format!("/snapshots/{}", text(&snapshot["id"])), "").bytes(204);
     };
+    // The daemon's memory and the data folder's size in KiB, once all that a cycle made is gone.
+    let settled = || {
+        until("files to be removed", || {
+            world.files("layers") == layers && world.files("output").is_empty()
+        });
+        let used = Ran::of(Command::new("du").arg("-sk").arg(world.data()), b"").ok();
+        let disk: u64 = used.split_whitespace().next().unwrap().parse().unwrap();
+        (memory_kib(process, "RssAnon:"), disk)
+    };
     cycle();
-    let (open, held) = (descriptors(), memory_kib(process, "RssAnon:"));
+    let ((memory, disk), open) = (settled(), descriptors());
     (0..length(5, 1000)).for_each(|_| cycle());
     until("descriptors to be closed", || descriptors() <= open);
-    until("files to be removed", || {
-        world.files("layers") == layers && world.files("output").is_empty()
-    });
-    assert!(world.vmms().is_empty() && memory_kib(process, "RssAnon:") < held + (32 << 10));
+    let after = settled();
+    println!("descriptors: {open}, then {}", descriptors());
+    println!("KiB of memory and disk: {:?}, then {after:?}", (memory, disk));
+    assert_eq!((world.vmms(), world.files("run")), (vec![], vec!["daemon.lock".to_owned()]));
+    // SQLite's log grows to 4 MiB before it is reused, and its cache to 2.
+    assert!(after.0 < memory + (16 << 10) && after.1 < disk + (6 << 10));
 }
