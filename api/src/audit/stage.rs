@@ -137,17 +137,9 @@ pub(super) async fn attempt(sandbox: &Sandbox, checks: Vec<Check>) -> Result<Vec
     let steps: Vec<_> = checks.iter().flat_map(|check| &check.steps).chain([&last]).collect();
     let (outcomes, command) = probe(sandbox, &steps).await?;
 
-    let mut filter = TraceFilter { command_id: Some(command), ..TraceFilter::default() };
-    let mut events = Vec::new();
-    loop {
-        let page = sandbox.trace(&filter).await?;
-        filter.after = page.items.last().map(|event| event.seq);
-        events.extend(page.items);
-        if page.next.is_none() {
-            break;
-        }
-    }
-    let (events, mut outcomes) = (Arc::new(events), outcomes.into_iter());
+    let filter = TraceFilter { command_id: Some(command), ..TraceFilter::default() };
+    let (events, mut outcomes) =
+        (Arc::new(sandbox.whole_trace(filter).await?), outcomes.into_iter());
     let tried = checks.into_iter().map(|check| {
         let outcomes = outcomes.by_ref().take(check.steps.len()).collect();
         Tried { check, outcomes, events: events.clone() }

@@ -59,8 +59,8 @@ pub(crate) struct Engine {
     /// This runtime's sandboxes, by id.
     pub cells: Mutex<HashMap<String, Arc<Cell>>>,
     pub closing: CancellationToken,
-    /// The idempotency keys of the requests under way.
-    pub keys_in_use: KeyedLock,
+    /// Those of the requests under way.
+    pub idempotency_keys: KeyedLock,
     pub grants: Grants,
     finder: Finder,
     launcher: OnceCell<Launcher>,
@@ -102,7 +102,7 @@ impl Engine {
             metrics: metrics::Metrics::new(),
             cells: Mutex::default(),
             closing: CancellationToken::new(),
-            keys_in_use: KeyedLock::default(),
+            idempotency_keys: KeyedLock::default(),
             launcher: OnceCell::new(),
             boot_files: OnceCell::new(),
             door: RwLock::new(()),

@@ -47,7 +47,7 @@ pub(crate) async fn once(caisson: Caisson, request: Request, next: Next) -> Resu
     // A client that gave up will try again, and must then find the answer.
     detached(async move {
         let (engine, owner) = (&caisson.engine, caisson.caller.owner());
-        let _turn = engine.keys_in_use.lock(format!("{owner}/{key}")).await;
+        let _turn = engine.idempotency_keys.lock(format!("{owner}/{key}")).await;
         if let Some(reply) = engine.store.read(|db| replies::get(db, owner, &key))? {
             if reply.request != asked {
                 let message = "this Idempotency-Key was used for another request; use a new key";

@@ -1,9 +1,8 @@
-//! Files and ports in a guest. The agent does the work; the host only passes bytes on.
+//! Files in a guest. The agent does the work; the host only passes bytes on.
 
 use bytes::Bytes;
 use caisson_agent_protocol::Request;
 use futures_util::{Stream, TryStreamExt, stream};
-use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::Sandbox;
 use super::cell::Use;
@@ -109,8 +108,7 @@ impl Sandbox {
     /// Removes a file, or a folder with all that it holds.
     pub async fn remove(&self, path: &str) -> Result<()> {
         let request = Request::Remove { path: checked(path)? };
-        let (mut session, _using) = self.session().await?;
-        session.call(&request).await.map(drop)
+        self.call(request).await
     }
 
     /// The files that changed since a snapshot, or else since the sandbox was created. A
@@ -134,24 +132,9 @@ impl Sandbox {
         Ok(compare(before, after))
     }
 
-    /// Connects to a TCP port on the guest's loopback. The trace records it.
-    pub async fn connect(
-        &self,
-        port: u16,
-    ) -> Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
-        let (mut session, using) = self.session().await?;
-        self.cell()?.note("port_opened", Some(format!("a caller connected to port {port}")));
-        session.call(&Request::Connect { port }).await.map_err(|error| match error.code() {
-            Code::Conflict => Error::new(
-                Code::UpstreamFailed,
-                format!("nothing in the guest listens on port {port}"),
-            ),
-            _ => error,
-        })?;
-        let (reader, writer) = tokio::io::split(session.into_stream());
-        // The closure owns `using`, so an open connection keeps the sandbox from idling.
-        let reader = tokio_util::io::InspectReader::new(reader, move |_| _ = &using);
-        Ok(tokio::io::join(reader, writer))
+    pub(super) async fn call(&self, request: Request) -> Result<()> {
+        let (mut session, _using) = self.session().await?;
+        session.call(&request).await.map(drop)
     }
 
     async fn send(

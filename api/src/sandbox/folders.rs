@@ -12,15 +12,13 @@ impl Sandbox {
     /// Makes a folder and its missing parents, owned by `user` or else by root.
     pub async fn make_dir(&self, path: &str, user: Option<&str>) -> Result<()> {
         let request = Request::MakeDir { path: checked(path)?, user: user.map(Into::into) };
-        let (mut session, _using) = self.session().await?;
-        session.call(&request).await.map(drop)
+        self.call(request).await
     }
 
     /// Moves a file or a folder.
     pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
         let request = Request::Rename { from: checked(from)?, to: checked(to)? };
-        let (mut session, _using) = self.session().await?;
-        session.call(&request).await.map(drop)
+        self.call(request).await
     }
 
     /// What happens in a folder from when this returns. An error ends the stream if the folder

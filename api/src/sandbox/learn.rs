@@ -10,15 +10,8 @@ use crate::store::sandboxes;
 impl Sandbox {
     /// The narrowest policy that covers its trace, with what was denied listed apart.
     pub async fn learn(&self) -> Result<Learned> {
-        let (mut filter, mut records) = (TraceFilter::default(), Vec::new());
-        loop {
-            let page = self.trace(&filter).await?;
-            filter.after = page.items.last().map(|event| event.seq);
-            records.extend(page.items.into_iter().filter_map(record));
-            if page.next.is_none() {
-                break;
-            }
-        }
+        let events = self.whole_trace(TraceFilter::default()).await?;
+        let records: Vec<_> = events.into_iter().filter_map(record).collect();
         let engine = self.engine();
         let stored = engine.store.read(|db| sandboxes::find(db, "", self.id()))?;
         let policy = stored.ok_or_else(|| Error::not_found("sandbox", self.id()))?.policy;

@@ -10,6 +10,7 @@ mod join;
 mod learn;
 mod lifecycle;
 mod policy;
+mod ports;
 mod run;
 mod save;
 mod spool;
@@ -180,6 +181,19 @@ impl Sandbox {
             cell.settle().await;
         }
         self.engine().store.read(|db| events::list(db, &self.id, filter))
+    }
+
+    /// Every page of its trace.
+    pub(crate) async fn whole_trace(&self, mut filter: TraceFilter) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        loop {
+            let page = self.trace(&filter).await?;
+            filter.after = page.items.last().map(|event| event.seq);
+            events.extend(page.items);
+            if page.next.is_none() {
+                return Ok(events);
+            }
+        }
     }
 
     /// Its trace, as it grows, until the sandbox is deleted.
