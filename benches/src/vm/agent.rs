@@ -49,8 +49,10 @@ impl Agent {
         let id = format!("cmd_{}", now_ns());
         let argv = argv.iter().map(|word| (*word).into()).collect();
         let start = Start { id: id.clone(), tag: 1, argv, ..Start::default() };
-        self.send(&Request::Start(start), &[])?;
-        self.send(&Request::Follow { id, stdout: 0, stderr: 0 }, &[])?;
+        // In one write, as the daemon sends them.
+        let mut frames = caisson_wire::encode(&Request::Start(start), &[], 0)?;
+        frames.extend(caisson_wire::encode(&Request::Follow { id, stdout: 0, stderr: 0 }, &[], 0)?);
+        self.0.get_mut().write_all(&frames)?;
         let mut output = String::new();
         loop {
             match self.receive()? {
