@@ -52,6 +52,6 @@ impl Engine {
                 _ => self.store.write(|db| sandboxes::purge(db, &id))?,
             }
         }
-        self.store.write(|db| replies::remove_before(db, ago(REPLY_RETENTION_SECONDS)))
+        self.store.write_lazily(|db| replies::remove_before(db, ago(REPLY_RETENTION_SECONDS)))
     }
 }

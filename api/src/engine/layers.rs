@@ -69,7 +69,7 @@ impl Layers {
 
     pub fn hold(self: &Arc<Self>, stack: &Stack) -> Result<Hold> {
         let name = format!("{}{}", self.prefix, id::new("hold")?);
-        self.store.write(|db| pins::set(db, &name, stack.layers()))?;
+        self.store.write_lazily(|db| pins::set(db, &name, stack.layers()))?;
         Ok(Hold(Arc::new(Holder { layers: self.clone(), name })))
     }
 
@@ -200,7 +200,7 @@ impl Hold {
             fs::rename(&part, &path)?;
             File::open(&layers.folder)?.sync_all()?;
             layers.verified.lock().insert(id.clone(), stamp(&file)?);
-            layers.store.write(|db| pins::put_layer(db, &id, layer.file_size()))?;
+            layers.store.write_lazily(|db| pins::put_layer(db, &id, layer.file_size()))?;
             Ok(layer.file_size())
         })();
         if stored.is_err() {
@@ -235,7 +235,7 @@ impl Hold {
 
 impl Drop for Holder {
     fn drop(&mut self) {
-        if let Err(error) = self.layers.store.write(|db| pins::clear(db, &self.name)) {
+        if let Err(error) = self.layers.store.write_lazily(|db| pins::clear(db, &self.name)) {
             tracing::warn!(%error, "cannot release layers until the next start");
         }
         self.layers.note_litter();

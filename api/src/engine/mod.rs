@@ -38,8 +38,7 @@ use crate::sandbox::Cell;
 use crate::store::{self, Store};
 use crate::{assets, image, keys};
 
-const PRAGMAS: &str =
-    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON";
+const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON";
 /// How many sandboxes are suspended at once when the daemon stops.
 const PARALLEL_STOPS: usize = 8;
 

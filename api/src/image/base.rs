@@ -36,7 +36,7 @@ impl Engine {
             // The second layer holds just the pages which a new sandbox writes first. A VMM maps
             // those before its guest runs.
             let base = engine.rehearse_and_save(size, &booted.stack).await?;
-            engine.store.write_durably(|db| images::put_base(db, &image, &key, &base.stack))?;
+            engine.store.write(|db| images::put_base(db, &image, &key, &base.stack))?;
             Ok(base.stack)
         })
         .await

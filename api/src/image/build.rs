@@ -100,7 +100,7 @@ impl<'a> Builder<'a> {
         };
         let (stack, disk_mib) = (saved.stack.clone(), self.disk_mib);
         let image = ImageRecord { info, settings, stack, disk_mib, fingerprint };
-        self.engine.store.write_durably(|db| images::put(db, &owner, &image))?;
+        self.engine.store.write(|db| images::put(db, &owner, &image))?;
         Ok(image)
     }
 }

@@ -33,7 +33,7 @@ impl Caisson {
         let info = KeyInfo { id: id::new("key")?, name, quota, ceiling, created_at: Time::now() };
         let token = id::hex(&id::random::<32>()?);
         let digest = id::digest(token.as_bytes());
-        self.engine.store.write_durably(|db| keys::add(db, &digest, &info))?;
+        self.engine.store.write(|db| keys::add(db, &digest, &info))?;
         tracing::info!(key = info.id, "key created");
         Ok(IssuedKey { info, token })
     }
@@ -49,7 +49,7 @@ impl Caisson {
     pub async fn revoke_key(&self, key: &str) -> Result<()> {
         self.caller.require_operator(MANAGING)?;
         let engine = self.engine.clone();
-        let id = engine.store.write_durably(|db| {
+        let id = engine.store.write(|db| {
             let id = keys::find(db, key)?.ok_or_else(|| Error::not_found("key", key))?.id;
             for image in images::list(db, &id)? {
                 images::remove(db, &id, &image.info.name)?;

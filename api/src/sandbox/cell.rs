@@ -123,7 +123,7 @@ impl Cell {
     }
 
     /// Like `update`, in one transaction with `also`, which survives a loss of power.
-    pub(super) fn update_durably(
+    pub(super) fn update_with(
         &self,
         change: impl FnOnce(&mut SandboxRecord),
         also: &dyn Fn(&Connection) -> Result<()>,
@@ -152,7 +152,7 @@ impl Cell {
             sandboxes::put(db, self.engine.folder.runtime(), &record)
         };
         match durably_with {
-            Some(also) => self.engine.store.write_durably(|db| put(db).and_then(|()| also(db)))?,
+            Some(also) => self.engine.store.write(|db| put(db).and_then(|()| also(db)))?,
             None => self.engine.store.write(put)?,
         }
         state.record = record;

@@ -13,7 +13,7 @@ use super::spool::Spool;
 use crate::engine::detached;
 use crate::error::{Code, Error, Result};
 use crate::model::{CommandInfo, Output, Stream, TerminalSize, TraceFilter};
-use crate::store::records::CommandRecord;
+use crate::store::commands::CommandRecord;
 use crate::store::{commands, events};
 
 /// How many denials a command's result lists. The trace has the rest.

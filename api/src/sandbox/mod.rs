@@ -3,12 +3,14 @@
 mod cell;
 mod command;
 mod create;
+mod dial;
 mod files;
 mod folders;
 mod follow;
 mod join;
 mod learn;
 mod lifecycle;
+mod lineage;
 mod policy;
 mod ports;
 mod run;

@@ -19,10 +19,9 @@ const MAX_TAINT_REASON: usize = 1024;
 impl Cell {
     pub(super) async fn set_policy(&self, caller: &Caller, policy: PolicySpec) -> Result<()> {
         let expanded = self.engine.admit(caller, &self.owner(), &policy).await?;
-        self.update_durably(
-            |record| (record.policy, record.expanded) = (policy, expanded),
-            &|_| Ok(()),
-        )?;
+        self.update_with(|record| (record.policy, record.expanded) = (policy, expanded), &|_| {
+            Ok(())
+        })?;
         self.trace.add([Event::note(EventKind::Policy, "replaced", None)]);
         self.enforce().await?;
         // What was leased under the old budget must not outlast it.

@@ -18,8 +18,8 @@ use crate::error::{Code, Error, Result};
 use crate::id;
 use crate::machine::Session;
 use crate::model::{CommandInfo, CommandState, Event, EventKind, NewCommand, Time};
-use crate::store::commands;
-use crate::store::records::{CommandRecord, Expanded, Window};
+use crate::store::commands::{self, CommandRecord};
+use crate::store::records::{Expanded, Window};
 use crate::text::clip;
 
 /// The commands that one sandbox runs at once.

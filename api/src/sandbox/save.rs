@@ -7,10 +7,11 @@ use caisson_layer::Kind;
 use caisson_vmm_protocol::Order;
 
 use super::Cell;
+use super::lineage::snapshot_of;
 use crate::error::Result;
 use crate::id;
 use crate::machine::{Machine, Saved, Saving};
-use crate::model::{self, NewSnapshot, SandboxState, SnapshotInfo, SnapshotKind, Time};
+use crate::model::{self, NewSnapshot, SandboxState, SnapshotInfo, SnapshotKind};
 use crate::store::keys::More;
 use crate::store::records::{SandboxRecord, SnapshotRecord};
 use crate::store::{self, snapshots};
@@ -38,7 +39,7 @@ impl Cell {
         let mut taken = None;
         let saving = Saving { memory, whole: new.whole, resume: true };
         let describe = |record: &SandboxRecord, saved: &Saved| {
-            let snapshot = describe(id.clone(), new, record, saved);
+            let snapshot = snapshot_of(id.clone(), new, record, saved);
             taken = Some(snapshot.info.clone());
             Some(snapshot)
         };
@@ -102,7 +103,7 @@ impl Cell {
                     (record.info.state, record.running) = (SandboxState::Suspended, None);
                 }
             };
-            self.update_durably(change, &|db| {
+            self.update_with(change, &|db| {
                 snapshot.iter().try_for_each(|s| snapshots::add(db, s))
             })?;
             Ok(saved)
@@ -146,34 +147,5 @@ impl Cell {
         stack.disk = hold.shorten(Kind::Disk, size.disk_mib, &stack.disk).await?;
         stack.memory = hold.shorten(Kind::Memory, size.memory_mib, &stack.memory).await?;
         Ok(saved)
-    }
-}
-
-fn describe(id: String, new: NewSnapshot, record: &SandboxRecord, saved: &Saved) -> SnapshotRecord {
-    let sandbox = &record.info;
-    SnapshotRecord {
-        info: SnapshotInfo {
-            id,
-            name: new.name,
-            key: sandbox.key.clone(),
-            parent: sandbox.snapshot.clone(),
-            sandbox: sandbox.id.clone(),
-            kind: new.kind,
-            memory_bytes: saved.memory_bytes,
-            disk_bytes: saved.disk_bytes,
-            paused_us: saved.stopped.as_micros().try_into().unwrap_or(u64::MAX),
-            tainted: sandbox.tainted,
-            image: sandbox.image.clone(),
-            machine: sandbox.size,
-            labels: new.labels,
-            created_at: Time::now(),
-        },
-        owner: record.owner.clone(),
-        settings: record.settings.clone(),
-        env: sandbox.env.clone(),
-        taint_reason: sandbox.taint_reason.clone(),
-        ledger: record.ledger.clone(),
-        stack: saved.stack.clone(),
-        origin: Some((record.origin.clone(), record.origin_size)),
     }
 }

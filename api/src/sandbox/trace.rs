@@ -68,7 +68,7 @@ impl Trace {
         also: impl FnOnce(&Connection) -> Result<()>,
     ) -> Result<()> {
         let mut log = self.log.lock();
-        let stored = self.store.write(|db| {
+        let stored = self.store.write_lazily(|db| {
             also(db)?;
             events.into_iter().try_for_each(|event| log.add(db, &self.sandbox, event))
         });

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use caisson_policy::{Denial, DialError, HostName, Policy, Reason, Spend, Target};
+use caisson_policy::{HostName, Policy, Spend};
 use caisson_vmm_protocol::{Answer, Ask};
 
 use super::Cell;
@@ -37,26 +37,9 @@ impl Cell {
     }
 
     /// The policy, and whether the sandbox is tainted.
-    fn judge(&self) -> (Arc<Policy>, bool) {
+    pub(super) fn judge(&self) -> (Arc<Policy>, bool) {
         let state = self.state.lock();
         (state.judge.clone(), state.record.info.tainted)
-    }
-
-    async fn dial(&self, target: &Target, private: bool) -> Result<Response, DialError> {
-        let denied = |denial: Denial| DialError { reason: denial.reason, message: denial.detail };
-        let failed = |error: std::io::Error| DialError {
-            reason: Reason::UpstreamUnreachable,
-            message: error.to_string(),
-        };
-        let (policy, tainted) = self.judge();
-        policy.judge_dial(target, private, tainted).map_err(denied)?;
-        let barred = |address| policy.judge_address(address);
-        let (stream, address) = self.engine.dialer.dial_unless(target, private, barred).await?;
-        // The policy may have narrowed while the dial was under way.
-        let (policy, tainted) = self.judge();
-        policy.judge_dial(target, private, tainted).map_err(denied)?;
-        let socket = Some(stream.into_std().map_err(failed)?.into());
-        Ok(Response { socket, ..Answer::Connected { address }.into() })
     }
 
     fn certify(&self, name: &HostName) -> Result<Response> {

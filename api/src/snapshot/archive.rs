@@ -4,7 +4,6 @@
 //! and no name in it is ever used as a path.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
 
@@ -14,6 +13,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
+use super::export;
 use crate::caller::Caller;
 use crate::engine::{Engine, Hold};
 use crate::error::{Code, Error, Result};
@@ -71,13 +71,12 @@ impl Manifest {
     }
 }
 
-pub(super) async fn export(engine: &Engine, record: &SnapshotRecord) -> Result<ByteStream> {
-    let SnapshotRecord { info, settings, env, taint_reason, ledger, stack, .. } = record.clone();
-    // Open files outlive a deletion of the snapshot.
-    let files: Vec<File> = engine.layers.open(&stack).await?.into_iter().map(File::from).collect();
+pub(super) async fn export(engine: &Arc<Engine>, record: &SnapshotRecord) -> Result<ByteStream> {
+    let SnapshotRecord { info, settings, env, taint_reason, ledger, .. } = record.clone();
+    let (files, disk_layers) = export::layers(engine, record).await?;
     let mut disk: Vec<_> =
         files.iter().map(|file| Ok(file.metadata()?.len())).collect::<Result<_>>()?;
-    let memory = disk.split_off(stack.disk.len());
+    let memory = disk.split_off(disk_layers);
     let manifest = Manifest { info, settings, env, taint_reason, ledger, disk, memory };
     let snapshot = serde_json::value::to_raw_value(&manifest)?;
     let sha256 = id::digest(snapshot.get().as_bytes());
@@ -126,7 +125,7 @@ impl Engine {
             let hold = engine.layers.hold(&Stack::default())?;
             let mut record = engine.unpack(archive, &hold, owner)?;
             record.info.key = key;
-            engine.store.write_durably(|db| {
+            engine.store.write(|db| {
                 // The name is a convenience, and no reason to refuse the snapshot.
                 if let Some(name) = &record.info.name
                     && snapshots::find(db, &record.owner, name)?.is_some()

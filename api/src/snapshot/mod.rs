@@ -2,6 +2,7 @@
 
 mod archive;
 mod changes;
+mod export;
 
 use std::sync::Arc;
 

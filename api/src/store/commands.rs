@@ -1,19 +1,31 @@
 //! The `commands` table.
 
 use rusqlite::{Connection, params};
+use serde::{Deserialize, Serialize};
 
-use super::records::CommandRecord;
-use super::{column, execute, page, records};
+use super::{column, execute, next_seq, page, records};
 use crate::error::Result;
 use crate::model::{CommandInfo, CommandState, ListFilter, Page};
 
+/// Stored as JSON. A later release must read it: only add defaulted fields.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct CommandRecord {
+    /// Without its output and denials, which are stored apart.
+    pub info: CommandInfo,
+    pub tag: u64,
+    pub timeout_seconds: Option<u64>,
+    pub terminal: bool,
+}
+
 pub(crate) fn put(db: &Connection, sandbox: &str, record: &CommandRecord) -> Result<()> {
-    let sql = "INSERT INTO commands (sandbox, id, tag, running, record) VALUES (?, ?, ?, ?, ?)
+    let sql = "INSERT INTO commands (seq, sandbox, id, tag, running, record)
+               VALUES (?, ?, ?, ?, ?, ?)
                ON CONFLICT (sandbox, id)
                DO UPDATE SET running = excluded.running, record = excluded.record";
     let running = record.info.state == CommandState::Running;
     let text = serde_json::to_string(record)?;
-    execute(db, sql, params![sandbox, record.info.id, record.tag, running, text]).map(drop)
+    let seq = next_seq(db, "commands")?;
+    execute(db, sql, params![seq, sandbox, record.info.id, record.tag, running, text]).map(drop)
 }
 
 pub(crate) fn get(db: &Connection, sandbox: &str, id: &str) -> Result<Option<CommandRecord>> {

@@ -17,7 +17,7 @@ pub(crate) mod snapshots;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params, TransactionBehavior};
@@ -26,7 +26,7 @@ use serde::de::DeserializeOwned;
 use crate::error::{Code, Error, Result};
 
 /// The steps that bring the main database from nothing to the current version. Only append.
-pub(crate) const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
+pub(crate) const MIGRATIONS: &[&str] = &[include_str!("schema.sql"), include_str!("trace.sql")];
 
 /// One database file.
 #[derive(Debug)]
@@ -64,22 +64,24 @@ impl Store {
         work(&self.0.lock())
     }
 
-    /// One transaction, which survives the death of this process.
+    /// One transaction, which survives a loss of power, and so do all earlier ones.
     pub fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        transact(&mut self.0.lock(), work)
+        transact(&mut self.0.lock(), "PRAGMA synchronous = EXTRA", work)
     }
 
-    /// One transaction, which survives a loss of power too.
-    pub fn write_durably<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let mut db = self.0.lock();
-        db.execute_batch("PRAGMA synchronous = FULL")?;
-        let result = transact(&mut db, work);
-        db.execute_batch("PRAGMA synchronous = NORMAL")?;
-        result
+    /// One transaction, which survives the death of this process. A loss of power may undo it until
+    /// the next [`Store::write`], so no answer and no removal of a file may rest on it.
+    pub fn write_lazily<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        transact(&mut self.0.lock(), "PRAGMA synchronous = NORMAL", work)
     }
 }
 
-fn transact<T>(db: &mut Connection, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+fn transact<T>(
+    db: &mut Connection,
+    syncing: &str,
+    work: impl FnOnce(&Connection) -> Result<T>,
+) -> Result<T> {
+    db.execute_batch(syncing)?;
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let value = work(&transaction)?;
     transaction.commit()?;
@@ -104,6 +106,15 @@ pub(crate) fn name_taken(name: &str) -> Error {
 
 fn is_violation(error: &rusqlite::Error) -> bool {
     error.sqlite_error_code() == Some(rusqlite::ErrorCode::ConstraintViolation)
+}
+
+/// The `seq` of a new row: the time in microseconds. A list's cursor is a `seq`, and a counter
+/// would tell how many rows other owners have made.
+fn next_seq(db: &Connection, table: &str) -> Result<u64> {
+    let last: Option<u64> =
+        column(db, &format!("SELECT max(seq) FROM {table}"), [])?.pop().flatten();
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+    Ok(u64::try_from(now).unwrap_or(0).max(last.unwrap_or(0) + 1))
 }
 
 /// The first column of each row.

@@ -6,7 +6,7 @@ use caisson_launch::Identity;
 use caisson_policy::{PolicySpec, Spend};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CommandInfo, ImageInfo, SandboxInfo, Size, SnapshotInfo, Time};
+use crate::model::{ImageInfo, SandboxInfo, Size, SnapshotInfo, Time};
 
 /// The state of a machine: two chains of layer ids, oldest first. With no memory, it boots.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,13 +134,4 @@ pub(crate) struct ImageRecord {
     pub disk_mib: u32,
     /// For a carried image, the carried parts that it was made from.
     pub fingerprint: Option<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct CommandRecord {
-    /// Without its output and denials, which are stored apart.
-    pub info: CommandInfo,
-    pub tag: u64,
-    pub timeout_seconds: Option<u64>,
-    pub terminal: bool,
 }

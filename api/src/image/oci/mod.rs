@@ -183,7 +183,7 @@ fn reuse(
     progress: &Progress<'_>,
 ) -> Result<Option<ImageRecord>> {
     let ((owner, name), digest) = (&progress.key, Some(digest.to_string()));
-    engine.store.write_durably(|db| {
+    engine.store.write(|db| {
         let mut same = images::list(db, owner)?;
         same.retain(|image| image.info.digest == digest);
         let current =

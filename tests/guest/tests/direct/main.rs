@@ -6,6 +6,7 @@ mod archives;
 mod bad_input;
 mod boundary;
 mod commands;
+mod damage;
 mod lifetime;
 mod long;
 mod neighbours;

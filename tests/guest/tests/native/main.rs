@@ -4,12 +4,22 @@
 
 mod audit;
 mod base_image;
+mod chains;
 mod command_line;
+mod copies;
 mod e2b;
+mod file_calls;
+mod fronts;
 mod keys;
+mod limits;
 mod mcp;
 mod oci;
 mod openapi;
 mod operators;
+mod power;
+mod records;
+mod released;
+mod results;
+mod saved_disks;
 #[path = "../direct/standalone.rs"]
 mod standalone;

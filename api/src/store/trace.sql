@@ -1,0 +1,1 @@
+-- What the trace and the commands add to version 1.

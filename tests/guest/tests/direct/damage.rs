@@ -1,0 +1,1 @@
+//! Damaged layers under a sandbox that runs.

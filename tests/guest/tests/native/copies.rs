@@ -1,0 +1,1 @@
+//! Copies of random trees that change, or are broken off.

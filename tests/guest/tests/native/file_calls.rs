@@ -1,0 +1,1 @@
+//! Whose rights a file call has, and what it may be given.

@@ -1,0 +1,1 @@
+//! The daemon's signals, its tokens and its ports.

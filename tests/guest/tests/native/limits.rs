@@ -1,0 +1,1 @@
+//! The largest input that each limit allows.

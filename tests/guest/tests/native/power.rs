@@ -1,0 +1,1 @@
+//! What was acknowledged holds after a loss of power.

@@ -1,0 +1,1 @@
+//! What the daemon stores of a sandbox, and for how long.

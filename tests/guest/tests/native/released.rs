@@ -1,0 +1,1 @@
+//! What the released commit stored opens in this build.

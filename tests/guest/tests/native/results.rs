@@ -1,0 +1,1 @@
+//! What a command's result and the trace say.

@@ -1,0 +1,1 @@
+//! What a snapshot, a suspend and an export hold.
