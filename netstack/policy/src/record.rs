@@ -44,7 +44,8 @@ pub enum Verdict {
     Deny,
 }
 
-/// The details of a verdict. Text from the guest is kept as it came, cut to a bounded length.
+/// The details of a verdict. Text from the guest is kept as it came. A text that was too long is
+/// cut, and ends in `…`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 #[serde(default)]
@@ -88,4 +89,7 @@ pub struct Facts {
     /// The name of the secret that was injected; several are joined with commas.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
+    /// Bytes of the response that held a secret, and so were masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub masked_bytes: Option<u64>,
 }
