@@ -1,6 +1,7 @@
 //! A client of the HTTP API.
 
 use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -33,6 +34,8 @@ pub(super) enum Client {
     Own(Caisson),
     Remote {
         url: Uri,
+        /// The one address to connect to, whatever else the URL's name resolves to.
+        pinned: Option<SocketAddr>,
         authorization: HeaderValue,
         tls: Option<TlsConnector>,
     },
@@ -61,21 +64,37 @@ pub(super) fn labelled(route: &str, labels: &[(String, String)]) -> String {
     format!("{route}?{}", each.collect::<Vec<_>>().join("&"))
 }
 
+/// A daemon's URL. With no scheme it is plain HTTP only on loopback, so that a token does not
+/// cross a network in the clear unasked.
+pub(super) fn daemon_url(text: &str) -> Result<Uri> {
+    let parse = |full: &str| {
+        let url = full.parse::<Uri>().ok();
+        url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")))
+            .ok_or_else(|| Error::invalid(format!("CAISSON_URL {text:?} is not an http(s):// URL")))
+    };
+    if text.contains("://") {
+        return parse(text);
+    }
+    let plain = parse(&format!("http://{text}"))?;
+    let (host, _) = endpoint(&plain);
+    let loopback = host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback());
+    if loopback { Ok(plain) } else { parse(&format!("https://{text}")) }
+}
+
+/// The host, without brackets, and the port.
+pub(super) fn endpoint(url: &Uri) -> (&str, u16) {
+    let usual = if url.scheme_str() == Some("https") { 443 } else { 80 };
+    (url.host().unwrap_or("").trim_matches(['[', ']']), url.port_u16().unwrap_or(usual))
+}
+
 impl Client {
-    pub fn remote(url: &str, token: &str) -> Result<Self> {
-        let full = if url.contains("://") { url.into() } else { format!("http://{url}") };
-        let parsed = full
-            .parse::<Uri>()
-            .ok()
-            .filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        let url = parsed.ok_or_else(|| {
-            Error::invalid(format!("CAISSON_URL {url:?} is not an http(s):// URL"))
-        })?;
+    pub fn remote(url: Uri, pinned: Option<SocketAddr>, token: &str) -> Result<Self> {
         let authorization = format!("Bearer {token}").parse();
         let authorization =
             authorization.map_err(|_| Error::invalid("the token is not printable text"))?;
         let tls = (url.scheme_str() == Some("https")).then(connector).transpose()?;
-        Ok(Self::Remote { url, authorization, tls })
+        Ok(Self::Remote { url, pinned, authorization, tls })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
@@ -169,10 +188,9 @@ impl Client {
                 tokio::spawn(async move { caisson.serve_connection(theirs).await });
                 over(ours, request.uri(format!("/v1{route}")).header(HOST, "caisson"), body).await?
             }
-            Self::Remote { url, authorization, tls } => {
-                let usual = if tls.is_some() { 443 } else { 80 };
-                let (host, port) = (url.host().unwrap_or(""), url.port_u16().unwrap_or(usual));
-                let stream = connect(host, port).await.map_err(|error| {
+            Self::Remote { url, pinned, authorization, tls } => {
+                let (host, port) = endpoint(url);
+                let stream = connect(url, *pinned).await.map_err(|error| {
                     let message = format!(
                         "cannot reach the daemon at {url}: {error}; is `caisson serve` running?"
                     );
@@ -181,7 +199,7 @@ impl Client {
                 let request =
                     request.uri(format!("{}/v1{route}", url.path().trim_end_matches('/')));
                 let request = request
-                    .header(HOST, format!("{host}:{port}"))
+                    .header(HOST, format!("{}:{port}", url.host().unwrap_or("")))
                     .header(AUTHORIZATION, authorization);
                 match tls {
                     Some(tls) => over(secure(tls, host, stream).await?, request, body).await?,
@@ -200,8 +218,11 @@ impl Client {
     }
 }
 
-async fn connect(host: &str, port: u16) -> std::io::Result<tokio::net::TcpStream> {
-    let stream = tokio::net::TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
+async fn connect(url: &Uri, pinned: Option<SocketAddr>) -> std::io::Result<tokio::net::TcpStream> {
+    let stream = match pinned {
+        Some(address) => tokio::net::TcpStream::connect(address).await?,
+        None => tokio::net::TcpStream::connect(endpoint(url)).await?,
+    };
     stream.set_nodelay(true)?;
     Ok(stream)
 }
@@ -218,11 +239,12 @@ async fn secure(
     host: &str,
     stream: tokio::net::TcpStream,
 ) -> Result<tokio_rustls::client::TlsStream<tokio::net::TcpStream>> {
-    let name = host.trim_matches(['[', ']']).to_owned().try_into().map_err(Error::invalid)?;
+    let name = host.to_owned().try_into().map_err(Error::invalid)?;
     tls.connect(name, stream).await.map_err(|error| {
         let message = format!(
             "TLS with the daemon failed: {error}; CAISSON_URL must have a name in its certificate, \
-             which is not itself a CA's, and SSL_CERT_FILE can name the issuer"
+             which is not itself a CA's, and SSL_CERT_FILE can name the issuer. For a daemon \
+             without TLS, start CAISSON_URL with http://"
         );
         Error::new(Code::Unavailable, message)
     })
@@ -259,4 +281,23 @@ fn bytes(response: Response<Incoming>) -> ByteStream {
 
 pub(super) fn broken(error: impl Display) -> Error {
     Error::new(Code::Unavailable, format!("the connection to the daemon broke: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_with_no_scheme_is_plain_only_on_loopback() {
+        for (text, scheme) in [
+            ("127.0.0.1:7575", "http"),
+            ("[::1]:7575", "http"),
+            ("LocalHost:7575/prefix", "http"),
+            ("other.test:7575", "https"),
+            ("192.0.2.1:7575", "https"),
+            ("http://other.test:7575", "http"),
+        ] {
+            assert_eq!(daemon_url(text).unwrap().scheme_str(), Some(scheme), "{text}");
+        }
+    }
 }

@@ -1,12 +1,14 @@
 //! The flags that every command takes, and the way from them to a daemon or an engine.
 
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::path::PathBuf;
 
 use caisson_launch::Accel;
+use http::Uri;
 use serde::Serialize;
 use tokio::sync::OnceCell;
 
-use super::client::Client;
+use super::client::{Client, daemon_url, endpoint};
 use super::print;
 use crate::engine::Folder;
 use crate::error::{Code, Error, Result};
@@ -68,21 +70,37 @@ impl Host {
 
     fn find_daemon(&self) -> Result<Option<Client>> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-        let folder = || self.config()?.data_dir();
-        let Some(url) = variable("CAISSON_URL")
-            .map_or_else(|| folder().map(|f| Folder::daemon_url(&f)), |url| Ok(Some(url)))?
-        else {
-            return Ok(None);
+        let given = variable("CAISSON_URL").map(|url| daemon_url(url.trim())).transpose()?;
+        let token = variable("CAISSON_TOKEN");
+        if let (Some(url), Some(token)) = (&given, &token) {
+            return Client::remote(url.clone(), None, token.trim()).map(Some);
+        }
+        let folder = self.config()?.data_dir()?;
+        let own = Folder::daemon_url(&folder).map(|url| daemon_url(&url)).transpose()?;
+        let (url, pinned) = match (given, own) {
+            (None, None) => return Ok(None),
+            (None, Some(own)) => (own, None),
+            (Some(url), own) => {
+                let address = own.and_then(|own| address_of(&own, &url)).ok_or_else(|| {
+                    let message = format!(
+                        "CAISSON_URL ({url}) is not a running daemon of {}, so it does not get \
+                         that folder's token; set CAISSON_TOKEN, or start `caisson serve` there",
+                        folder.display()
+                    );
+                    Error::new(Code::Unauthorized, message)
+                })?;
+                (url, Some(address))
+            }
         };
-        let token = match variable("CAISSON_TOKEN") {
+        let token = match token {
             Some(token) => token,
-            None => std::fs::read_to_string(folder()?.join("token")).map_err(|error| {
+            None => std::fs::read_to_string(folder.join("token")).map_err(|error| {
                 let message =
                     format!("cannot read the data folder's token ({error}); set CAISSON_TOKEN");
                 Error::new(Code::Unauthorized, message)
             })?,
         };
-        Client::remote(url.trim(), token.trim()).map(Some)
+        Client::remote(url, pinned, token.trim()).map(Some)
     }
 
     /// Prints `data` as JSON if that was asked for, and else calls `plainly`.
@@ -98,6 +116,55 @@ impl Host {
     pub async fn close(&self) {
         if let Some(engine) = self.engine.get() {
             engine.clone().close().await;
+        }
+    }
+}
+
+/// The address of `url` on which the daemon that published `own` listens, if it has one. A name may
+/// have others too: `localhost` is also `::1`, where any user of this host can take the same port.
+fn address_of(own: &Uri, url: &Uri) -> Option<SocketAddr> {
+    let listening = endpoint(own).to_socket_addrs().ok()?.next()?;
+    endpoint(url).to_socket_addrs().ok()?.find(|&address| accepts(listening, address))
+}
+
+fn accepts(listening: SocketAddr, address: SocketAddr) -> bool {
+    let (bound, ip) = (listening.ip().to_canonical(), address.ip().to_canonical());
+    let dual_stack = || {
+        std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|it| it.trim() == "0")
+    };
+    let family_fits = || bound.is_ipv4() == ip.is_ipv4() || bound.is_ipv6() && dual_stack();
+    listening.port() == address.port()
+        && (bound == ip || bound.is_unspecified() && family_fits() && is_local(bound, address))
+}
+
+/// The route to one of this host's addresses starts at that address. Asking sends no packet.
+fn is_local(wildcard: IpAddr, address: SocketAddr) -> bool {
+    let ip = address.ip().to_canonical();
+    let source = || {
+        let socket = UdpSocket::bind((wildcard, 0))?;
+        socket.connect(address).and_then(|()| socket.local_addr())
+    };
+    ip.is_loopback() || source().is_ok_and(|source| source.ip().to_canonical() == ip)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_address_that_the_daemon_has_bound_is_its_own() {
+        for (own, url, found) in [
+            ("127.0.0.1:7575", "http://127.0.0.1:7575/", Some("127.0.0.1:7575")),
+            ("127.0.0.1:7575", "localhost:7575", Some("127.0.0.1:7575")),
+            ("127.0.0.1:7575", "127.0.0.1:7576", None),
+            ("127.0.0.1:7575", "127.0.0.2:7575", None),
+            ("127.0.0.1:7575", "[::1]:7575", None),
+            ("https://0.0.0.0:443", "https://127.0.0.2", Some("127.0.0.2:443")),
+            ("https://0.0.0.0:443", "https://[::1]", None),
+            ("https://[::]:443", "https://[::1]", Some("[::1]:443")),
+        ] {
+            let address = address_of(&daemon_url(own).unwrap(), &daemon_url(url).unwrap());
+            assert_eq!(address, found.map(|found| found.parse().unwrap()), "{own} {url}");
         }
     }
 }

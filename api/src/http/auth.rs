@@ -1,5 +1,6 @@
 //! Turns a bearer token into a caller.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -12,6 +13,9 @@ use axum::response::Response;
 
 use crate::error::{Code, Error, Result};
 use crate::{Caisson, id};
+
+/// The shortest operator's token. Nothing limits the rate of guesses.
+const MIN_TOKEN: usize = 16;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Gate {
@@ -60,18 +64,27 @@ pub(super) async fn admit(
 
 pub(super) fn token_from_environment() -> Result<Option<String>> {
     let Some(token) = std::env::var_os("CAISSON_TOKEN") else { return Ok(None) };
-    match token.to_str().map(str::trim) {
-        Some("") => Ok(None),
-        Some(token) if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Some(token.into())),
-        _ => Err(Error::invalid("CAISSON_TOKEN must be printable ASCII, with no spaces")),
+    match token.to_string_lossy().trim() {
+        "" => Ok(None),
+        token => checked(token, "CAISSON_TOKEN").map(Some),
     }
+}
+
+fn checked(token: &str, source: impl Display) -> Result<String> {
+    if token.len() >= MIN_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Ok(token.into());
+    }
+    Err(Error::invalid(format!(
+        "{source} must hold at least {MIN_TOKEN} characters of printable ASCII, with no spaces; \
+         make a token with `openssl rand -hex 32`, or remove this one to have one generated"
+    )))
 }
 
 fn stored_token(folder: &Path) -> Result<String> {
     let path = folder.join("token");
     match fs::read(&path) {
         Ok(bytes) if !bytes.trim_ascii().is_empty() => {
-            return Ok(crate::text::decode(&bytes)?.trim().into());
+            return checked(crate::text::decode(&bytes)?.trim(), path.display());
         }
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             return Err(Error::from(error).during(path.display()));
@@ -82,5 +95,8 @@ fn stored_token(folder: &Path) -> Result<String> {
     let mut file =
         File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
     file.write_all(token.as_bytes())?;
+    // Clients keep the token, so a loss of power must not make another.
+    file.sync_all()?;
+    File::open(folder)?.sync_all()?;
     Ok(token)
 }
