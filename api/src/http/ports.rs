@@ -3,13 +3,11 @@
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::header::{
-    AUTHORIZATION, CONNECTION, CONTENT_SECURITY_POLICY, HOST, PROXY_AUTHORIZATION, SET_COOKIE,
-    UPGRADE,
-};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::header::{CONNECTION, CONTENT_SECURITY_POLICY, HOST, UPGRADE};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
+use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
@@ -21,8 +19,36 @@ use super::extract::{Params, segment};
 use crate::Sandbox;
 use crate::error::{Code, Error, Result};
 
-/// Headers in which one of the daemon's fronts takes a credential, beside `Authorization`.
-const CREDENTIALS: [&str; 2] = ["x-api-key", "x-access-token"];
+/// Where a request carries a credential of the API's origin: HTTP's own fields, E2B's, and those
+/// that a login proxy in front of the daemon adds.
+const CREDENTIALS: &[&str] = &[
+    "authorization",
+    "proxy-authorization",
+    "cookie",
+    "x-api-key",
+    "x-access-token",
+    "e2b-traffic-access-token",
+    "cf-access-client-secret",
+    "cf-access-jwt-assertion",
+    "cf-access-token",
+    "x-amzn-oidc-accesstoken",
+    "x-amzn-oidc-data",
+    "x-auth-request-access-token",
+    "x-forwarded-access-token",
+    "x-forwarded-authorization",
+    "x-goog-iap-jwt-assertion",
+    "x-pomerium-jwt-assertion",
+];
+/// Fields of an answer that a browser applies to the whole origin, which all sandboxes share.
+const ORIGIN_WIDE: &[&str] = &[
+    "set-cookie",
+    "alt-svc",
+    "clear-site-data",
+    "nel",
+    "report-to",
+    "service-worker-allowed",
+    "strict-transport-security",
+];
 /// The parts of `/v1/sandboxes/{id}/ports/{port}/`, split at its slashes.
 const PREFIX_PARTS: usize = 6;
 
@@ -49,11 +75,9 @@ async fn proxy(
     let path = uri.path().splitn(PREFIX_PARTS + 1, '/').nth(PREFIX_PARTS).unwrap_or("");
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     parts.uri = format!("/{path}{query}").parse().map_err(Error::invalid)?;
-    for name in [AUTHORIZATION.as_str(), PROXY_AUTHORIZATION.as_str()].iter().chain(&CREDENTIALS) {
-        parts.headers.remove(*name);
-    }
+    remove(&mut parts.headers, CREDENTIALS);
     parts.headers.insert(HOST, format!("localhost:{port}").parse().map_err(Error::internal)?);
-    let mut request = Request::from_parts(parts, body);
+    let mut request = Request::from_parts(parts, without_trailers(body, CREDENTIALS));
     let caller = hyper::upgrade::on(&mut request);
 
     let stream = TokioIo::new(sandbox.connect(port).await?);
@@ -67,9 +91,21 @@ async fn proxy(
     }
     let headers = response.headers_mut();
     headers.append(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
-    // A cookie would be sent on to every other sandbox behind this origin.
-    headers.remove(SET_COOKIE);
-    Ok(response.map(Body::new))
+    remove(headers, ORIGIN_WIDE);
+    Ok(response.map(|body| without_trailers(Body::new(body), ORIGIN_WIDE)))
+}
+
+fn remove(fields: &mut HeaderMap, names: &[&str]) {
+    for name in names {
+        fields.remove(*name);
+    }
+}
+
+fn without_trailers(body: Body, names: &'static [&str]) -> Body {
+    Body::new(body.map_frame(move |mut frame| {
+        frame.trailers_mut().into_iter().for_each(|trailers| remove(trailers, names));
+        frame
+    }))
 }
 
 #[derive(Deserialize, IntoParams)]
