@@ -1,11 +1,12 @@
 //! `caisson audit`.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use serde_json::json;
 
 use super::attach::{self, Signals};
+use super::capture::create_private;
 use super::client::{self, Client};
 use super::{Host, local, policy, print, progress, terminal};
 use crate::audit::{self, Arena, Report, Subject};
@@ -54,7 +55,9 @@ impl Audit {
         }
         // A report that cannot be written should not cost a whole audit.
         let write = |page: &str| match &self.html {
-            Some(file) => std::fs::write(file, page).map_err(local::about(file)),
+            Some(file) => {
+                create_private(file)?.write_all(page.as_bytes()).map_err(local::about(file))
+            }
             None => Ok(()),
         };
         write("")?;

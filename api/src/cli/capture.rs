@@ -1,5 +1,7 @@
 //! `caisson capture`.
 
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::client::sandbox;
@@ -25,8 +27,25 @@ impl Capture {
         if self.output == Path::new("-") {
             return local::save(frames, &self.output).await;
         }
-        let file =
-            tokio::fs::File::create(&self.output).await.map_err(local::about(&self.output))?;
+        let file = tokio::fs::File::from_std(create_private(&self.output)?);
         local::pour(progress::counted("capturing", frames), file, &self.output).await
     }
+}
+
+/// Opens an empty file that only this user can read, to be written in place. A pipe or a device
+/// stays as it is.
+pub(super) fn create_private(path: &Path) -> Result<File> {
+    let create = || {
+        let file =
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let found = file.metadata()?;
+        if found.is_file() {
+            if found.permissions().mode() & 0o077 != 0 {
+                file.set_permissions(Permissions::from_mode(0o600))?;
+            }
+            file.set_len(0)?;
+        }
+        Ok(file)
+    };
+    create().map_err(local::about(path))
 }

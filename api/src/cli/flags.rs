@@ -58,7 +58,7 @@ pub(super) struct Life {
     /// Add a label
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
     pub label: Vec<(String, String)>,
-    /// Delete it after this long
+    /// Delete it after this long [default: never; a fork gets its parent's whole duration]
     #[arg(long, value_name = "SECONDS")]
     pub ttl: Option<u64>,
     /// Suspend it when it has idled this long

@@ -1,12 +1,13 @@
 //! The commands that make, list, stop and copy sandboxes.
 
+use parking_lot::Mutex;
 use serde_json::json;
 
-use super::client::{labelled, sandbox};
+use super::client::{Client, labelled, sandbox};
 use super::flags::{Life, Reach, Shape, pair};
 use super::{Host, each, print, progress, snapshots};
-use crate::error::Result;
-use crate::model::{Fork, NewSandbox, Page, SandboxInfo};
+use crate::error::{Code, Result};
+use crate::model::{Fork, KeyInfo, NewSandbox, Page, SandboxInfo};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Action {
@@ -36,7 +37,7 @@ pub(super) enum Action {
         /// Their ids or names
         #[arg(required_unless_present = "label")]
         sandboxes: Vec<String>,
-        /// Delete all that have this label
+        /// Delete all of your own that have this label, and print their ids
         #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
         label: Vec<(String, String)>,
     },
@@ -118,13 +119,18 @@ impl Action {
             Self::Inspect(one) => {
                 host.show(&client.get(&sandbox(&one.sandbox)).await?, print::fields)
             }
-            Self::Rm { mut sandboxes, label } => {
-                if !label.is_empty() {
-                    let found: Page<SandboxInfo> =
-                        client.list(&labelled("/sandboxes", &label)).await?;
-                    sandboxes.extend(found.items.into_iter().map(|info| info.id));
+            Self::Rm { sandboxes, label } => {
+                let named = each(&sandboxes, async |key| client.delete(&sandbox(key)).await).await;
+                if label.is_empty() {
+                    return named;
                 }
-                each(&sandboxes, async |key| client.delete(&sandbox(key)).await).await
+                match delete_labelled(host, &client, &label).await {
+                    Ok(()) => named,
+                    failed => {
+                        named.err().iter().for_each(print::error);
+                        failed
+                    }
+                }
             }
             Self::Pause(one) => change(&one.sandbox, "pause", json!({})).await,
             Self::Suspend(one) => change(&one.sandbox, "suspend", json!({})).await,
@@ -143,6 +149,7 @@ impl Action {
                     labels: life.label.into_iter().collect(),
                     ttl_seconds: life.ttl,
                     idle_seconds: life.idle,
+                    ..Fork::default()
                 };
                 let route = format!("{}/fork", sandbox(&key));
                 let forks = progress::during("forking", client.post(&route, &fork)).await?;
@@ -154,6 +161,34 @@ impl Action {
                 snapshots::changes(host, &client, &sandbox(&key), since).await
             }
         }
+    }
+}
+
+/// Deletes the caller's own sandboxes that have these labels, and prints their ids.
+async fn delete_labelled(host: &Host, client: &Client, labels: &[(String, String)]) -> Result<()> {
+    let mut found = client.list::<SandboxInfo>(&labelled("/sandboxes", labels)).await?.items;
+    // A key is shown only its own. The operator is shown every key's too.
+    if found.iter().any(|info| info.key.is_some()) && is_operator(client).await? {
+        let kept = found.extract_if(.., |info| info.key.is_some()).count();
+        print::aside(&format!(
+            "kept {kept} of other keys; `caisson ls --label` lists them, and `rm` takes their ids"
+        ));
+    }
+    let ids: Vec<_> = found.into_iter().map(|info| info.id).collect();
+    let deleted = Mutex::new(Vec::new());
+    let outcome = each(&ids, async |id| {
+        client.delete(&sandbox(id)).await.map(|()| deleted.lock().push(id.to_owned()))
+    })
+    .await;
+    host.show(&deleted.into_inner(), |ids| ids.iter().for_each(|id| print::line(id)))?;
+    outcome
+}
+
+/// Only the operator may list keys.
+async fn is_operator(client: &Client) -> Result<bool> {
+    match client.get::<Page<KeyInfo>>("/keys").await {
+        Err(error) if error.code() == Code::Forbidden => Ok(false),
+        listed => listed.map(|_| true),
     }
 }
 

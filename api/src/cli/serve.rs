@@ -4,12 +4,12 @@ use std::io::IsTerminal;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::Host;
+use super::attach::Signals;
 use crate::Daemon;
 use crate::error::{Error, Result};
 
@@ -53,8 +53,7 @@ impl Serve {
     }
 
     pub async fn perform(self, host: &Host) -> Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut signals = Signals::listen()?;
         let mut config = host.config()?;
         config.api.tls_cert = self.tls_cert.or(config.api.tls_cert);
         config.api.tls_key = self.tls_key.or(config.api.tls_key);
@@ -62,10 +61,7 @@ impl Serve {
         let daemon = Daemon::start(config, self.listen).await?;
         tracing::info!(address = %daemon.address()?, "listening");
         let stop = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
+            signals.next().await;
         };
         daemon.serve(stop).await
     }

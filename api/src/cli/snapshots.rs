@@ -94,6 +94,9 @@ enum Action {
     Import {
         /// The archive; `-` is stdin
         file: PathBuf,
+        /// A name for it, in place of the one in the archive
+        #[arg(long)]
+        name: Option<String>,
     },
 }
 
@@ -135,12 +138,13 @@ impl Snapshot {
                 let archive = client.download(&format!("{}/export", route(&snapshot))).await?;
                 local::save(progress::counted("exporting", archive), &output).await
             }
-            Action::Import { file } => {
+            Action::Import { file, name } => {
+                let query = name.map(|name| format!("?name={}", escape(&name)));
+                let route = format!("/snapshots/import{}", query.unwrap_or_default());
                 let archive =
                     Body::from_stream(progress::counted("importing", local::load(&file).await?));
                 host.show(
-                    &client::json(client.send(Method::POST, "/snapshots/import", archive).await?)
-                        .await?,
+                    &client::json(client.send(Method::POST, &route, archive).await?).await?,
                     id,
                 )
             }
