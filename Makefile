@@ -3,8 +3,10 @@
 TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
+# The parts of test-long, each of which can be run alone.
+LONG := $(addprefix test-,upgrade power chains copies soak openapi guards fuzz install)
 
-.PHONY: run build assets setup setup-tests lint test test-long bench dist
+.PHONY: run build assets setup setup-tests lint test test-long $(LONG) bench dist
 .NOTPARALLEL:
 
 run: build
@@ -40,11 +42,24 @@ test: lint build
 	cargo nextest run --locked --workspace --exclude caisson-guest-tests
 	tests/guest/run
 
-test-long: build setup-tests
-	CAISSON_TEST_LONG=1 tests/guest/run long::
-	CAISSON_TEST_LONG=1 CAISSON_SUITE=native tests/guest/run openapi::
+test-long: $(LONG)
+
+test-soak: build setup-tests
+	CAISSON_TEST_LONG=1 CAISSON_SUITE=direct tests/guest/run long::
+
+test-openapi test-power test-chains test-copies: test-%: build setup-tests
+	CAISSON_TEST_LONG=1 CAISSON_SUITE=native tests/guest/run $*::
+
+test-upgrade: build setup-tests
+	CAISSON_SUITE=released tests/guest/run
+
+test-guards: build setup-tests
 	tests/guards
+
+test-fuzz: setup setup-tests
 	tests/fuzz/run
+
+test-install: build setup-tests
 	tests/release
 
 bench: build setup-tests

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -63,12 +63,19 @@ impl Reply {
 impl Daemon {
     /// Starts `caisson serve` with these further variables, and waits until it is healthy.
     pub fn start(world: &World, variables: &[(&str, &Path)]) -> Self {
+        let daemon = Self::spawn(world, world.command(&[]).envs(variables.iter().copied()));
+        daemon.await_health();
+        daemon
+    }
+
+    /// Adds `serve` to the command's arguments, and waits only until it listens. That is enough to
+    /// read records.
+    pub fn spawn(world: &World, command: &mut Command) -> Self {
         let log = world.path("daemon.log");
         let file = File::options().create(true).append(true).open(&log).unwrap();
         let old = fs::read_to_string(&log).unwrap().len();
-        let mut command = world.command(&["serve", "--listen", "127.0.0.1:0"]);
         let process = command
-            .envs(variables.iter().copied())
+            .args(["serve", "--listen", "127.0.0.1:0"])
             .stdin(Stdio::null())
             .stderr(file)
             .spawn()
@@ -86,11 +93,15 @@ impl Daemon {
         });
         daemon.url = format!("http://{address}");
         daemon.token = fs::read_to_string(world.data().join("token")).unwrap();
-        until("the daemon to be healthy", || {
-            daemon.check_alive();
-            daemon.try_send("GET", "/healthz", &[], b"").is_some_and(|reply| reply.status == 200)
-        });
         daemon
+    }
+
+    /// Waits until it can create sandboxes.
+    pub fn await_health(&self) {
+        until("the daemon to be healthy", || {
+            self.check_alive();
+            self.try_send("GET", "/healthz", &[], b"").is_some_and(|reply| reply.status == 200)
+        });
     }
 
     fn check_alive(&self) {
@@ -110,7 +121,12 @@ impl Daemon {
 
     /// Sends SIGTERM, and checks that it ends well.
     pub fn stop(&self) {
-        kill_process(self.pid(), Signal::TERM).unwrap();
+        self.stop_by(Signal::TERM);
+    }
+
+    /// The same with another signal.
+    pub fn stop_by(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
         let status = self.process.lock().unwrap().wait().unwrap();
         assert!(status.success(), "{status}: {}", self.log());
     }

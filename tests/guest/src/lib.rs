@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::expect_used, reason = "only tests use this")]
 
 mod daemon;
+mod image;
 mod sandbox;
 mod world;
 
@@ -15,6 +16,21 @@ pub use world::{Ran, World, binary, files_holding, root};
 
 /// Longer than anything takes on a slow and busy machine.
 pub const DEADLINE: Duration = Duration::from_secs(600);
+
+/// `short` under `make test`, and `long` under `make test-long`.
+pub fn length<T>(short: T, long: T) -> T {
+    if std::env::var_os("CAISSON_TEST_LONG").is_some() { long } else { short }
+}
+
+/// A generator with the seed in `CAISSON_TEST_SEED`. Without one, the short form of a test has a
+/// fixed seed and the long form a new one. A test that fails shows its seed.
+pub fn seeded() -> fastrand::Rng {
+    let given = std::env::var("CAISSON_TEST_SEED").ok();
+    let given = given.map(|seed| seed.parse().expect("CAISSON_TEST_SEED must be a number"));
+    let seed = given.unwrap_or_else(|| length(1, fastrand::u64(..)));
+    println!("CAISSON_TEST_SEED={seed}");
+    fastrand::Rng::with_seed(seed)
+}
 
 /// Waits until `probe` gives something.
 #[track_caller]

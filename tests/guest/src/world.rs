@@ -25,6 +25,8 @@ pub fn binary() -> PathBuf {
 /// Everything around one test.
 pub struct World {
     folder: TempDir,
+    /// The binary that [`World::command`] runs: the one under test, unless this is changed.
+    pub binary: PathBuf,
     /// Signs the site's certificates. The configuration trusts it.
     pub ca: TestCa,
     /// Plays `allowed.test`, `other.test` and `files.test`, on one address.
@@ -74,7 +76,8 @@ impl World {
     /// With no data folder yet.
     pub fn empty() -> Self {
         let ca = TestCa::new();
-        let world = Self { folder: tempfile::tempdir().unwrap(), site: Site::start(&ca), ca };
+        let folder = tempfile::tempdir().unwrap();
+        let world = Self { folder, binary: binary(), site: Site::start(&ca), ca };
         world.configure("");
         world
     }
@@ -177,7 +180,7 @@ impl World {
 
     /// The binary, with these arguments.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program(binary());
+        let mut command = self.program(&self.binary);
         command.args(arguments);
         command
     }
@@ -216,14 +219,18 @@ impl World {
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         processes.filter(is_vmm).filter(ours).collect()
     }
-}
 
-impl Drop for World {
-    /// VMMs outlive a daemon that was killed.
-    fn drop(&mut self) {
+    /// Kills them. VMMs outlive a daemon that was killed.
+    pub fn kill_vmms(&self) {
         for process in self.vmms().into_iter().filter_map(rustix::process::Pid::from_raw) {
             let _ = rustix::process::kill_process(process, rustix::process::Signal::KILL);
         }
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.kill_vmms();
     }
 }
 

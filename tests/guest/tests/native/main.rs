@@ -18,7 +18,6 @@ mod openapi;
 mod operators;
 mod power;
 mod records;
-mod released;
 mod results;
 mod saved_disks;
 #[path = "../direct/standalone.rs"]

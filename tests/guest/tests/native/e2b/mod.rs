@@ -6,12 +6,13 @@ use caisson_guest_tests::{Daemon, Ran, Reply, World, root, text};
 use serde_json::{Value, json};
 
 /// A daemon whose default policy opens `allowed.test`, and whose `base` is busybox with a stand-in
-/// for bash.
+/// for bash. It is called with a key, as the docs advise.
 fn serve() -> (World, Daemon) {
     let world = World::new();
     let allowed = world.host("allowed.test");
     world.configure(&format!("[e2b]\ndefault_policy = {{ allow = ['{allowed}'] }}\n"));
-    let daemon = world.serve();
+    let mut daemon = world.serve();
+    daemon.token = world.cli(&["key", "create", "--name", "e2b"]).ok().trim().into();
     let sandbox = daemon.create(json!({}));
     sandbox.sh(r#"printf '#!/bin/sh\nexec /bin/sh "$@"\n' >/bin/bash && chmod 755 /bin/bash"#);
     sandbox.snapshot(json!({ "name": "base" }));
@@ -92,9 +93,10 @@ fn an_access_token_opens_one_sandbox_for_as_long_as_its_key_stands() {
     read_passwd(&daemon, &parent, &parent).bytes(200);
 
     daemon.stop();
-    world.write("data/token", "abcdef");
+    let replaced = "0123456789abcdef";
+    world.write("data/token", replaced);
     let daemon = world.serve();
     read_passwd(&daemon, &parent, &parent).json(401);
-    let again = control(&daemon, "abcdef", "POST", &format!("{route}/connect"), json!({}));
+    let again = control(&daemon, replaced, "POST", &format!("{route}/connect"), json!({}));
     read_passwd(&daemon, &parent, &again.json(200)).bytes(200);
 }

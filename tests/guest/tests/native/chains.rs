@@ -1,1 +1,0 @@
-//! Random chains of snapshots, forks, rollbacks and policies.

@@ -1,1 +1,0 @@
-//! What was acknowledged holds after a loss of power.

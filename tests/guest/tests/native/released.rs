@@ -1,1 +1,0 @@
-//! What the released commit stored opens in this build.
