@@ -1,4 +1,4 @@
-//! The root file system: mounting it, growing it to the device's size, and freezing it.
+//! The root file system: mounting it, growing it to the device's size, and readying it to be saved.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
@@ -10,7 +10,7 @@ use rustix::fs::CWD;
 use rustix::mount::{MountFlags, OpenTreeFlags, mount, mount_move, mount_remount, open_tree};
 use rustix::process::{chdir, chroot, fchdir};
 
-use super::mounts;
+use super::{memory, mounts};
 use crate::fault::{About, Result};
 use crate::lock::Lock;
 
@@ -21,6 +21,9 @@ const FLAGS: MountFlags = MountFlags::NOATIME;
 const EXT4_IOC_RESIZE_FS: libc::Ioctl = 0x4008_6610;
 const FIFREEZE: libc::Ioctl = 0xc004_5877;
 const FITHAW: libc::Ioctl = 0xc004_5878;
+const FITRIM: libc::Ioctl = 0xc018_5879;
+const EXT4_IOC_CHECKPOINT: libc::Ioctl = 0x4004_662b;
+const CHECKPOINT_AND_DISCARD: u64 = 1;
 
 pub struct Disk {
     root: File,
@@ -57,6 +60,24 @@ impl Disk {
         Path::new(".")
     }
 
+    /// Writes out all that was written before this call, and holds up no writer.
+    #[allow(dead_code, reason = "no request reaches it yet")]
+    pub fn flush(&self) -> Result {
+        rustix::fs::syncfs(&self.root).about("cannot flush the disk")
+    }
+
+    /// Erases what deleted files left in the journal, in free blocks and in the kernel's caches.
+    #[allow(dead_code, reason = "no request reaches it yet")]
+    pub fn scrub(&self) -> Result {
+        self.thaw()?;
+        // First, since a block is free only once its release is committed.
+        self.flush()?;
+        self.control(EXT4_IOC_CHECKPOINT, [CHECKPOINT_AND_DISCARD, 0, 0])
+            .about("cannot erase the journal")?;
+        self.control(FITRIM, [0, u64::MAX, 0]).about("cannot erase the free blocks")?;
+        memory::scrub().about("cannot erase the kernel's caches")
+    }
+
     /// Flushes the file system and holds every write, so that the device is consistent.
     pub fn freeze(&self) -> Result {
         self.set_frozen(true, FIFREEZE).about("cannot freeze the disk")
@@ -69,7 +90,7 @@ impl Disk {
     fn set_frozen(&self, wanted: bool, request: libc::Ioctl) -> io::Result<()> {
         let mut frozen = self.frozen.lock();
         if *frozen != wanted {
-            match self.control(request, 0) {
+            match self.control(request, [0; 3]) {
                 // Root in the guest got there first.
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EINVAL)) => {}
                 other => other?,
@@ -88,13 +109,13 @@ impl Disk {
         // With noinit_itable, ext4 would zero every new inode table while it grows. Without, it
         // leaves that to a thread, which the second remount dismisses.
         mount_remount(NEW_ROOT, FLAGS, "init_itable")?;
-        self.control(EXT4_IOC_RESIZE_FS, blocks)?;
+        self.control(EXT4_IOC_RESIZE_FS, [blocks, 0, 0])?;
         Ok(mount_remount(NEW_ROOT, FLAGS, "noinit_itable")?)
     }
 
-    fn control(&self, request: libc::Ioctl, argument: u64) -> io::Result<()> {
-        // SAFETY: each of this file's requests reads at most a u64 through the pointer.
-        match unsafe { libc::ioctl(self.root.as_raw_fd(), request, &raw const argument) } {
+    fn control(&self, request: libc::Ioctl, mut argument: [u64; 3]) -> io::Result<()> {
+        // SAFETY: each of this file's requests reads or writes at most three u64s through the pointer.
+        match unsafe { libc::ioctl(self.root.as_raw_fd(), request, &raw mut argument) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }

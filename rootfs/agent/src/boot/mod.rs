@@ -1,6 +1,7 @@
 //! From the kernel's hand-over to a machine that can run commands.
 
 mod disk;
+mod memory;
 mod mounts;
 mod network;
 
@@ -18,12 +19,16 @@ const OPEN_FILES: Rlimit = Rlimit { current: Some(65_536), maximum: Some(1 << 20
 /// How many descriptors the agent has room for from the start.
 const DESCRIPTOR_ROOM: i32 = 1023;
 
-const SYSCTLS: [(&str, &str); 13] = [
+const SYSCTLS: [(&str, &str); 15] = [
     // Each of these would wake an idle guest, and dirty its pages.
     ("vm/compaction_proactiveness", "0"),
     ("vm/stat_interval", "300"),
     // A table of every process takes seconds to cross a serial port.
     ("vm/oom_dump_tasks", "0"),
+    // As distributions set them. Else any user could give a file of root a second name, for a file
+    // call to read.
+    ("fs/protected_hardlinks", "1"),
+    ("fs/protected_symlinks", "1"),
     ("fs/inotify/max_user_instances", "1024"),
     ("fs/inotify/max_user_watches", "131072"),
     ("net/ipv6/conf/eth0/disable_ipv6", "1"),
