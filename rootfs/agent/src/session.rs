@@ -74,6 +74,8 @@ impl Session<'_> {
                 disk.thaw()?;
                 commands.thaw()?;
             }
+            Request::Flush => disk.flush()?,
+            Request::Scrub => disk.scrub()?,
             Request::Usage => return answer(Reply::Usage(usage::read()?)),
 
             Request::Start(start) => return answer(Reply::Started { pid: commands.start(start)? }),

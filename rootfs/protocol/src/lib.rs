@@ -34,6 +34,10 @@ pub enum Request {
     Freeze { disk: bool },
     /// Undoes `Freeze`.
     Thaw,
+    /// Writes all that the file system has cached to the disk. Commands run on, or stay frozen.
+    Flush,
+    /// Erases what deleted files left on the disk and in the kernel's caches, for an export.
+    Scrub,
     /// Starts a command; answered by [`Reply::Started`]. Repeating an id starts nothing new.
     Start(Start),
     /// Streams [`Reply::Output`] from these offsets, then [`Reply::Exited`]. Meanwhile the daemon

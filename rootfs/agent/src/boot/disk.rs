@@ -61,13 +61,11 @@ impl Disk {
     }
 
     /// Writes out all that was written before this call, and holds up no writer.
-    #[allow(dead_code, reason = "no request reaches it yet")]
     pub fn flush(&self) -> Result {
         rustix::fs::syncfs(&self.root).about("cannot flush the disk")
     }
 
     /// Erases what deleted files left in the journal, in free blocks and in the kernel's caches.
-    #[allow(dead_code, reason = "no request reaches it yet")]
     pub fn scrub(&self) -> Result {
         self.thaw()?;
         // First, since a block is free only once its release is committed.
