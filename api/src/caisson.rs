@@ -92,7 +92,17 @@ impl Caisson {
     /// A page of the sandboxes.
     pub fn sandboxes(&self, filter: &ListFilter) -> Result<Page<SandboxInfo>> {
         let runtime = self.engine.folder.runtime();
-        self.engine.store.read(|db| sandboxes::list(db, runtime, self.caller.scope(), filter))
+        let mut page = self
+            .engine
+            .store
+            .read(|db| sandboxes::list(db, runtime, self.caller.scope(), filter))?;
+        // The stored descriptions lack `env` and `spent`.
+        let current = |stored: SandboxInfo| {
+            let cell = self.engine.cells.lock().get(&stored.id).cloned();
+            cell.map(|cell| cell.current_info())
+        };
+        page.items = page.items.into_iter().filter_map(current).collect::<Result<_>>()?;
+        Ok(page)
     }
 
     /// The snapshot with this id or name.
@@ -105,12 +115,22 @@ impl Caisson {
         self.engine.store.read(|db| snapshots::list(db, self.caller.scope(), filter))
     }
 
-    /// Stores what [`Snapshot::export`] wrote, under a new id. If that fails, nothing changes.
+    /// Stores what [`Snapshot::export`] wrote, under a new id and the name that it had. If that
+    /// fails, as when the name is in use, nothing changes.
     pub async fn import(
         &self,
         archive: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> Result<Snapshot> {
-        let record = self.engine.import(&self.caller, archive).await?;
+        self.import_as(None, archive).await
+    }
+
+    /// The same, under `name` if one is given.
+    pub async fn import_as(
+        &self,
+        name: Option<String>,
+        archive: impl Stream<Item = Result<Bytes>> + Send + 'static,
+    ) -> Result<Snapshot> {
+        let record = self.engine.import(&self.caller, name, archive).await?;
         Ok(Snapshot { caisson: self.clone(), record })
     }
 

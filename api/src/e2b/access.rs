@@ -32,18 +32,10 @@ pub(super) struct Key(String);
 impl Key {
     /// This key's access token for `sandbox`, which is the same each time.
     pub fn token_for(&self, sandbox: &Sandbox) -> Result<String> {
-        if let Some(seed) = sandbox.terms(|terms, _| terms.seeds.get(&self.0).cloned())? {
-            return Ok(token(&seed, sandbox));
-        }
-        let mut seed = id::hex(&id::random::<32>()?);
-        sandbox.amend(|terms, _| {
-            seed = terms.seeds.entry(self.0.clone()).or_insert(seed.clone()).clone();
-        })?;
-        Ok(token(&seed, sandbox))
+        Ok(token(&sandbox.token_seed(&self.0)?, sandbox))
     }
 }
 
-/// A fork inherits its parent's seeds, so the sandbox's id is part of the token.
 fn token(seed: &str, sandbox: &Sandbox) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, seed.as_bytes());
     id::hex(hmac::sign(&key, sandbox.id().as_bytes()).as_ref())
@@ -105,7 +97,7 @@ fn prove(
 ) -> Result<Option<(String, String)>> {
     // Comparing digests tells an observer of the time taken nothing about the token.
     let proof = id::digest(proof.as_bytes());
-    let mut seeds = sandbox.terms(|terms, _| terms.seeds.clone())?.into_iter();
+    let mut seeds = sandbox.token_seeds()?.into_iter();
     let found =
         seeds.find(|(_, seed)| id::digest(derive(token(seed, sandbox)).as_bytes()) == proof);
     Ok(found.map(|(key, _)| (key, sandbox.id().into())))

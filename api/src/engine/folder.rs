@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Code, Error, Result};
 use crate::id;
 
-const DAEMON: &str = "daemon";
+pub(super) const DAEMON: &str = "daemon";
 
 #[derive(Debug)]
 pub(crate) struct Folder {
@@ -23,7 +23,8 @@ pub(crate) struct Folder {
 }
 
 impl Folder {
-    pub fn open(root: PathBuf, daemon: bool) -> Result<Self> {
+    /// Also gives a lock that keeps other processes from opening the folder until it is dropped.
+    pub fn open(root: PathBuf, daemon: bool) -> Result<(Self, File)> {
         let unusable = |error: io::Error| {
             Error::invalid(format!(
                 "cannot use {} as the data folder: {error}; choose another with --data-dir",
@@ -37,6 +38,9 @@ impl Folder {
                 .create(root.join(part))
                 .map_err(unusable)?;
         }
+        super::modes::make_private(&root).map_err(unusable)?;
+        let opening = File::open(root.join("run")).map_err(unusable)?;
+        opening.lock().map_err(unusable)?;
         let runtime = if daemon { DAEMON.into() } else { id::new("run")? };
         let path = root.join("run").join(&runtime).with_extension("lock");
         // A lock that others could see before it is taken would look abandoned.
@@ -56,7 +60,7 @@ impl Folder {
         }
         lock.set_len(0)?;
         writeln!(lock, "{}", std::process::id())?;
-        Ok(Self { run: File::open(root.join("run"))?, root, runtime, lock })
+        Ok((Self { run: File::open(root.join("run"))?, root, runtime, lock }, opening))
     }
 
     pub fn root(&self) -> &Path {
@@ -105,6 +109,14 @@ impl Folder {
                 && File::open(self.lock_path(runtime)).is_ok_and(|lock| lock.try_lock().is_ok())
         });
         Ok(runtimes)
+    }
+
+    /// Whether another process has the folder open. Ask only while none can be opening it.
+    pub fn has_other_users(&self) -> Result<bool> {
+        let is_held = |runtime: &String| {
+            File::open(self.lock_path(runtime)).is_ok_and(|lock| lock.try_lock().is_err())
+        };
+        Ok(self.stems("lock")?.iter().filter(|&runtime| *runtime != self.runtime).any(is_held))
     }
 
     /// Removes the lock of an embedding process whose leavings are cleared.

@@ -22,7 +22,7 @@ impl Engine {
             self.all_cells().iter().for_each(|cell| cell.check_clock());
             self.layers.tidy().await;
             if tick.is_multiple_of(SLOW_TICKS) {
-                if let Err(error) = self.dismiss_revoked() {
+                if let Err(error) = self.enforce_revocations() {
                     tracing::warn!(%error, "cannot look for revoked keys");
                 }
                 if self.secrets.changed_elsewhere() {
@@ -38,20 +38,17 @@ impl Engine {
 
     /// Removes the traces, outputs and replies that are past their retention.
     fn purge(&self) -> Result<()> {
-        let ago = |seconds: u64| {
-            Time::from_unix_ms(Time::now().unix_ms().saturating_sub(seconds.saturating_mul(1000)))
-        };
-        let cutoff = ago(self.config.limits.retention_seconds);
-        for id in self.store.read(|db| sandboxes::deleted_before(db, cutoff))? {
+        for id in self.store.read(sandboxes::past_retention)? {
             // Its deletion is still under way, and has more to trace.
             if self.cells.lock().contains_key(&id) {
                 continue;
             }
             match std::fs::remove_dir_all(self.folder.output(&id)) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
-                _ => self.store.write(|db| sandboxes::purge(db, &id))?,
+                _ => self.store.write_lazily(|db| sandboxes::purge(db, &id))?,
             }
         }
-        self.store.write_lazily(|db| replies::remove_before(db, ago(REPLY_RETENTION_SECONDS)))
+        let oldest = Time::now().unix_ms().saturating_sub(REPLY_RETENTION_SECONDS * 1000);
+        self.store.write_lazily(|db| replies::remove_before(db, Time::from_unix_ms(oldest)))
     }
 }

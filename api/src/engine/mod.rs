@@ -3,12 +3,14 @@
 mod admission;
 mod folder;
 mod janitor;
-mod layers;
+pub(crate) mod layers;
 mod metrics;
+mod modes;
 mod policies;
 mod pools;
 mod recover;
 mod secrets;
+mod variables;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -26,7 +28,7 @@ pub(crate) use folder::Folder;
 use futures_util::StreamExt;
 pub(crate) use layers::{Hold, Stored};
 use parking_lot::Mutex;
-pub(crate) use policies::load_grants;
+pub(crate) use policies::{compile_within_limits, load_grants};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use tokio::sync::{OnceCell, RwLock, RwLockReadGuard};
 use tokio_util::sync::CancellationToken;
@@ -35,10 +37,9 @@ use crate::config::Config;
 use crate::error::{Code, Error, Result};
 use crate::keyed::KeyedLock;
 use crate::sandbox::Cell;
-use crate::store::{self, Store};
+use crate::store::{Databases, Store};
 use crate::{assets, image, keys};
 
-const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON";
 /// How many sandboxes are suspended at once when the daemon stops.
 const PARALLEL_STOPS: usize = 8;
 
@@ -60,6 +61,8 @@ pub(crate) struct Engine {
     pub closing: CancellationToken,
     /// Those of the requests under way.
     pub idempotency_keys: KeyedLock,
+    /// The accounts whose unused budget is being taken back from other sandboxes.
+    pub recalls: KeyedLock,
     pub grants: Grants,
     finder: Finder,
     launcher: OnceCell<Launcher>,
@@ -77,18 +80,21 @@ impl Engine {
         };
         let dialer = Arc::new(dialer.map_err(Error::invalid)?);
         daemon_port.iter().for_each(|&port| dialer.forbid_port(port));
-        let folder = Folder::open(config.data_dir()?, daemon_port.is_some())?;
+        let (folder, opening) = Folder::open(config.data_dir()?, daemon_port.is_some())?;
+        let databases =
+            Databases::open(folder.root(), folder.is_daemon(), || folder.has_other_users())?;
+        drop(opening);
         let root = folder.root();
         // Nor may an embedding program's guests reach a daemon that shares the folder.
         let neighbour =
             Folder::daemon_url(root).and_then(|url| url.rsplit(':').next()?.parse().ok());
         neighbour.iter().for_each(|&port| dialer.forbid_port(port));
-        let store = Arc::new(Store::open(&root.join("caisson.db"), PRAGMAS, store::MIGRATIONS)?);
+        let store = Arc::new(databases.records);
         let grants = load_grants(&config, root)?;
         config.registries.check(&grants).map_err(Error::invalid)?;
         let limits = config.limits.clone();
         let engine = Arc::new(Self {
-            secrets: secrets::Secrets::open(&root.join("secrets.db"))?,
+            secrets: secrets::Secrets::new(databases.secrets, folder.is_daemon())?,
             authority: Authority::open(root).map_err(Error::internal)?,
             grants,
             finder: Finder::new(config.registries.clone(), dialer.clone()),
@@ -102,6 +108,7 @@ impl Engine {
             cells: Mutex::default(),
             closing: CancellationToken::new(),
             idempotency_keys: KeyedLock::default(),
+            recalls: KeyedLock::default(),
             launcher: OnceCell::new(),
             boot_files: OnceCell::new(),
             door: RwLock::new(()),
@@ -158,6 +165,11 @@ impl Engine {
 
     pub fn patience(&self) -> Duration {
         Duration::from_secs(self.config.limits.guest_timeout_seconds.clamp(1, 86_400))
+    }
+
+    /// How long a deleted sandbox's trace and output are kept, as the database can count it.
+    pub fn retention_seconds(&self) -> u64 {
+        self.config.limits.retention_seconds.min(u32::MAX.into())
     }
 
     /// Keeps the engine from closing while a sandbox starts, or refuses if it is closing.

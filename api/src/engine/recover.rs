@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::Engine;
+use super::folder::DAEMON;
 use super::layers::Layers;
 use crate::error::Result;
 use crate::machine::Machine;
@@ -14,9 +15,13 @@ use crate::store::{pins, sandboxes};
 impl Engine {
     pub(super) async fn recover(self: &Arc<Self>) -> Result<()> {
         self.clear_dead_runtimes()?;
-        if !self.folder.is_daemon() {
+        let (retention, is_daemon) = (self.retention_seconds(), self.folder.is_daemon());
+        let not_ours = (!is_daemon).then_some(DAEMON);
+        self.store.write_lazily(|db| sandboxes::set_missing_retention(db, retention, not_ours))?;
+        if !is_daemon {
             return Ok(());
         }
+        self.wipe_leftovers()?;
         self.release_holds(self.folder.runtime())?;
         let records = self.store.read(|db| sandboxes::live(db, self.folder.runtime()))?;
         let mut strays = self.folder.machines()?;
@@ -27,6 +32,7 @@ impl Engine {
         for record in records {
             Cell::reopen(self, record).await?;
         }
+        self.enforce_revocations()?;
         self.layers.collect().await;
         Ok(())
     }
@@ -38,6 +44,7 @@ impl Engine {
                 let records = sandboxes::live(db, &runtime)?;
                 records.iter().try_for_each(|record| end_records(db, &record.info.id))
             })?;
+            self.wipe_leftovers()?;
             self.release_holds(&runtime)?;
             self.folder.forget(&runtime);
         }

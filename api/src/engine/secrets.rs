@@ -1,9 +1,10 @@
 //! Stores secrets, and hands a policy those that it may inject.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::SystemTime;
 
 use caisson_policy::{HostPattern, Policy, REGISTRY_SECRET_PREFIX, Secret};
@@ -15,23 +16,30 @@ use crate::caller::{Caller, SHARED};
 use crate::error::{Error, Result};
 use crate::model::{NewSecret, SecretInfo};
 use crate::store::Store;
-use crate::store::secrets::{self, MIGRATIONS, PRAGMAS, SecretRecord, Source};
+use crate::store::secrets::{self, SecretRecord, Source};
 use crate::{id, text};
 
-const MAX_VALUE: usize = 8192;
+pub(super) const MAX_VALUE: usize = 8192;
 const MAX_HOSTS: usize = 256;
 
-#[derive(Debug)]
 pub(crate) struct Secrets {
-    store: Store,
-    /// The files that values were read from, the database too, and when each had last changed.
+    pub(super) store: Store,
+    /// The registries' credentials of a process that is not the daemon. Its sandboxes end with it,
+    /// and its settings must not change what the daemon's sandboxes send.
+    own_logins: Option<Mutex<HashMap<String, SecretRecord>>>,
+    /// The files that values were read from, and when each had last changed.
     watched: Mutex<HashMap<PathBuf, Option<SystemTime>>>,
+    data_version: AtomicI64,
 }
 
 impl Secrets {
-    pub(super) fn open(path: &Path) -> Result<Self> {
-        let store = Store::open(path, PRAGMAS, MIGRATIONS)?;
-        Ok(Self { store, watched: Mutex::new([(path.into(), modified(path))].into()) })
+    pub(super) fn new(store: Store, is_daemon: bool) -> Result<Self> {
+        Ok(Self {
+            data_version: store.read(secrets::data_version)?.into(),
+            own_logins: (!is_daemon).then(Mutex::default),
+            watched: Mutex::default(),
+            store,
+        })
     }
 
     pub fn put(&self, caller: &Caller, name: &str, new: NewSecret) -> Result<()> {
@@ -60,16 +68,28 @@ impl Secrets {
         self.store.write(|db| secrets::put(db, caller.owner(), &record))
     }
 
-    /// Keeps a registry's credential, bound to the hosts for which `policy` injects it.
+    /// Keeps a registry's credential, if `policy` injects it. Every policy that does sends it to the
+    /// registry's own host, so none can change what another finds here.
     pub(super) fn put_registry(&self, name: &str, value: &Secret, policy: &Policy) -> Result<()> {
-        let injected = policy.injections().filter(|(_, secret)| *secret == name);
-        let hosts = injected.map(|(host, _)| host.clone()).collect();
-        let source = Source::Value(value.expose().into());
-        let record = SecretRecord { name: name.into(), hosts, source };
-        if self.store.read(|db| secrets::get(db, SHARED, name))?.as_ref() == Some(&record) {
+        let Some((host, _)) = policy.injections().find(|(_, secret)| *secret == name) else {
             return Ok(());
+        };
+        let source = Source::Value(value.expose().into());
+        let record = SecretRecord { name: name.into(), hosts: vec![host.clone()], source };
+        if let Some(logins) = &self.own_logins {
+            logins.lock().insert(name.into(), record);
+        } else if self.find(SHARED, name)?.as_ref() != Some(&record) {
+            self.store.write(|db| secrets::put(db, SHARED, &record))?;
         }
-        self.store.write(|db| secrets::put(db, SHARED, &record))
+        Ok(())
+    }
+
+    fn find(&self, owner: &str, name: &str) -> Result<Option<SecretRecord>> {
+        let owner = if name.starts_with(REGISTRY_SECRET_PREFIX) { SHARED } else { owner };
+        match &self.own_logins {
+            Some(logins) if owner == SHARED => Ok(logins.lock().get(name).cloned()),
+            _ => self.store.read(|db| secrets::get(db, owner, name)),
+        }
     }
 
     pub fn list(&self, owner: &str) -> Result<Vec<SecretInfo>> {
@@ -92,8 +112,7 @@ impl Secrets {
 
     /// The value of `owner`'s secret, if it may be sent to `host`.
     pub fn get(&self, owner: &str, name: &str, host: &HostPattern) -> Result<Secret> {
-        let owner = if name.starts_with(REGISTRY_SECRET_PREFIX) { SHARED } else { owner };
-        let record = self.store.read(|db| secrets::get(db, owner, name))?.ok_or_else(|| {
+        let record = self.find(owner, name)?.ok_or_else(|| {
             Error::policy(format!(
                 "there is no secret {name:?}; add it with `caisson secret set {name} --host {host}`"
             ))
@@ -112,7 +131,10 @@ impl Secrets {
     /// of its hosts is left out for all, as the gateway knows secrets by name alone.
     pub fn gather(&self, owner: &str, policy: &Policy) -> (BTreeMap<String, Secret>, Vec<Error>) {
         let (mut found, mut refused) = (BTreeMap::new(), BTreeMap::new());
-        for (host, name) in policy.injections() {
+        let mut seen = HashSet::new();
+        for (host, name) in
+            policy.injections().filter(|(host, name)| seen.insert((host.to_string(), *name)))
+        {
             match self.get(owner, name, host) {
                 Ok(secret) => drop(found.insert(name.to_owned(), secret)),
                 Err(error) => drop(refused.insert(name, error)),
@@ -124,7 +146,9 @@ impl Secrets {
 
     /// Whether another process, or an editor, has changed a secret since the last call.
     pub(super) fn changed_elsewhere(&self) -> bool {
-        let mut changed = false;
+        let version = self.store.read(secrets::data_version);
+        let mut changed =
+            version.is_ok_and(|now| self.data_version.swap(now, Ordering::Relaxed) != now);
         for (path, seen) in self.watched.lock().iter_mut() {
             changed |= std::mem::replace(seen, modified(path)) != *seen;
         }

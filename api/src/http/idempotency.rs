@@ -23,9 +23,9 @@ pub(super) struct Replay(pub String);
 
 pub(crate) async fn once(caisson: Caisson, request: Request, next: Next) -> Result<Response> {
     let key = request.headers().get("idempotency-key");
-    let path = request.uri().path();
-    let Some(key) = key.filter(|_| request.method() == Method::POST && !path.contains("/ports/"))
-    else {
+    let mut route = request.uri().path().split('/').skip_while(|part| *part != "sandboxes");
+    let is_the_guests = route.nth(2) == Some("ports");
+    let Some(key) = key.filter(|_| request.method() == Method::POST && !is_the_guests) else {
         return Ok(next.run(request).await);
     };
     let key = key.to_str().ok().filter(|key| (1..=MAX_KEY).contains(&key.len())).map(String::from);
@@ -48,11 +48,13 @@ pub(crate) async fn once(caisson: Caisson, request: Request, next: Next) -> Resu
     detached(async move {
         let (engine, owner) = (&caisson.engine, caisson.caller.owner());
         let _turn = engine.idempotency_keys.lock(format!("{owner}/{key}")).await;
-        if let Some(reply) = engine.store.read(|db| replies::get(db, owner, &key))? {
+        if let Some(mut reply) = engine.store.read(|db| replies::get(db, owner, &key))? {
             if reply.request != asked {
                 let message = "this Idempotency-Key was used for another request; use a new key";
                 return Err(Error::new(Code::Conflict, message));
             }
+            let describe = |id: &str| caisson.sandbox(id)?.info();
+            reply.set_variables(|id| describe(id).map(|info| info.env).unwrap_or_default())?;
             let status = StatusCode::from_u16(reply.status).map_err(Error::internal)?;
             let headers =
                 [(CONTENT_TYPE.as_str(), "application/json"), ("idempotent-replayed", "true")];
@@ -70,7 +72,7 @@ pub(crate) async fn once(caisson: Caisson, request: Request, next: Next) -> Resu
         };
         let reply = Reply { request: asked, status: parts.status.as_u16(), body };
         // The work is done, and the caller must hear so even if this cannot be stored.
-        if let Err(error) = engine.store.write(|db| replies::put(db, owner, &key, &reply)) {
+        if let Err(error) = engine.store.write(|db| replies::put(db, owner, &key, reply)) {
             tracing::warn!(%error, "cannot remember an Idempotency-Key");
         }
         Ok(Response::from_parts(parts, Body::from(bytes)))

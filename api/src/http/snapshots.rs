@@ -4,6 +4,8 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::Response;
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -74,9 +76,22 @@ async fn export(snapshot: Snapshot) -> Result<Response> {
     Ok(raw("application/x-tar", snapshot.export().await?))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Naming {
+    /// The snapshot's name, in place of the one in the archive.
+    name: Option<String>,
+}
+
 /// Store an exported snapshot, under a new id.
-#[utoipa::path(post, path = "/snapshots/import", request_body(content((Binary = "application/x-tar"), (Binary = "application/octet-stream"))),
+#[utoipa::path(post, path = "/snapshots/import", params(Naming), request_body(content((Binary = "application/x-tar"), (Binary = "application/octet-stream"))),
     responses((status = 201, body = SnapshotInfo)))]
-async fn import(caisson: Caisson, body: Body) -> Result<(StatusCode, Json<SnapshotInfo>)> {
-    Ok((StatusCode::CREATED, Json(caisson.import(streamed(body)).await?.info().clone())))
+async fn import(
+    caisson: Caisson,
+    Params(Naming { name }): Params<Naming>,
+    body: Body,
+) -> Result<(StatusCode, Json<SnapshotInfo>)> {
+    let snapshot = caisson.import_as(name, streamed(body)).await?;
+    Ok((StatusCode::CREATED, Json(snapshot.info().clone())))
 }

@@ -4,9 +4,11 @@
 
 mod ceiling;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::caller::Caller;
@@ -45,7 +47,8 @@ impl Caisson {
     }
 
     /// Revokes the key with this id or name, ends its open requests, and removes its secrets and
-    /// images. Its sandboxes and snapshots stay, for the operator to look at and delete.
+    /// images. Its sandboxes lose their network for good, and are suspended. They and its snapshots
+    /// stay, for the operator to look at and delete.
     pub async fn revoke_key(&self, key: &str) -> Result<()> {
         self.caller.require_operator(MANAGING)?;
         let engine = self.engine.clone();
@@ -57,14 +60,12 @@ impl Caisson {
             keys::remove(db, &id).map(|()| id)
         })?;
         tracing::info!(key = id, "key revoked");
-        engine.dismiss_revoked()?;
-        for secret in engine.secrets.list(&id)? {
-            engine.secrets.remove(&id, &secret.name)?;
-        }
         engine.layers.note_litter();
         detached(async move {
-            engine.refresh_secrets().await;
-            Ok(())
+            let stops = engine.enforce_revocations();
+            let wiped = engine.wipe_leftovers();
+            join_all(stops?).await;
+            wiped
         })
         .await
     }
@@ -82,15 +83,15 @@ impl Engine {
         Ok(Caller::holding(key, revoked))
     }
 
-    /// Ends the open requests of keys that are revoked, by this process or by another.
-    pub fn dismiss_revoked(&self) -> Result<()> {
-        let mut admitted = self.admitted.0.lock();
-        for id in admitted.keys().cloned().collect::<Vec<_>>() {
-            if self.store.read(|db| keys::get(db, &id))?.is_none() {
-                admitted.remove(&id).iter().for_each(CancellationToken::cancel);
-            }
-        }
-        Ok(())
+    /// Ends the open requests and the network of keys that are revoked, by this process or by
+    /// another. Each task that is returned suspends one of their sandboxes.
+    pub fn enforce_revocations(&self) -> Result<Vec<JoinHandle<()>>> {
+        // A sandbox's key is stored before it is, so the keys must be read after the sandboxes.
+        let (cells, mut admitted) = (self.all_cells(), self.admitted.0.lock());
+        let live: HashSet<_> = self.store.read(keys::ids)?.into_iter().collect();
+        admitted.extract_if(|id, _| !live.contains(id)).for_each(|(_, signal)| signal.cancel());
+        drop(admitted);
+        Ok(cells.iter().filter_map(|cell| cell.revoke_unless(|key| live.contains(key))).collect())
     }
 
     /// Refuses, before work is spent on it, what the store would refuse in the end.

@@ -31,6 +31,9 @@ use crate::error::{Error, Result};
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_BYTES: usize = 4096;
 const MAX_ENV_BYTES: usize = 512 << 10;
+/// Linux starts no program with a longer `NAME=VALUE`, or with too many of them.
+const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
+const MAX_VARIABLES: usize = 10_000;
 /// Ten years: any longer period is a mistake of units.
 const MAX_SECONDS: u64 = 10 * 365 * 86_400;
 
@@ -48,7 +51,25 @@ pub(crate) fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
     Ok(())
 }
 
+/// Refuses variables with which no program could be started.
 pub(crate) fn check_env(env: &BTreeMap<String, String>) -> Result<()> {
+    check_stored_env(env)?;
+    for (name, value) in env {
+        if name.len() + 1 + value.len() > MAX_VARIABLE_BYTES {
+            return Err(Error::invalid(format!(
+                "variable {name:.64?} in `env` is over Linux's limit of {MAX_VARIABLE_BYTES} bytes \
+                 for NAME=VALUE; put the value in a file"
+            )));
+        }
+    }
+    if env.len() > MAX_VARIABLES {
+        return Err(Error::invalid(format!("`env` has over {MAX_VARIABLES} variables")));
+    }
+    Ok(())
+}
+
+/// Refuses variables that no snapshot can have.
+pub(crate) fn check_stored_env(env: &BTreeMap<String, String>) -> Result<()> {
     for (name, value) in env {
         if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
             return Err(Error::invalid(format!(

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use caisson_policy::PolicySpec;
-use serde::{Deserialize, Serialize};
+use caisson_policy::{GrantSpec, PolicySpec, RuleSpec};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use super::Time;
@@ -33,25 +33,43 @@ pub struct NewSandbox {
     pub labels: BTreeMap<String, String>,
     /// What the sandbox may reach; nothing by default.
     pub policy: Option<PolicySpec>,
+    /// Gives it the rest of its budget to itself. By default a budget with the same limit as the
+    /// snapshot's is shared with the snapshot's sandbox, and with all that descends from that.
+    pub own_budget: bool,
     /// Deletes the sandbox after this long.
     pub ttl_seconds: Option<u64>,
     /// Suspends the sandbox when no command has run and no call has used it for this long.
     pub idle_seconds: Option<u64>,
 }
 
-/// Changes to a sandbox. What is absent stays as it is.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+/// Changes to a sandbox. What is absent stays as it is, and what is null is cleared.
+#[derive(Debug, Clone, Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SandboxUpdate {
     /// A new name.
-    pub name: Option<String>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub name: Option<Option<String>>,
     /// Replaces the labels.
-    pub labels: Option<BTreeMap<String, String>>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub labels: Option<Option<BTreeMap<String, String>>>,
     /// Deletes the sandbox this long from now.
-    pub ttl_seconds: Option<u64>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<u64>)]
+    pub ttl_seconds: Option<Option<u64>>,
     /// A new idle period.
-    pub idle_seconds: Option<u64>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<u64>)]
+    pub idle_seconds: Option<Option<u64>>,
+}
+
+/// Tells a field that is null from one that is absent.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(input).map(Some)
 }
 
 /// Copies to make of a sandbox, with its memory and its processes.
@@ -63,11 +81,20 @@ pub struct Fork {
     pub count: Option<u32>,
     /// Their policy; the parent's by default.
     pub policy: Option<PolicySpec>,
+    /// Rules to add to that policy, after its own.
+    #[schema(value_type = Vec<Value>)]
+    pub allow: Vec<RuleSpec>,
+    /// Grants to add to it.
+    #[schema(value_type = Vec<Value>)]
+    pub grants: Vec<GrantSpec>,
+    /// Gives each the rest of its budget to itself. By default a budget with the same limit as the
+    /// parent's is shared with the parent, and with all that descends from it.
+    pub own_budget: bool,
     /// Variables, set over the parent's.
     pub env: BTreeMap<String, String>,
     /// Labels, set over the parent's.
     pub labels: BTreeMap<String, String>,
-    /// Deletes them after this long; by default, when the parent's time ends.
+    /// Deletes them after this long; by default, after the whole period that the parent was given.
     pub ttl_seconds: Option<u64>,
     /// Their idle period; the parent's by default.
     pub idle_seconds: Option<u64>,
@@ -104,7 +131,8 @@ pub struct SandboxInfo {
     pub env: BTreeMap<String, String>,
     /// Its labels.
     pub labels: BTreeMap<String, String>,
-    /// What it has drawn from its budget. While a command runs, that includes an unused slice.
+    /// What has been drawn from its budget, by it and by those that share it. While a command runs,
+    /// that includes an unused slice.
     pub spent: Spent,
     /// When it was created.
     pub created_at: Time,

@@ -35,6 +35,11 @@ impl Time {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
 
+    /// The same, to the nearest second, and at least 1.
+    pub(crate) fn seconds_since(self, earlier: Self) -> u64 {
+        (self.since(earlier) + Duration::from_millis(500)).as_secs().max(1)
+    }
+
     pub(crate) fn plus(self, period: Duration) -> Self {
         Self::from_unix_ms(self.0.saturating_add(period.as_millis().try_into().unwrap_or(LATEST)))
     }

@@ -18,10 +18,13 @@ use super::trace::Trace;
 use crate::engine::{Engine, Room};
 use crate::error::{Error, Result};
 use crate::machine::Machine;
-use crate::model::{Event, EventKind, SandboxInfo, SandboxState, Time};
+use crate::model::{Event, EventKind, SandboxInfo, SandboxState, Spent, Time};
 use crate::store::keys::{self, More};
 use crate::store::records::{Ledger, SandboxRecord};
-use crate::store::sandboxes;
+use crate::store::{accounts, sandboxes};
+
+/// The name of the budget that is the whole sandbox's.
+const SANDBOX_BUDGET: &str = "";
 
 pub(crate) struct Cell {
     pub id: String,
@@ -41,6 +44,8 @@ pub(super) struct State {
     pub judge: Arc<Policy>,
     /// Budget that the VMM has been given and could hand back.
     pub leased: Ledger,
+    /// It has been given some since another sandbox last asked for that back.
+    pub may_hold_budget: bool,
     /// The commands that have not ended, oldest first.
     pub runs: Vec<Arc<Run>>,
     /// How many commands have a record.
@@ -77,6 +82,7 @@ impl Cell {
             record,
             machine: None,
             leased: Ledger::new(),
+            may_hold_budget: false,
             runs: Vec::new(),
             commands: 0,
             seat: Some(seat),
@@ -99,6 +105,20 @@ impl Cell {
         self.state.lock().record.info.clone()
     }
 
+    /// Like `info`, with what its account has spent by now.
+    pub fn current_info(&self) -> Result<SandboxInfo> {
+        let (mut info, account) = {
+            let record = &self.state.lock().record;
+            (record.info.clone(), record.accounts.get(SANDBOX_BUDGET).cloned())
+        };
+        if let Some(account) = account {
+            let spent =
+                self.engine.store.read(|db| accounts::spent(db, &account.id, SANDBOX_BUDGET))?;
+            info.spent = Spent { requests: spent.requests, bytes_out: spent.bytes_out };
+        }
+        Ok(info)
+    }
+
     pub fn owner(&self) -> String {
         self.state.lock().record.owner.clone()
     }
@@ -117,26 +137,26 @@ impl Cell {
         self.state.lock().machine.clone()
     }
 
-    /// Changes the record. If it cannot be stored, nothing changes.
+    /// Changes the record, durably. If it cannot be stored, nothing changes.
     pub(super) fn update(&self, change: impl FnOnce(&mut SandboxRecord)) -> Result<()> {
-        self.update_in(&mut self.state.lock(), change, None)
+        self.update_with(change, &|_| Ok(()))
     }
 
-    /// Like `update`, in one transaction with `also`, which survives a loss of power.
+    /// Like `update`, in one transaction with `also`.
     pub(super) fn update_with(
         &self,
         change: impl FnOnce(&mut SandboxRecord),
         also: &dyn Fn(&Connection) -> Result<()>,
     ) -> Result<()> {
-        self.update_in(&mut self.state.lock(), change, Some(also))
+        self.update_in(&mut self.state.lock(), change, |db, _| also(db))
     }
 
-    #[expect(clippy::type_complexity, reason = "an optional callback, named nowhere else")]
+    /// The same, for a caller that holds `state`. `also` sees the changed record.
     pub(super) fn update_in(
         &self,
         state: &mut State,
         change: impl FnOnce(&mut SandboxRecord),
-        durably_with: Option<&dyn Fn(&Connection) -> Result<()>>,
+        also: impl FnOnce(&Connection, &SandboxRecord) -> Result<()>,
     ) -> Result<()> {
         if state.seat.is_none() {
             return Err(self.gone());
@@ -147,14 +167,11 @@ impl Cell {
         let judge = (policy != effective(&state.record)).then(|| compile(&policy)).transpose()?;
         // A rollback takes on its snapshot's size.
         let grown = record.info.size.memory_mib.saturating_sub(state.record.info.size.memory_mib);
-        let put = |db: &Connection| {
+        self.engine.store.write(|db| {
             keys::check_quota(db, &record.owner, More::memory(grown))?;
-            sandboxes::put(db, self.engine.folder.runtime(), &record)
-        };
-        match durably_with {
-            Some(also) => self.engine.store.write(|db| put(db).and_then(|()| also(db)))?,
-            None => self.engine.store.write(put)?,
-        }
+            sandboxes::put(db, self.engine.folder.runtime(), &record)?;
+            also(db, &record)
+        })?;
         state.record = record;
         if let Some(judge) = judge {
             state.judge = judge;
@@ -166,7 +183,7 @@ impl Cell {
     /// Makes a change that takes something away, and so must hold even if it cannot be stored.
     pub(super) fn insist(&self, change: impl Fn(&mut SandboxRecord)) -> Result<()> {
         let mut state = self.state.lock();
-        let stored = self.update_in(&mut state, &change, Some(&|_| Ok(())));
+        let stored = self.update_in(&mut state, &change, |_, _| Ok(()));
         if stored.is_err() {
             change(&mut state.record);
             state.judge = compile(&effective(&state.record)).unwrap_or_default();
@@ -223,6 +240,9 @@ impl std::fmt::Debug for Cell {
 
 /// The sandbox's policy, followed by the rules that its commands' grants add.
 pub(super) fn effective(record: &SandboxRecord) -> PolicySpec {
+    if record.revoked {
+        return PolicySpec::default();
+    }
     let mut policy = record.expanded.policy.clone();
     for window in &record.windows {
         policy.allow.extend(window.policy.allow.iter().cloned());

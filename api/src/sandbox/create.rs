@@ -1,33 +1,40 @@
-//! Brings sandboxes into being: from an image, from a snapshot, or as forks.
+//! Creates a sandbox from an image or a snapshot, and stores the records of new sandboxes.
 
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
 use super::Cell;
+use super::budget::Separate;
 use crate::caller::Caller;
 use crate::engine::{Engine, Room};
 use crate::error::{Code, Error, Result};
 use crate::id;
 use crate::image::{self, Wanted};
-use crate::machine::{Machine, Saving};
+use crate::machine::Machine;
 use crate::model::{
-    self, Event, EventKind, Fork, NewSandbox, SandboxInfo, SandboxState, Size, SnapshotKind, Spent,
-    Time,
+    self, Event, EventKind, NewSandbox, SandboxInfo, SandboxState, Size, SnapshotKind, Spent, Time,
 };
 use crate::store::keys::{self, More};
-use crate::store::records::{Expanded, Ledger, SandboxRecord, Settings, Stack};
-use crate::store::{self, sandboxes};
-
-const MAX_FORKS: u32 = 256;
+use crate::store::records::{Accounts, Expanded, Ledger, SandboxRecord, Settings, Stack};
+use crate::store::{self, accounts, sandboxes};
 
 /// A sandbox whose machine runs, and which has no record yet.
-struct Newborn {
+pub(super) struct Newborn {
     id: String,
-    machine: Arc<Machine>,
+    pub machine: Arc<Machine>,
     seat: Room,
     /// Its guest came from a pool, and is set up.
     ready: bool,
+}
+
+/// How the budgets of new sandboxes begin.
+#[derive(Default)]
+pub(super) struct Budgets {
+    /// What had been spent, at which an account of their own starts.
+    pub spent: Ledger,
+    /// The caller asked for an account of their own, whatever their limit.
+    pub own: bool,
 }
 
 impl Engine {
@@ -65,7 +72,7 @@ impl Engine {
                 },
             };
             let record = draft(caller, new, expanded, image.info.name, image.settings, size);
-            return self.deliver_one(record, newborn).await;
+            return self.deliver_one(record, Budgets::default(), newborn).await;
         };
 
         let snapshot = self.snapshot(caller, snapshot)?;
@@ -77,7 +84,10 @@ impl Engine {
             return Err(Error::invalid(message));
         }
         self.check_quota(caller.owner(), More::sandboxes(1, size.memory_mib))?;
-        let stack = if boots { snapshot.stack.disk_only() } else { snapshot.stack };
+        let mut env = self.variables(&snapshot.info.id, snapshot.variables.as_deref())?;
+        env.extend(new.env.clone());
+        model::check_env(&env).map_err(|error| error.during("with the snapshot's variables"))?;
+        let stack = if boots { snapshot.stack.disk_only() } else { snapshot.stack.clone() };
         let _open = self.enter()?;
         let _hold = self.layers.hold(&stack)?;
         let machine =
@@ -87,11 +97,11 @@ impl Engine {
                 }
                 _ => error,
             })?;
-        let mut record = draft(caller, new, expanded, snapshot.info.image, snapshot.settings, size);
-        record.info.env = snapshot.env.into_iter().chain(record.info.env).collect();
-        record.info.snapshot = Some(snapshot.info.id);
-        record.inherit(snapshot.taint_reason.as_deref(), &snapshot.ledger);
-        self.deliver_one(record, Newborn::new(machine, seat)?).await
+        let budgets = Budgets { spent: snapshot.ledger.clone(), own: new.own_budget };
+        let (image, settings) = (snapshot.info.image.clone(), snapshot.settings.clone());
+        let mut record = draft(caller, NewSandbox { env, ..new }, expanded, image, settings, size);
+        record.descend_from(&snapshot);
+        self.deliver_one(record, budgets, Newborn::new(machine, seat)?).await
     }
 
     fn check(&self, caller: &Caller, new: &NewSandbox) -> Result<()> {
@@ -117,39 +127,51 @@ impl Engine {
     async fn deliver_one(
         self: &Arc<Self>,
         record: SandboxRecord,
+        budgets: Budgets,
         newborn: Newborn,
     ) -> Result<Arc<Cell>> {
-        let cell = self.deliver(&record, vec![newborn]).await?.pop();
+        let cell = self.deliver(&record, budgets, vec![newborn]).await?.pop();
         cell.ok_or_else(|| Error::internal("no sandbox was made"))
     }
 
     /// Makes each newborn a sandbox like `template`, ready for a command: all of them, or none.
-    async fn deliver(
+    pub(super) async fn deliver(
         self: &Arc<Self>,
         template: &SandboxRecord,
+        budgets: Budgets,
         newborns: Vec<Newborn>,
     ) -> Result<Vec<Arc<Cell>>> {
         let machines: Vec<_> = newborns.iter().map(|n| (n.machine.clone(), n.ready)).collect();
         let recorded = (|| {
+            let variables = Self::name_variables(&template.info.env)?;
+            let limits = template.expanded.budgets()?;
+            let separate = if budgets.own { Separate::Always } else { Separate::IfDifferent };
             let cell = |Newborn { id, machine, seat, .. }| {
                 let mut record = template.clone();
                 (record.info.id, record.info.created_at) = (id, Time::now());
+                record.info.expires_at = record.ttl_seconds.map(Time::after_seconds);
+                record.retention_seconds = Some(self.retention_seconds());
+                record.variables.clone_from(&variables);
+                record.open_accounts(&limits, separate)?;
                 record.head = machine.running.mapped.clone();
                 (record.origin, record.origin_size) = (record.head.clone(), record.info.size);
                 record.running = Some(machine.running.clone());
                 Ok((Cell::new(self, record.clone(), seat)?, record))
             };
-            let (cells, records): (Vec<_>, Vec<_>) =
+            let (cells, records): (Vec<Arc<Cell>>, Vec<SandboxRecord>) =
                 newborns.into_iter().map(cell).collect::<Result<_>>()?;
             let put = |db: &rusqlite::Connection| {
                 let more = More::sandboxes(records.len(), template.info.size.memory_mib);
                 keys::check_quota(db, &template.owner, more)?;
+                keys::check_live(db, template.info.key.as_deref().filter(|_| !template.revoked))?;
                 let detail = template.info.parent.as_ref().map(|id| format!("a fork of {id}"));
                 let created = Event::note(EventKind::Lifecycle, "created", detail);
-                cells.iter().zip(&records).try_for_each(|(cell, record): (&Arc<Cell>, _)| {
+                for (cell, record) in cells.iter().zip(&records) {
                     sandboxes::put(db, self.folder.runtime(), record)?;
-                    cell.trace.begin(db, created.clone())
-                })
+                    accounts::carry_over(db, &budgets.spent, &template.accounts, &record.accounts)?;
+                    cell.trace.begin(db, created.clone())?;
+                }
+                self.store_variables(db, variables.as_deref(), &template.info.env)
             };
             self.store.write(put).map(|()| cells)
         })();
@@ -177,77 +199,8 @@ impl Engine {
     }
 }
 
-impl Cell {
-    pub(super) async fn fork(
-        self: &Arc<Self>,
-        caller: &Caller,
-        fork: Fork,
-    ) -> Result<Vec<Arc<Self>>> {
-        let (engine, count) = (&self.engine, fork.count.unwrap_or(1));
-        if !(1..=MAX_FORKS).contains(&count) {
-            return Err(Error::invalid(format!("`count` must be 1 to {MAX_FORKS}, not {count}")));
-        }
-        model::check_seconds("ttl_seconds", fork.ttl_seconds)?;
-        model::check_seconds("idle_seconds", fork.idle_seconds)?;
-        let SandboxInfo { mut env, mut labels, size, .. } = self.info();
-        env.extend(fork.env);
-        labels.extend(fork.labels);
-        model::check_env(&env)?;
-        model::check_labels(&labels)?;
-        let policy = match fork.policy {
-            Some(policy) => Some((engine.admit(caller, &self.owner(), &policy).await?, policy)),
-            // What the operator gave one sandbox is not its owner's to hand on.
-            None => {
-                let inherited = self.state.lock().record.policy.clone();
-                caller.check_policy(&inherited, &engine.grants).map(|()| None)?
-            }
-        };
-        engine.check_quota(&self.owner(), More::sandboxes(count as usize, size.memory_mib))?;
-        let seats: Vec<_> = (0..count).map(|_| engine.admission.seat()).collect::<Result<_>>()?;
-
-        let _open = engine.enter()?;
-        let (saved, mut record) = {
-            let _life = self.life.write().await;
-            let saving = Saving { memory: true, whole: false, resume: true };
-            let saved = self.save(saving, |_, _| None).await?;
-            self.note("forked", Some(format!("{count} made")));
-            (saved, self.state.lock().record.clone())
-        };
-        record.windows.clear();
-        if let Some((expanded, policy)) = policy {
-            (record.expanded, record.policy) = (expanded, policy);
-        }
-        record.info = SandboxInfo {
-            name: None,
-            state: SandboxState::Running,
-            parent: Some(self.id.clone()),
-            env,
-            labels,
-            expires_at: fork.ttl_seconds.map(Time::after_seconds).or(record.info.expires_at),
-            idle_seconds: fork.idle_seconds.or(record.info.idle_seconds),
-            ..record.info
-        };
-
-        let start = async |seat| {
-            Newborn::new(Machine::start(engine, record.info.size, &saved.stack).await?, seat)
-        };
-        let (mut newborns, mut failure) = (Vec::new(), None);
-        for started in join_all(seats.into_iter().map(start)).await {
-            match started {
-                Ok(newborn) => newborns.push(newborn),
-                Err(error) => failure = Some(error),
-            }
-        }
-        if let Some(error) = failure {
-            join_all(newborns.iter().map(|newborn| newborn.machine.kill())).await;
-            return Err(error);
-        }
-        engine.deliver(&record, newborns).await
-    }
-}
-
 impl Newborn {
-    fn new(machine: Arc<Machine>, seat: Room) -> Result<Self> {
+    pub fn new(machine: Arc<Machine>, seat: Room) -> Result<Self> {
         Ok(Self { id: id::new("sbx")?, machine, seat, ready: false })
     }
 }
@@ -278,7 +231,7 @@ fn draft(
             labels: new.labels,
             spent: Spent::default(),
             created_at: Time::now(),
-            expires_at: new.ttl_seconds.map(Time::after_seconds),
+            expires_at: None,
             idle_seconds: new.idle_seconds,
         },
         owner: caller.owner().into(),
@@ -286,7 +239,12 @@ fn draft(
         policy: new.policy.unwrap_or_default(),
         expanded,
         windows: Vec::new(),
-        ledger: Ledger::new(),
+        accounts: Accounts::new(),
+        variables: None,
+        revoked: false,
+        flushed: false,
+        ttl_seconds: new.ttl_seconds,
+        retention_seconds: None,
         head: Stack::default(),
         origin: Stack::default(),
         origin_size: size,

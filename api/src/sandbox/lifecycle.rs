@@ -11,8 +11,8 @@ use crate::engine::{Engine, detached};
 use crate::error::{Code, Error, Result};
 use crate::machine::Machine;
 use crate::model::{CommandState, SandboxState, Time};
-use crate::store::records::SandboxRecord;
-use crate::store::{commands, events, sandboxes};
+use crate::store::records::{SandboxRecord, SnapshotRecord};
+use crate::store::{accounts, commands, events, sandboxes};
 
 /// A running machine, which nothing pauses, saves or replaces while `life` is held.
 pub(super) struct Awake {
@@ -51,7 +51,7 @@ impl Cell {
                 let _open = self.engine.enter()?;
                 let SandboxRecord { info, head, .. } = self.state.lock().record.clone();
                 let machine = Machine::start(&self.engine, info.size, &head).await?;
-                self.claim(&machine, |_| {}).await?;
+                self.claim(&machine, None).await?;
                 self.attach(machine, true).await?;
             }
         }
@@ -83,33 +83,33 @@ impl Cell {
         // The old machine runs until the new one is known to start, so a failure changes nothing.
         let machine = Machine::start(&self.engine, snapshot.info.machine, &snapshot.stack).await?;
         self.settle().await;
-        self.claim(&machine, |record| {
-            record.head = snapshot.stack;
-            record.settings = snapshot.settings;
-            record.windows.clear();
-            record.info.size = snapshot.info.machine;
-            record.info.image = snapshot.info.image;
-            record.info.snapshot = Some(snapshot.info.id.clone());
-            record.inherit(snapshot.taint_reason.as_deref(), &snapshot.ledger);
-        })
-        .await?;
+        self.claim(&machine, Some(&snapshot)).await?;
         self.detach().await;
         self.lose_runs("the sandbox was rolled back");
         self.note("rolled_back", Some(format!("to {}", snapshot.info.id)));
         self.attach(machine, true).await
     }
 
-    /// Names a new machine in the record, or ends it if that fails.
-    async fn claim(
-        &self,
-        machine: &Machine,
-        change: impl FnOnce(&mut SandboxRecord),
-    ) -> Result<()> {
-        let claimed = self.update(|record| {
-            change(record);
+    /// Names a new machine in the record, or ends it if that fails. The machine runs `snapshot`, or
+    /// else the sandbox's own saved state.
+    async fn claim(&self, machine: &Machine, snapshot: Option<&SnapshotRecord>) -> Result<()> {
+        let change = |record: &mut SandboxRecord| {
+            if let Some(snapshot) = snapshot {
+                record.head = snapshot.stack.clone();
+                record.settings = snapshot.settings.clone();
+                record.windows.clear();
+                record.info.size = snapshot.info.machine;
+                record.info.image = snapshot.info.image.clone();
+                record.descend_from(snapshot);
+            }
             (record.info.state, record.info.error) = (SandboxState::Running, None);
             record.running = Some(machine.running.clone());
-        });
+        };
+        let carry_over = |db: &Connection, record: &SandboxRecord| match snapshot {
+            Some(from) => accounts::carry_over(db, &from.ledger, &from.accounts, &record.accounts),
+            None => Ok(()),
+        };
+        let claimed = self.update_in(&mut self.state.lock(), change, carry_over);
         if claimed.is_err() {
             machine.kill().await;
         }
@@ -186,14 +186,15 @@ impl Cell {
     pub async fn delete(&self) -> Result<()> {
         // What the gateway has seen belongs in the trace, but a stuck VMM must not hold up its end.
         let _ = tokio::time::timeout(std::time::Duration::from_secs(2), self.settle()).await;
-        {
+        let variables = {
             let mut state = self.state.lock();
             if state.seat.is_none() {
                 return Err(self.gone());
             }
             self.engine.store.write(|db| sandboxes::mark_deleted(db, &self.id))?;
             state.seat = None;
-        }
+            state.record.variables.clone()
+        };
         // Ending the machine first frees whatever holds `life` while it waits for the guest.
         self.detach().await;
         let _life = self.life.write().await;
@@ -204,12 +205,13 @@ impl Cell {
         self.changed.send_replace(());
         self.trace.wake();
         self.engine.layers.collect().await;
-        Ok(())
+        self.engine.wipe_after(&self.id, variables.as_deref())
     }
 
     /// Brings back a sandbox that an earlier daemon left, with its machine if that still runs.
-    pub async fn reopen(engine: &Arc<Engine>, record: SandboxRecord) -> Result<()> {
-        let SandboxRecord { info, running, windows, .. } = record.clone();
+    pub async fn reopen(engine: &Arc<Engine>, mut record: SandboxRecord) -> Result<()> {
+        record.info.env = engine.variables(&record.info.id, record.variables.as_deref())?;
+        let SandboxRecord { info, running, windows, retention_seconds, .. } = record.clone();
         let cell = Self::new(engine, record, engine.admission.seat_taken())?;
         cell.trace.continue_from(engine.store.read(|db| events::extent(db, &cell.id))?);
         let life = cell.life.clone().write_owned().await;
@@ -217,7 +219,13 @@ impl Cell {
         for window in &windows {
             cell.close_window_at(window);
         }
-        cell.insist(|record| record.windows.retain(|window| window.until > Time::now()))?;
+        let retention = Some(engine.retention_seconds());
+        if !windows.is_empty() || retention_seconds != retention {
+            cell.insist(|record| {
+                record.windows.retain(|window| window.until > Time::now());
+                record.retention_seconds = retention;
+            })?;
+        }
         engine.cells.lock().insert(cell.id.clone(), cell.clone());
 
         let Some(running) = running else { return Ok(()) };

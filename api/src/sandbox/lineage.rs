@@ -1,8 +1,8 @@
-//! What a sandbox hands on to its snapshots.
+//! What a sandbox hands on to its snapshots, and takes on from one.
 
 use crate::machine::Saved;
 use crate::model::{NewSnapshot, SnapshotInfo, Time};
-use crate::store::records::{SandboxRecord, SnapshotRecord};
+use crate::store::records::{Ledger, SandboxRecord, SnapshotRecord};
 
 pub(super) fn snapshot_of(
     id: String,
@@ -30,10 +30,23 @@ pub(super) fn snapshot_of(
         },
         owner: record.owner.clone(),
         settings: record.settings.clone(),
-        env: sandbox.env.clone(),
+        variables: record.variables.clone(),
         taint_reason: sandbox.taint_reason.clone(),
-        ledger: record.ledger.clone(),
+        accounts: record.accounts.clone(),
+        ledger: Ledger::new(),
+        flushed: false,
         stack: saved.stack.clone(),
         origin: Some((record.origin.clone(), record.origin_size)),
+    }
+}
+
+impl SandboxRecord {
+    /// Takes on a snapshot's taint, and its accounts for the budgets that have none here.
+    pub(super) fn descend_from(&mut self, snapshot: &SnapshotRecord) {
+        self.info.snapshot = Some(snapshot.info.id.clone());
+        self.taint(snapshot.taint_reason.as_deref());
+        for (budget, account) in &snapshot.accounts {
+            self.accounts.entry(budget.clone()).or_insert_with(|| account.clone());
+        }
     }
 }

@@ -1,12 +1,14 @@
 //! A sandbox: the handle that callers hold, and behind it the cell that its runtime keeps.
 
+mod budget;
 mod cell;
 mod command;
 mod create;
 mod dial;
-mod files;
+pub(crate) mod files;
 mod folders;
 mod follow;
+mod fork;
 mod join;
 mod learn;
 mod lifecycle;
@@ -64,21 +66,26 @@ impl Sandbox {
     /// Its state.
     pub fn info(&self) -> Result<SandboxInfo> {
         let cell = self.cell()?;
-        cell.status().map(|_| cell.info())
+        cell.status().and_then(|_| cell.current_info())
     }
 
     /// Changes its name, labels or lifetime.
     pub fn update(&self, update: SandboxUpdate) -> Result<SandboxInfo> {
-        update.name.iter().try_for_each(|name| id::check_name("a sandbox", name))?;
-        update.labels.iter().try_for_each(model::check_labels)?;
-        model::check_seconds("ttl_seconds", update.ttl_seconds)?;
-        model::check_seconds("idle_seconds", update.idle_seconds)?;
+        let SandboxUpdate { name, labels, ttl_seconds, idle_seconds } = update;
+        name.iter().flatten().try_for_each(|name| id::check_name("a sandbox", name))?;
+        labels.iter().flatten().try_for_each(model::check_labels)?;
+        model::check_seconds("ttl_seconds", ttl_seconds.flatten())?;
+        model::check_seconds("idle_seconds", idle_seconds.flatten())?;
         self.cell()?.update(|record| {
             let info = &mut record.info;
-            info.name = update.name.or(info.name.take());
-            info.labels = update.labels.unwrap_or(std::mem::take(&mut info.labels));
-            info.expires_at = update.ttl_seconds.map(Time::after_seconds).or(info.expires_at);
-            info.idle_seconds = update.idle_seconds.or(info.idle_seconds);
+            info.name = name.unwrap_or(info.name.take());
+            if let Some(labels) = labels {
+                info.labels = labels.unwrap_or_default();
+            }
+            if let Some(seconds) = ttl_seconds {
+                (record.ttl_seconds, info.expires_at) = (seconds, seconds.map(Time::after_seconds));
+            }
+            info.idle_seconds = idle_seconds.unwrap_or(info.idle_seconds);
         })?;
         self.info()
     }
@@ -259,7 +266,7 @@ impl Sandbox {
         self.detach(async |cell, _| {
             let _using = cell.use_it();
             let _life = cell.life.write().await;
-            work(cell.clone()).await.map(|()| cell.info())
+            work(cell.clone()).await.and_then(|()| cell.current_info())
         })
         .await
     }

@@ -1,17 +1,22 @@
-//! What a sandbox may reach: its policy, its commands' grants, its taint and its spent budget.
+//! What a sandbox may reach: its policy, its commands' grants and its taint.
 //!
 //! These live in the record, never in a snapshot's memory, so going back in time gives none back.
 
 use std::sync::Arc;
 
-use caisson_policy::{PolicySpec, Regime, Spend};
-use caisson_vmm_protocol::{Order, Outcome};
+use caisson_policy::{PolicySpec, Regime};
+use caisson_vmm_protocol::Order;
+use rusqlite::Connection;
+use tokio::task::JoinHandle;
 
+use super::budget::Separate;
 use super::cell::{Cell, effective};
 use crate::caller::Caller;
-use crate::error::{Code, Result};
-use crate::model::{Event, EventKind, Spent, Time};
-use crate::store::records::{Ledger, SandboxRecord, Window};
+use crate::engine::compile_within_limits;
+use crate::error::{Code, Error, Result};
+use crate::model::{Event, EventKind, Time};
+use crate::store::accounts;
+use crate::store::records::{Expanded, SandboxRecord, Window};
 use crate::text::clip;
 
 const MAX_TAINT_REASON: usize = 1024;
@@ -19,14 +24,47 @@ const MAX_TAINT_REASON: usize = 1024;
 impl Cell {
     pub(super) async fn set_policy(&self, caller: &Caller, policy: PolicySpec) -> Result<()> {
         let expanded = self.engine.admit(caller, &self.owner(), &policy).await?;
-        self.update_with(|record| (record.policy, record.expanded) = (policy, expanded), &|_| {
-            Ok(())
-        })?;
+        // An account of its own starts at what has been spent, of which no unused slice is a part.
+        self.settle().await;
+        self.store_policy(policy, expanded)?;
         self.trace.add([Event::note(EventKind::Policy, "replaced", None)]);
         self.enforce().await?;
         // What was leased under the old budget must not outlast it.
         self.settle().await;
         Ok(())
+    }
+
+    fn store_policy(&self, policy: PolicySpec, expanded: Expanded) -> Result<()> {
+        let mut state = self.state.lock();
+        let before = state.record.accounts.clone();
+        let mut next = SandboxRecord { policy, expanded, ..state.record.clone() };
+        next.check_new_policy()?;
+        next.open_accounts(&next.expanded.budgets()?, Separate::IfRaised)?;
+        let carry_over = |db: &Connection, record: &SandboxRecord| {
+            accounts::carry_over(db, &accounts::ledger(db, &before)?, &before, &record.accounts)
+        };
+        self.update_in(&mut state, |record| *record = next, carry_over)
+    }
+
+    /// Ends the network of a sandbox whose key is not `live`, once. The task suspends it.
+    pub fn revoke_unless(self: &Arc<Self>, live: impl Fn(&str) -> bool) -> Option<JoinHandle<()>> {
+        {
+            let record = &self.state.lock().record;
+            if record.revoked || record.info.key.as_deref().is_none_or(live) {
+                return None;
+            }
+        }
+        // If this is not stored, the next daemon finds the key missing too.
+        let _ = self.insist(|record| record.revoked = true);
+        self.trace.add([Event::note(EventKind::Policy, "key_revoked", None)]);
+        let cell = self.clone();
+        Some(tokio::spawn(async move {
+            // A gateway that cannot be told is ended.
+            let _ = cell.enforce().await;
+            if let Err(error) = cell.shelve().await {
+                tracing::warn!(sandbox = cell.id, %error, "cannot suspend a revoked key's sandbox");
+            }
+        }))
     }
 
     /// Stores the taint. The caller tells the gateway.
@@ -35,14 +73,22 @@ impl Cell {
             return Ok(());
         }
         let reason = clip(reason, MAX_TAINT_REASON);
-        self.insist(|record| record.inherit(Some(&reason), &Ledger::new()))?;
+        self.insist(|record| record.taint(Some(&reason)))?;
         self.trace.add([Event::note(EventKind::Taint, "tainted", Some(reason))]);
         Ok(())
     }
 
     /// Adds a command's grants to the policy. The caller holds `life`.
     pub(super) async fn open_window(self: &Arc<Self>, window: Window) -> Result<()> {
-        self.update(|record| record.windows.push(window.clone()))?;
+        {
+            let mut state = self.state.lock();
+            state.record.check_grants(&window.policy)?;
+            self.update_in(
+                &mut state,
+                |record| record.windows.push(window.clone()),
+                |_, _| Ok(()),
+            )?;
+        }
         self.close_window_at(&window);
         self.note_window("grants_opened", &window.command);
         self.enforce_locked().await
@@ -116,59 +162,30 @@ impl Cell {
             other => other.map(drop),
         }
     }
-
-    /// Brings the trace up to date, and takes back the budget that the gateway has not used.
-    pub(super) async fn settle(&self) {
-        let Some(machine) = self.machine() else { return };
-        let settling = machine.link.order(Order::Settle, Vec::new());
-        // It may wait behind a long snapshot, which is no reason to end the machine.
-        let Ok(Ok(Outcome::Settled { unused })) =
-            tokio::time::timeout(machine.patience(), settling).await
-        else {
-            return;
-        };
-        let mut state = self.state.lock();
-        let mut refunds = Vec::new();
-        for (account, leased) in &mut state.leased {
-            let refund = unused.get(account).map(|&unused| combine(unused, *leased, u64::min));
-            if let Some(refund) = refund.filter(|&refund| refund != Spend::default()) {
-                *leased = combine(*leased, refund, u64::saturating_sub);
-                refunds.push((account.clone(), refund));
-            }
-        }
-        let refund = |record: &mut SandboxRecord| {
-            for (account, refund) in &refunds {
-                record.book(account, *refund, u64::saturating_sub);
-            }
-        };
-        if !refunds.is_empty() {
-            // A refund that is not stored only leaves less to spend.
-            let _ = self.update_in(&mut state, refund, None);
-        }
-    }
 }
 
 impl SandboxRecord {
-    /// Takes on a taint, and whatever `ledger` has spent beyond this record's.
-    pub(super) fn inherit(&mut self, taint: Option<&str>, ledger: &Ledger) {
-        if let Some(reason) = taint.filter(|_| !self.info.tainted) {
+    /// Takes on a taint, unless it has one.
+    pub(super) fn taint(&mut self, reason: Option<&str>) {
+        if let Some(reason) = reason.filter(|_| !self.info.tainted) {
             (self.info.tainted, self.info.taint_reason) = (true, Some(reason.into()));
         }
-        for (account, spent) in ledger {
-            self.book(account, *spent, u64::max);
-        }
     }
 
-    /// Combines `amount` into an account of the ledger.
-    pub(super) fn book(&mut self, account: &str, amount: Spend, how: fn(u64, u64) -> u64) {
-        let spent = self.ledger.entry(account.into()).or_default();
-        *spent = combine(*spent, amount, how);
-        if account.is_empty() {
-            self.info.spent = Spent { requests: spent.requests, bytes_out: spent.bytes_out };
-        }
+    /// Refuses a command's grants that the policy cannot take.
+    pub(super) fn check_grants(&self, granted: &PolicySpec) -> Result<()> {
+        let mut widened = self.clone();
+        widened.expanded.policy.allow.extend(granted.allow.iter().cloned());
+        widened.check_new_policy()
     }
-}
 
-pub(super) fn combine(a: Spend, b: Spend, how: fn(u64, u64) -> u64) -> Spend {
-    Spend { requests: how(a.requests, b.requests), bytes_out: how(a.bytes_out, b.bytes_out) }
+    /// Refuses to widen the policy of a revoked key's sandbox, or past what a gateway can be sent.
+    pub(super) fn check_new_policy(&self) -> Result<()> {
+        if self.revoked {
+            let message = "the sandbox's key is revoked, so it has no network; take a snapshot, \
+                           and create a sandbox from that";
+            return Err(Error::new(Code::Conflict, message));
+        }
+        compile_within_limits(&effective(self)).map(drop)
+    }
 }

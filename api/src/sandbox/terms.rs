@@ -3,7 +3,7 @@
 use super::Sandbox;
 use crate::Caisson;
 use crate::error::Result;
-use crate::model::SandboxInfo;
+use crate::model::{SandboxInfo, Time};
 use crate::store::records::Terms;
 
 impl Sandbox {
@@ -17,7 +17,25 @@ impl Sandbox {
 
     /// Changes its terms, and with them its `expires_at`.
     pub(crate) fn amend(&self, change: impl FnOnce(&mut Terms, &mut SandboxInfo)) -> Result<()> {
-        self.cell()?.update(|record| change(&mut record.terms, &mut record.info))
+        self.cell()?.update(|record| {
+            let before = record.info.expires_at;
+            change(&mut record.terms, &mut record.info);
+            if record.info.expires_at != before {
+                record.ttl_seconds =
+                    record.info.expires_at.map(|end| end.seconds_since(Time::now()));
+            }
+        })
+    }
+
+    /// By the digest of an API key, the seed of the access token that it was given.
+    pub(crate) fn token_seeds(&self) -> Result<Vec<(String, String)>> {
+        self.cell()?.status()?;
+        self.engine().token_seeds(self.id())
+    }
+
+    /// One key's seed, which is made at the first call.
+    pub(crate) fn token_seed(&self, key: &str) -> Result<String> {
+        self.engine().token_seed(self.id(), key)
     }
 }
 

@@ -2,18 +2,12 @@
 
 use std::sync::Arc;
 
-use caisson_policy::{HostName, Policy, Spend};
+use caisson_policy::{HostName, Policy};
 use caisson_vmm_protocol::{Answer, Ask};
 
 use super::Cell;
-use super::policy::combine;
 use crate::error::{Error, Result};
 use crate::machine::Response;
-
-/// The most that one lease gives beyond what is needed, and so the most that a crash can waste.
-const SLICE: Spend = Spend { requests: 256, bytes_out: 4 << 20 };
-/// Nor does a lease give more than this share of what is left.
-const SLICES_LEFT: u64 = 8;
 
 impl Cell {
     pub async fn answer(self: Arc<Self>, ask: Ask) -> Response {
@@ -29,7 +23,7 @@ impl Cell {
                 Ok(Response { body: roots.concat(), ..answer.into() })
             }
             Ask::Lease { account, need } => {
-                self.lease(&account, need).map(|s| Answer::Leased(s).into())
+                self.lease(&account, need).await.map(|s| Answer::Leased(s).into())
             }
             Ask::Taint { host } => self.taint_by(&host).map(|()| Answer::Done.into()),
         };
@@ -50,29 +44,6 @@ impl Cell {
         let (certificate, key) = self.engine.authority.leaf(name).map_err(Error::internal)?;
         let answer = Answer::Certificate { certificate_len: certificate.len() };
         Ok(Response { body: [certificate, key].concat(), ..answer.into() })
-    }
-
-    /// Books a slice of the budget as spent, and only then hands it out.
-    fn lease(&self, account: &str, need: Spend) -> Result<Spend> {
-        let mut state = self.state.lock();
-        let limit = state.judge.budgets().get(account).copied();
-        let limit = limit.ok_or_else(|| Error::policy("the policy has no such budget"))?;
-        let spent = state.record.ledger.get(account).copied().unwrap_or_default();
-        let left = combine(limit, spent, u64::saturating_sub);
-        let slice = combine(left, SLICE, |left, slice| slice.min(left / SLICES_LEFT));
-        let wanted =
-            combine(need, slice, |need, slice| if need == 0 { 0 } else { need.max(slice) });
-        let given = combine(wanted, left, u64::min);
-        if given != Spend::default() {
-            self.update_in(
-                &mut state,
-                |record| record.book(account, given, u64::saturating_add),
-                None,
-            )?;
-            let leased = state.leased.entry(account.into()).or_default();
-            *leased = combine(*leased, given, u64::saturating_add);
-        }
-        Ok(given)
     }
 
     fn taint_by(self: &Arc<Self>, host: &HostName) -> Result<()> {

@@ -3,7 +3,6 @@
 //! An archive is hostile. Its entries must be exactly those that its manifest implies, in order,
 //! and no name in it is ever used as a path.
 
-use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::sync::Arc;
 
@@ -20,17 +19,22 @@ use crate::error::{Code, Error, Result};
 use crate::image::Wanted;
 use crate::machine::ByteStream;
 use crate::model::{self, SnapshotInfo, SnapshotKind};
-use crate::store::keys::More;
-use crate::store::records::{Ledger, Settings, SnapshotRecord, Stack};
-use crate::store::snapshots;
+use crate::store::keys::{self, More};
+use crate::store::records::{
+    Account, Accounts, Ledger, Settings, SnapshotRecord, Stack, Variables,
+};
+use crate::store::{accounts, snapshots};
 use crate::{id, text};
 
 const FORMAT: &str = "caisson-snapshot";
 const VERSION: u32 = 1;
 const MANIFEST: &str = "manifest.json";
-const MAX_MANIFEST: u64 = 4 << 20;
+/// Room for the most variables, labels and budgets, with every character escaped.
+const MAX_MANIFEST: u64 = 64 << 20;
 /// No chain that caisson makes is half as deep.
 const MAX_LAYERS: usize = 32;
+/// The id of its sandbox, which is repeated for each budget.
+const MAX_ID: usize = 128;
 const BLOCK: usize = 512;
 const READ_SIZE: usize = 256 << 10;
 
@@ -49,15 +53,52 @@ struct Envelope {
 struct Manifest {
     info: SnapshotInfo,
     settings: Settings,
-    env: BTreeMap<String, String>,
+    env: Variables,
     taint_reason: Option<String>,
     ledger: Ledger,
+    /// Their ids name no owner. Absent if the export is older than shared budgets.
+    #[serde(default)]
+    accounts: Accounts,
     /// The size of each layer, oldest first.
     disk: Vec<u64>,
     memory: Vec<u64>,
 }
 
 impl Manifest {
+    /// `owner`'s record of the snapshot, under a new id, and its variables.
+    fn into_record(self, owner: String, stack: Stack) -> Result<(SnapshotRecord, Variables)> {
+        let Self { info, settings, env, taint_reason, ledger, accounts: named, disk, memory } =
+            self;
+        let taint_reason = taint_reason.or(info.tainted.then(String::new));
+        let mut accounts = Account::for_ledger(&owner, &info.sandbox, &ledger);
+        for (budget, account) in named {
+            let id = Account::id(&owner, account.name());
+            accounts.insert(budget, Account { id, ..account });
+        }
+        let info = SnapshotInfo {
+            id: id::new("snp")?,
+            parent: None,
+            tainted: taint_reason.is_some(),
+            disk_bytes: disk.iter().sum(),
+            memory_bytes: memory.iter().sum(),
+            ..info
+        };
+        let (variables, origin) = (Engine::name_variables(&env)?, None);
+        let record = SnapshotRecord {
+            info,
+            owner,
+            settings,
+            variables,
+            taint_reason,
+            accounts,
+            ledger,
+            stack,
+            flushed: false,
+            origin,
+        };
+        Ok((record, env))
+    }
+
     /// Each layer's kind, name in the archive, and size.
     fn entries(&self) -> impl Iterator<Item = (Kind, String, u64)> {
         let chain = |kind, name: &'static str, sizes: Vec<u64>| {
@@ -72,12 +113,15 @@ impl Manifest {
 }
 
 pub(super) async fn export(engine: &Arc<Engine>, record: &SnapshotRecord) -> Result<ByteStream> {
-    let SnapshotRecord { info, settings, env, taint_reason, ledger, .. } = record.clone();
+    let SnapshotRecord { info, settings, taint_reason, mut accounts, .. } = record.clone();
+    let env = engine.variables(&info.id, record.variables.as_deref())?;
+    let ledger = engine.store.read(|db| accounts::ledger(db, &accounts))?;
+    accounts.values_mut().for_each(|account| account.id = account.name().into());
     let (files, disk_layers) = export::layers(engine, record).await?;
     let mut disk: Vec<_> =
         files.iter().map(|file| Ok(file.metadata()?.len())).collect::<Result<_>>()?;
     let memory = disk.split_off(disk_layers);
-    let manifest = Manifest { info, settings, env, taint_reason, ledger, disk, memory };
+    let manifest = Manifest { info, settings, env, taint_reason, ledger, accounts, disk, memory };
     let snapshot = serde_json::value::to_raw_value(&manifest)?;
     let sha256 = id::digest(snapshot.get().as_bytes());
     let envelope =
@@ -114,6 +158,7 @@ impl Engine {
     pub async fn import(
         self: &Arc<Self>,
         caller: &Caller,
+        name: Option<String>,
         archive: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> Result<SnapshotRecord> {
         self.check_quota(caller.owner(), More::SNAPSHOT)?;
@@ -123,16 +168,14 @@ impl Engine {
         let (engine, owner) = (self.clone(), caller.owner().to_owned());
         let import = move || {
             let hold = engine.layers.hold(&Stack::default())?;
-            let mut record = engine.unpack(archive, &hold, owner)?;
+            let (manifest, stack) = engine.unpack(archive, &hold, &owner, name)?;
+            let (mut record, env) = manifest.into_record(owner, stack)?;
             record.info.key = key;
             engine.store.write(|db| {
-                // The name is a convenience, and no reason to refuse the snapshot.
-                if let Some(name) = &record.info.name
-                    && snapshots::find(db, &record.owner, name)?.is_some()
-                {
-                    record.info.name = None;
-                }
-                snapshots::add(db, &record)
+                keys::check_live(db, record.info.key.as_deref())?;
+                accounts::carry_over(db, &record.ledger, &Accounts::new(), &record.accounts)?;
+                snapshots::add(db, &record)?;
+                engine.store_variables(db, record.variables.as_deref(), &env)
             })?;
             Ok(record)
         };
@@ -141,7 +184,13 @@ impl Engine {
         imported.map_err(|error| error.during("cannot import the archive"))
     }
 
-    fn unpack(&self, archive: impl Read, hold: &Hold, owner: String) -> Result<SnapshotRecord> {
+    fn unpack(
+        &self,
+        archive: impl Read,
+        hold: &Hold,
+        owner: &str,
+        name: Option<String>,
+    ) -> Result<(Manifest, Stack)> {
         let mut archive = tar::Archive::new(archive);
         // Raw entries: the library would read a long name or an extended header into memory whole.
         let mut entries = archive.entries().map_err(damaged)?.raw(true);
@@ -156,8 +205,17 @@ impl Engine {
         };
         let mut text = Vec::new();
         next(MANIFEST)?.take(MAX_MANIFEST).read_to_end(&mut text).map_err(damaged)?;
-        let manifest = parse(&text)?;
+        let mut manifest = parse(&text)?;
+        manifest.info.name = name.or(manifest.info.name);
         self.check_manifest(&manifest)?;
+        if let Some(name) = &manifest.info.name
+            && self.store.read(|db| snapshots::find(db, owner, name))?.is_some()
+        {
+            let message = format!(
+                "the name {name:?} is in use; give another with --name, or with the parameter `name`"
+            );
+            return Err(Error::new(Code::Conflict, message));
+        }
 
         let (mut stack, size) = (Stack::default(), manifest.info.machine);
         for (kind, name, bytes) in manifest.entries() {
@@ -175,17 +233,7 @@ impl Engine {
         if entries.next().is_some() {
             return Err(corrupt("it holds more than its manifest lists"));
         }
-        let Manifest { info, settings, env, taint_reason, ledger, disk, memory } = manifest;
-        let taint_reason = taint_reason.or(info.tainted.then(String::new));
-        let info = SnapshotInfo {
-            id: id::new("snp")?,
-            parent: None,
-            tainted: taint_reason.is_some(),
-            disk_bytes: disk.iter().sum(),
-            memory_bytes: memory.iter().sum(),
-            ..info
-        };
-        Ok(SnapshotRecord { info, owner, settings, env, taint_reason, ledger, stack, origin: None })
+        Ok((manifest, stack))
     }
 
     fn check_manifest(&self, manifest: &Manifest) -> Result<()> {
@@ -204,9 +252,12 @@ impl Engine {
         };
         wanted.check(self)?;
         info.name.iter().try_for_each(|name| id::check_name("a snapshot", name))?;
+        if info.sandbox.len() > MAX_ID {
+            return Err(corrupt("its manifest names an impossible sandbox"));
+        }
         model::check_labels(&info.labels)?;
-        model::check_env(&manifest.env)?;
-        model::check_env(&manifest.settings.env)?;
+        model::check_stored_env(&manifest.env)?;
+        model::check_stored_env(&manifest.settings.env)?;
         self.layers
             .check_room(disk.iter().chain(memory).fold(0, |sum, &size| size.saturating_add(sum)))
     }

@@ -2,7 +2,7 @@
 
 mod archive;
 mod changes;
-mod export;
+pub(crate) mod export;
 
 use std::sync::Arc;
 
@@ -66,7 +66,7 @@ impl Snapshot {
         let engine = &self.caisson.engine;
         engine.store.write(|db| snapshots::remove(db, &self.record.info.id))?;
         engine.layers.collect().await;
-        Ok(())
+        engine.wipe_after(&self.record.info.id, self.record.variables.as_deref())
     }
 }
 

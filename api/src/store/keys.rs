@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, params};
 
-use super::{execute, execute_named, records};
+use super::{column, execute, execute_named, records};
 use crate::error::{Code, Error, Result};
 use crate::model::KeyInfo;
 
@@ -50,8 +50,22 @@ pub(crate) fn list(db: &Connection) -> Result<Vec<KeyInfo>> {
     records(db, "SELECT record FROM keys ORDER BY rowid", [])
 }
 
+pub(crate) fn ids(db: &Connection) -> Result<Vec<String>> {
+    column(db, "SELECT id FROM keys", [])
+}
+
 pub(crate) fn remove(db: &Connection, id: &str) -> Result<()> {
     execute(db, "DELETE FROM keys WHERE id = ?", [id]).map(drop)
+}
+
+/// Refuses to add something for a key that has been revoked since its call began.
+pub(crate) fn check_live(db: &Connection, id: Option<&str>) -> Result<()> {
+    match id {
+        Some(id) if get(db, id)?.is_none() => {
+            Err(Error::new(Code::Unauthorized, "the key is revoked"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Refuses what would take `owner` past its quota. Only a call in the transaction that adds the

@@ -3,7 +3,9 @@
 //! Each submodule holds the queries of one table, as functions of a connection, so that a caller
 //! can join several in one transaction.
 
+pub(crate) mod accounts;
 pub(crate) mod commands;
+mod databases;
 pub(crate) mod events;
 pub(crate) mod images;
 pub(crate) mod keys;
@@ -13,12 +15,14 @@ pub(crate) mod replies;
 pub(crate) mod sandboxes;
 pub(crate) mod secrets;
 pub(crate) mod snapshots;
+mod upgrade;
 
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+pub(crate) use databases::Databases;
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params, TransactionBehavior};
 use serde::de::DeserializeOwned;
@@ -26,7 +30,14 @@ use serde::de::DeserializeOwned;
 use crate::error::{Code, Error, Result};
 
 /// The steps that bring the main database from nothing to the current version. Only append.
-pub(crate) const MIGRATIONS: &[&str] = &[include_str!("schema.sql"), include_str!("trace.sql")];
+pub(crate) const MIGRATIONS: &[&str] =
+    &[include_str!("schema.sql"), concat!(include_str!("trace.sql"), include_str!("schema_2.sql"))];
+
+/// How long a process waits for another's transaction.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A page ends early once its records are this large.
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// One database file.
 #[derive(Debug)]
@@ -38,12 +49,12 @@ impl Store {
         // Closing any descriptor of a file drops SQLite's locks on it, so never open one that exists.
         let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
         let db = Connection::open(path)?;
-        db.busy_timeout(Duration::from_secs(60))?;
+        db.busy_timeout(BUSY_TIMEOUT)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch(pragmas)?;
         let store = Self(Mutex::new(db));
         store.write(|db| {
-            let version: usize = db.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+            let version = version(db)?;
             let missing = migrations.get(version..).ok_or_else(|| {
                 let message = format!(
                     "{} has version {version}, and this release reads up to {}; upgrade caisson",
@@ -86,6 +97,10 @@ fn transact<T>(
     let value = work(&transaction)?;
     transaction.commit()?;
     Ok(value)
+}
+
+fn version(db: &Connection) -> Result<usize> {
+    Ok(db.query_row("PRAGMA user_version", [], |row| row.get(0))?)
 }
 
 fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<usize> {
@@ -138,18 +153,23 @@ fn page<R: DeserializeOwned, T>(
     db: &Connection,
     sql: &str,
     params: impl Params,
-    limit: usize,
+    mut limit: usize,
     keep: impl Fn(R) -> Option<T>,
 ) -> Result<crate::Page<T>> {
     let mut statement = db.prepare_cached(sql)?;
     let mut rows = statement.query(params)?;
-    let mut items = Vec::new();
+    let (mut items, mut bytes) = (Vec::new(), 0);
     while items.len() <= limit
         && let Some(row) = rows.next()?
     {
         let seq = row.get(0)?;
-        let record = serde_json::from_str(&row.get::<_, String>(1)?)?;
-        items.extend(keep(record).map(|item| (seq, item)));
+        let text: String = row.get(1)?;
+        let Some(item) = keep(serde_json::from_str(&text)?) else { continue };
+        items.push((seq, item));
+        bytes += text.len();
+        if bytes > MAX_PAGE_BYTES {
+            limit = limit.min(items.len());
+        }
     }
     Ok(crate::Page::cut(items, limit))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use caisson_launch::Identity;
 use caisson_policy::{PolicySpec, Spend};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::model::{ImageInfo, SandboxInfo, Size, SnapshotInfo, Time};
 
@@ -35,8 +35,39 @@ pub(crate) struct Settings {
     pub entrypoint: Vec<String>,
 }
 
-/// What has been drawn from each budget account.
+/// Environment variables, by name.
+pub(crate) type Variables = BTreeMap<String, String>;
+
+/// An amount for each budget, by the name that its policy gives it. The sandbox's own is `""`.
 pub(crate) type Ledger = BTreeMap<String, Spend>;
+
+/// The account that each budget draws on, by the same names.
+pub(crate) type Accounts = BTreeMap<String, Account>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Account {
+    /// `OWNER/NAME`, so that an imported snapshot cannot name another owner's.
+    pub id: String,
+    /// The last limit that a policy gave this budget. Version 1 of a snapshot does not tell.
+    pub limit: Option<Spend>,
+}
+
+impl Account {
+    pub fn id(owner: &str, name: &str) -> String {
+        format!("{owner}/{name}")
+    }
+
+    /// The id without its owner.
+    pub fn name(&self) -> &str {
+        self.id.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The accounts behind a ledger of version 1, in which each sandbox had its own.
+    pub fn for_ledger(owner: &str, sandbox: &str, ledger: &Ledger) -> Accounts {
+        let account = Self { id: Self::id(owner, sandbox), limit: None };
+        ledger.keys().map(|budget| (budget.clone(), account.clone())).collect()
+    }
+}
 
 /// A policy with its grants written out, and what its tools need in the guest.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -66,21 +97,39 @@ pub(crate) struct Running {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct SandboxRecord {
+    /// Its `env` is stored with the secrets, and its `spent` with its account.
+    #[serde(serialize_with = "without_env")]
     pub info: SandboxInfo,
+    /// Names its `env` in `secrets.db`, unless that is empty.
+    pub variables: Option<String>,
     pub owner: String,
     pub settings: Settings,
     pub policy: PolicySpec,
     pub expanded: Expanded,
     pub windows: Vec<Window>,
-    pub ledger: Ledger,
+    pub accounts: Accounts,
+    /// Its key is revoked, so no policy is in force.
+    #[serde(default)]
+    pub revoked: bool,
+    /// The period from which `expires_at` came. A fork gets the whole of it.
+    pub ttl_seconds: Option<u64>,
+    /// How long its trace and output outlive it, by the settings of the process that runs it.
+    pub retention_seconds: Option<u64>,
     /// Its last saved state, to which its VMM's changes are relative.
     pub head: Stack,
+    /// Whether the disk of `head` holds all that the guest had written.
+    #[serde(default)]
+    pub flushed: bool,
     /// Its state when it was created.
     pub origin: Stack,
     pub origin_size: Size,
     pub running: Option<Running>,
     #[serde(default)]
     pub terms: Terms,
+}
+
+fn without_env<S: Serializer>(info: &SandboxInfo, out: S) -> Result<S::Ok, S::Error> {
+    SandboxInfo { env: Variables::new(), ..info.clone() }.serialize(out)
 }
 
 /// What E2B's API has promised about a sandbox.
@@ -101,8 +150,6 @@ pub(crate) struct Terms {
     pub allow_internet_access: Option<bool>,
     pub allow_out: Vec<String>,
     pub deny_out: Vec<String>,
-    /// By the digest of an API key, the seed of the access token that it was given.
-    pub seeds: BTreeMap<String, String>,
 }
 
 impl SandboxRecord {
@@ -117,10 +164,16 @@ pub(crate) struct SnapshotRecord {
     pub info: SnapshotInfo,
     pub owner: String,
     pub settings: Settings,
-    pub env: BTreeMap<String, String>,
+    /// Names its sandbox's `env` in `secrets.db`, unless that is empty.
+    pub variables: Option<String>,
     pub taint_reason: Option<String>,
+    pub accounts: Accounts,
+    /// What those accounts had spent when it was stored.
     pub ledger: Ledger,
     pub stack: Stack,
+    /// Whether its disk is known to hold all that the guest had written.
+    #[serde(default)]
+    pub flushed: bool,
     /// The state in which its sandbox was created. An export leaves that behind.
     pub origin: Option<(Stack, Size)>,
 }

@@ -3,17 +3,20 @@
 use rusqlite::{Connection, params};
 
 use super::records::SandboxRecord;
-use super::{column, execute, execute_named, page, pins, records};
+use super::{accounts, column, execute, execute_named, next_seq, page, pins, records};
 use crate::error::Result;
 use crate::model::{ListFilter, Page, SandboxInfo, Time};
 
 /// Adds or updates the record, and pins the layers that it names.
 pub(crate) fn put(db: &Connection, runtime: &str, record: &SandboxRecord) -> Result<()> {
     let SandboxInfo { id, name, .. } = &record.info;
-    let sql = "INSERT INTO sandboxes (id, owner, runtime, name, record) VALUES (?, ?, ?, ?, ?)
+    let sql = "INSERT INTO sandboxes (seq, id, owner, runtime, name, variables, record)
+               VALUES (?, ?, ?, ?, ?, ?, ?)
                ON CONFLICT (id) DO UPDATE SET name = excluded.name, record = excluded.record";
-    let values = params![id, record.owner, runtime, name, serde_json::to_string(record)?];
+    let (seq, text) = (next_seq(db, "sandboxes")?, serde_json::to_string(record)?);
+    let values = params![seq, id, record.owner, runtime, name, record.variables, text];
     execute_named(db, sql, values, name.as_ref().unwrap_or(id))?;
+    accounts::hold(db, id, &record.accounts)?;
     pins::set(db, id, record.layers())
 }
 
@@ -58,19 +61,47 @@ pub(crate) fn list(
     })
 }
 
-/// Ends the sandbox, and lets go of its layers.
+pub(crate) fn is_live(db: &Connection, id: &str) -> Result<bool> {
+    let sql = "SELECT id FROM sandboxes WHERE id = ? AND deleted_ms IS NULL";
+    Ok(!column::<String>(db, sql, [id])?.is_empty())
+}
+
+/// Whether a sandbox or a snapshot names this row of variables.
+pub(crate) fn uses_variables(db: &Connection, id: &str) -> Result<bool> {
+    let sql = "SELECT id FROM sandboxes WHERE variables = ?1
+               UNION ALL SELECT id FROM snapshots WHERE variables = ?1 LIMIT 1";
+    Ok(!column::<String>(db, sql, [id])?.is_empty())
+}
+
+/// Ends the sandbox, and lets go of its layers and its variables.
 pub(crate) fn mark_deleted(db: &Connection, id: &str) -> Result<()> {
-    let sql = "UPDATE sandboxes SET deleted_ms = ? WHERE id = ?";
+    let sql = "UPDATE sandboxes SET deleted_ms = ?1, variables = NULL,
+                                    purge_ms = ?1 + 1000 * (record ->> '$.retention_seconds')
+               WHERE id = ?2";
     execute(db, sql, params![Time::now().unix_ms(), id])?;
     pins::clear(db, id)
 }
 
-/// Some of the sandboxes that were deleted before `time`.
-pub(crate) fn deleted_before(db: &Connection, time: Time) -> Result<Vec<String>> {
-    column(db, "SELECT id FROM sandboxes WHERE deleted_ms < ? LIMIT 256", [time.unix_ms()])
+/// Gives this retention to the deleted sandboxes of version 1, which stored none, unless they were
+/// `other_runtime`'s.
+pub(crate) fn set_missing_retention(
+    db: &Connection,
+    seconds: u64,
+    other_runtime: Option<&str>,
+) -> Result<()> {
+    let sql = "UPDATE sandboxes SET purge_ms = deleted_ms + 1000 * ?
+               WHERE deleted_ms IS NOT NULL AND purge_ms IS NULL AND runtime IS NOT ?";
+    execute(db, sql, params![seconds, other_runtime]).map(drop)
+}
+
+/// Some of the deleted sandboxes whose retention has passed.
+pub(crate) fn past_retention(db: &Connection) -> Result<Vec<String>> {
+    let sql = "SELECT id FROM sandboxes WHERE deleted_ms IS NOT NULL AND purge_ms < ? LIMIT 256";
+    column(db, sql, [Time::now().unix_ms()])
 }
 
 /// Removes the row, with its commands and its trace.
 pub(crate) fn purge(db: &Connection, id: &str) -> Result<()> {
-    execute(db, "DELETE FROM sandboxes WHERE id = ?", [id]).map(drop)
+    execute(db, "DELETE FROM sandboxes WHERE id = ?", [id])?;
+    accounts::release(db, id)
 }

@@ -4,16 +4,22 @@ use rusqlite::{Connection, params};
 
 use super::keys::{self, More};
 use super::records::SnapshotRecord;
-use super::{execute, execute_named, page, pins, records};
+use super::{accounts, execute, execute_named, next_seq, page, pins, records};
 use crate::error::Result;
 use crate::model::{ListFilter, Page, SnapshotInfo};
 
+/// Adds the snapshot, with what its accounts have spent by now as its `ledger`.
 pub(crate) fn add(db: &Connection, record: &SnapshotRecord) -> Result<()> {
     keys::check_quota(db, &record.owner, More::SNAPSHOT)?;
     let SnapshotInfo { id, name, .. } = &record.info;
-    let sql = "INSERT INTO snapshots (id, owner, name, record) VALUES (?, ?, ?, ?)";
-    let values = params![id, record.owner, name, serde_json::to_string(record)?];
+    let sql = "INSERT INTO snapshots (seq, id, owner, name, variables, record)
+               VALUES (?, ?, ?, ?, ?, ?)";
+    let ledger = accounts::ledger(db, &record.accounts)?;
+    let text = serde_json::to_string(&SnapshotRecord { ledger, ..record.clone() })?;
+    let values =
+        params![next_seq(db, "snapshots")?, id, record.owner, name, record.variables, text];
     execute_named(db, sql, values, name.as_ref().unwrap_or(id))?;
+    accounts::hold(db, id, &record.accounts)?;
     pins::set(
         db,
         id,
@@ -42,5 +48,6 @@ pub(crate) fn list(
 
 pub(crate) fn remove(db: &Connection, id: &str) -> Result<()> {
     execute(db, "DELETE FROM snapshots WHERE id = ?", [id])?;
+    accounts::release(db, id)?;
     pins::clear(db, id)
 }

@@ -14,8 +14,10 @@ use std::io::{self, Read, Write};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The largest head: room for a command's arguments, or a policy of thousands of rules.
+/// The largest head to or from an agent, or from a VMM: room for a command's arguments.
 pub const MAX_HEAD: usize = 4 << 20;
+/// The largest head from the daemon to a VMM: room for the largest policy with its secrets.
+pub const MAX_DAEMON_HEAD: usize = 16 << 20;
 /// The largest body. Longer data is sent as several frames.
 pub const MAX_BODY: usize = 1 << 20;
 /// The most descriptors in one frame. Linux passes at most 253 in a message.
@@ -25,10 +27,20 @@ const PREFIX: usize = 12;
 
 /// Encodes a frame that `descriptors` descriptors will accompany.
 pub fn encode(head: &impl Serialize, body: &[u8], descriptors: usize) -> io::Result<Vec<u8>> {
+    encode_within(MAX_HEAD, head, body, descriptors)
+}
+
+fn encode_within(
+    max_head: usize,
+    head: &impl Serialize,
+    body: &[u8],
+    descriptors: usize,
+) -> io::Result<Vec<u8>> {
     let mut frame = Vec::with_capacity(PREFIX + 256 + body.len());
     frame.resize(PREFIX, 0);
     serde_json::to_writer(&mut frame, head)?;
-    let sizes = Sizes { head: frame.len() - PREFIX, body: body.len(), descriptors }.checked()?;
+    let sizes =
+        Sizes { head: frame.len() - PREFIX, body: body.len(), descriptors }.checked(max_head)?;
     for (field, size) in frame.chunks_mut(4).zip([sizes.head, sizes.body, sizes.descriptors]) {
         field.copy_from_slice(&size.to_le_bytes()[..4]);
     }
@@ -46,7 +58,7 @@ pub fn write(stream: &mut impl Write, head: &impl Serialize, body: &[u8]) -> io:
 pub fn read<T: DeserializeOwned>(stream: &mut impl Read) -> io::Result<(T, Vec<u8>)> {
     let mut prefix = [0; PREFIX];
     stream.read_exact(&mut prefix)?;
-    let sizes = Sizes::parse(prefix)?;
+    let sizes = Sizes::parse(prefix, MAX_HEAD)?;
     let (mut head, mut body) = (vec![0; sizes.head], vec![0; sizes.body]);
     stream.read_exact(&mut head)?;
     stream.read_exact(&mut body)?;
@@ -65,14 +77,14 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn parse(prefix: [u8; PREFIX]) -> io::Result<Self> {
+    fn parse(prefix: [u8; PREFIX], max_head: usize) -> io::Result<Self> {
         let fields = prefix.as_chunks::<4>().0;
         let field = |index: usize| u32::from_le_bytes(fields[index]) as usize;
-        Self { head: field(0), body: field(1), descriptors: field(2) }.checked()
+        Self { head: field(0), body: field(1), descriptors: field(2) }.checked(max_head)
     }
 
-    fn checked(self) -> io::Result<Self> {
-        if self.head > MAX_HEAD || self.body > MAX_BODY || self.descriptors > MAX_DESCRIPTORS {
+    fn checked(self, max_head: usize) -> io::Result<Self> {
+        if self.head > max_head || self.body > MAX_BODY || self.descriptors > MAX_DESCRIPTORS {
             let message = format!("a message is over the protocol's limits: {self:?}");
             return Err(io::Error::new(io::ErrorKind::InvalidData, message));
         }

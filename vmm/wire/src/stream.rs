@@ -18,7 +18,9 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Interest, ReadBuf};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
-use crate::{MAX_DESCRIPTORS, PREFIX, Sizes, decode, encode};
+use crate::{
+    MAX_DAEMON_HEAD, MAX_DESCRIPTORS, MAX_HEAD, PREFIX, Sizes, decode, encode, encode_within,
+};
 
 const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 
@@ -35,30 +37,31 @@ pub async fn write(
 pub async fn read<T: DeserializeOwned>(
     stream: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<(T, Vec<u8>)> {
-    let (head, body, _) = read_parts(stream).await?;
+    let (head, body, _) = read_parts(stream, MAX_HEAD).await?;
     Ok((decode(&head)?, body))
 }
 
 async fn read_parts(
     stream: &mut (impl AsyncRead + Unpin),
+    max_head: usize,
 ) -> io::Result<(Vec<u8>, Vec<u8>, usize)> {
     let mut prefix = [0; PREFIX];
     stream.read_exact(&mut prefix).await?;
-    let sizes = Sizes::parse(prefix)?;
+    let sizes = Sizes::parse(prefix, max_head)?;
     let (mut head, mut body) = (vec![0; sizes.head], vec![0; sizes.body]);
     stream.read_exact(&mut head).await?;
     stream.read_exact(&mut body).await?;
     Ok((head, body, sizes.descriptors))
 }
 
-/// Writes one frame and passes copies of `descriptors` with it.
+/// Writes one frame for a [`Receiver`], and passes copies of `descriptors` with it.
 pub async fn send(
     socket: &mut OwnedWriteHalf,
     head: &impl Serialize,
     body: &[u8],
     descriptors: &[OwnedFd],
 ) -> io::Result<()> {
-    let frame = encode(head, body, descriptors.len())?;
+    let frame = encode_within(MAX_DAEMON_HEAD, head, body, descriptors.len())?;
     let mut sent = 0;
     if !descriptors.is_empty() {
         let stream = socket.as_ref();
@@ -87,7 +90,7 @@ impl Receiver {
 
     /// Reads one frame and its descriptors, with the errors of [`crate::read`].
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<u8>, Vec<OwnedFd>)> {
-        let (head, body, count) = read_parts(&mut self.0).await?;
+        let (head, body, count) = read_parts(&mut self.0, MAX_DAEMON_HEAD).await?;
         let arrived = &mut self.0.get_mut().descriptors;
         if arrived.len() < count {
             return Err(io::Error::other("a message came without its descriptors"));
