@@ -36,13 +36,13 @@ pub(crate) struct Session {
 
 impl Session {
     pub async fn send(&mut self, request: &Request, body: &[u8]) -> Result<()> {
-        self.write(&caisson_wire::encode(request, body, 0).map_err(broken)?).await
+        self.write(&caisson_wire::encode(request, body, 0).map_err(too_large)?).await
     }
 
     /// Starts a command and follows it. One write interrupts the guest only once.
     pub async fn start(&mut self, start: Start) -> Result<()> {
         let follow = Request::Follow { id: start.id.clone(), stdout: 0, stderr: 0 };
-        let encode = |request| caisson_wire::encode(&request, &[], 0).map_err(broken);
+        let encode = |request| caisson_wire::encode(&request, &[], 0).map_err(too_large);
         self.write(&[encode(Request::Start(start))?, encode(follow)?].concat()).await
     }
 
@@ -256,6 +256,13 @@ impl Machine {
 fn silent(patience: Duration) -> Error {
     let message = format!("the guest did not answer within {} s", patience.as_secs());
     Error::new(Code::SandboxFailed, message)
+}
+
+fn too_large(_: io::Error) -> Error {
+    let limit = caisson_wire::MAX_HEAD >> 20;
+    Error::invalid(format!(
+        "the request is over {limit} MiB as JSON, where a control character takes six bytes"
+    ))
 }
 
 fn broken(error: io::Error) -> Error {
