@@ -8,7 +8,7 @@ use caisson_policy::{GrantSpec, PolicySpec, RuleSpec};
 use super::policy;
 use crate::error::Result;
 use crate::image::Source;
-use crate::model::NewSandbox;
+use crate::model::{Fork, NewSandbox};
 
 /// What a new sandbox is like.
 #[derive(clap::Args)]
@@ -22,6 +22,9 @@ pub(super) struct Shape {
     /// Boot the snapshot's disk afresh, without its memory
     #[arg(long, requires = "snapshot")]
     disk_only: bool,
+    /// Do not draw on the budget of the snapshot's sandbox; start at what the snapshot had spent
+    #[arg(long, requires = "snapshot")]
+    own_budget: bool,
     /// Virtual processors [default: 1]
     #[arg(long, value_name = "N")]
     vcpus: Option<u32>,
@@ -49,7 +52,7 @@ pub(super) struct Reach {
     policy: Option<PathBuf>,
     /// Set a variable; with no value, pass this shell's
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
-    pub env: Vec<(String, String)>,
+    env: Vec<(String, String)>,
 }
 
 /// How a sandbox is found again, and how long it lives.
@@ -68,12 +71,14 @@ pub(super) struct Life {
 
 impl Shape {
     pub fn request(self) -> Result<NewSandbox> {
-        let Self { image, snapshot, disk_only, vcpus, memory_mib, disk_mib, reach } = self;
+        let Self { image, snapshot, disk_only, own_budget, vcpus, memory_mib, disk_mib, reach } =
+            self;
         let (policy, env) = (reach.policy()?, reach.env.into_iter().collect());
         Ok(NewSandbox {
             image,
             snapshot,
             disk_only,
+            own_budget,
             vcpus,
             memory_mib,
             disk_mib,
@@ -85,7 +90,14 @@ impl Shape {
 }
 
 impl Reach {
-    pub fn policy(&self) -> Result<Option<PolicySpec>> {
+    /// The daemon adds the rules and grants, to the parent's policy unless a file replaces that.
+    pub fn fork(self) -> Result<Fork> {
+        let policy = self.policy.as_deref().map(policy::read).transpose()?;
+        let env = self.env.into_iter().collect();
+        Ok(Fork { policy, allow: self.allow, grants: self.grant, env, ..Fork::default() })
+    }
+
+    fn policy(&self) -> Result<Option<PolicySpec>> {
         let mut policy = self.policy.as_deref().map(policy::read).transpose()?;
         if !self.allow.is_empty() || !self.grant.is_empty() {
             let policy = policy.get_or_insert_default();

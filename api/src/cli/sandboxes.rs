@@ -48,13 +48,20 @@ pub(super) enum Action {
     /// Let a paused or suspended sandbox run again
     Resume(One),
     /// Copy a sandbox, with its memory and processes, and print the copies' ids
-    #[command(after_help = "Example:\n  caisson fork job --count 8 --label try=1")]
+    #[command(after_help = "\
+--allow and --grant add to the parent's policy. Only --policy replaces it.
+
+Example:
+  caisson fork job --count 8 --label try=1")]
     Fork {
         /// The sandbox's id or name
         sandbox: String,
         /// How many copies
         #[arg(short = 'n', long, default_value_t = 1)]
         count: u32,
+        /// Do not draw on the parent's budget; each copy starts at what has been spent
+        #[arg(long)]
+        own_budget: bool,
         #[command(flatten)]
         reach: Reach,
         #[command(flatten)]
@@ -141,15 +148,14 @@ impl Action {
             Self::Taint { sandbox, reason } => {
                 change(&sandbox, "taint", json!({ "reason": reason })).await
             }
-            Self::Fork { sandbox: key, count, reach, life } => {
+            Self::Fork { sandbox: key, count, own_budget, reach, life } => {
                 let fork = Fork {
                     count: Some(count),
-                    policy: reach.policy()?,
-                    env: reach.env.into_iter().collect(),
+                    own_budget,
                     labels: life.label.into_iter().collect(),
                     ttl_seconds: life.ttl,
                     idle_seconds: life.idle,
-                    ..Fork::default()
+                    ..reach.fork()?
                 };
                 let route = format!("{}/fork", sandbox(&key));
                 let forks = progress::during("forking", client.post(&route, &fork)).await?;

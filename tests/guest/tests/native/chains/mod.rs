@@ -174,22 +174,22 @@ impl<'a> Chain<'a> {
             _ => {}
         }
         let id = self.world.cli(&arguments).ok().trim().into();
-        self.add(id, rights, policy, matches!(step, Step::ForkWithOwnBudget))
+        self.add(id, self.accounts.save(rights), policy, matches!(step, Step::ForkWithOwnBudget))
     }
 
     fn restore(&mut self, daemon: &Daemon, saved_at: usize, step: Step) -> usize {
-        let (snapshot, Saved { rights, .. }) = self.snapshots[saved_at].clone();
+        let (snapshot, saved) = self.snapshots[saved_at].clone();
         let varied = matches!(step, Step::RestoreWithPolicy);
-        let policy = if varied { self.vary(rights.policy) } else { rights.policy };
+        let policy = if varied { self.vary(saved.rights.policy) } else { saved.rights.policy };
         let mut new = json!({ "snapshot": snapshot, "policy": policy.json(self.world) });
         let own_budget = matches!(step, Step::RestoreWithOwnBudget);
         if own_budget {
             new["own_budget"] = Value::Bool(true);
         }
-        self.add(daemon.create(new).id, rights, policy, own_budget)
+        self.add(daemon.create(new).id, saved, policy, own_budget)
     }
 
-    fn add(&mut self, id: String, from: Rights, policy: Policy, own_budget: bool) -> usize {
+    fn add(&mut self, id: String, from: Saved, policy: Policy, own_budget: bool) -> usize {
         self.sandboxes.push((id, self.accounts.descend(from, policy, own_budget)));
         self.sandboxes.len() - 1
     }

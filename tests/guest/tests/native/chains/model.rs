@@ -95,23 +95,23 @@ impl Accounts {
         Saved { rights, spent: rights.accounts.map(|account| self.0[account]) }
     }
 
-    /// A fork, or a create from a snapshot.
-    pub fn descend(&mut self, from: Rights, policy: Policy, own_budget: bool) -> Rights {
+    /// A create from a snapshot, or a fork, whose snapshot is of this moment.
+    pub fn descend(&mut self, from: Saved, policy: Policy, own_budget: bool) -> Rights {
         self.reopen(from, policy, |old, new| own_budget || new != old)
     }
 
     pub fn set_policy(&mut self, of: Rights, policy: Policy) -> Rights {
-        self.reopen(of, policy, |old, new| new > old)
+        self.reopen(self.save(of), policy, |old, new| new > old)
     }
 
     /// Gives an account of its own to each budget whose old and new limit are `apart`.
-    fn reopen(&mut self, from: Rights, policy: Policy, apart: impl Fn(u64, u64) -> bool) -> Rights {
+    fn reopen(&mut self, from: Saved, policy: Policy, apart: impl Fn(u64, u64) -> bool) -> Rights {
+        let Saved { rights, spent } = from;
         let accounts = BUDGETS.map(|which| {
-            let account = from.accounts[which];
-            let apart = apart(from.policy.limits[which], policy.limits[which]);
-            if apart { self.open(self.0[account]) } else { account }
+            let apart = apart(rights.policy.limits[which], policy.limits[which]);
+            if apart { self.open(spent[which]) } else { rights.accounts[which] }
         });
-        Rights { policy, accounts, ..from }
+        Rights { policy, accounts, ..rights }
     }
 
     pub fn roll_back(&mut self, rights: &mut Rights, to: &Saved) {
