@@ -1,5 +1,7 @@
 //! One command's cgroup: the files through which it is counted and killed.
 
+use std::fs::{self, File};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -7,6 +9,10 @@ use rustix::fs::{Mode, OFlags, mkdirat, openat};
 
 use crate::fault::{About, Result};
 use crate::usage::figure;
+
+pub const ROOT: &str = "/sys/fs/cgroup";
+/// The cgroup that holds those of all commands.
+pub const PARENT: &str = "/sys/fs/cgroup/commands";
 
 pub struct Cgroup {
     pub name: String,
@@ -51,6 +57,20 @@ impl Cgroup {
 
     pub fn is_populated(&self) -> bool {
         counter(&self.events, "populated") > 0
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        counter(&self.events, "frozen") > 0
+    }
+
+    /// Whether one of its threads runs, or waits for a processor or the disk.
+    pub fn is_busy(&self) -> bool {
+        let Ok(threads) = open(&self.folder, "cgroup.threads") else { return false };
+        io::read_to_string(File::from(threads)).unwrap_or_default().lines().any(|thread| {
+            let stat = fs::read(format!("/proc/{thread}/task/{thread}/stat")).unwrap_or_default();
+            // The state follows the name, which may hold any byte.
+            matches!(stat.rsplit(|&byte| byte == b')').next(), Some([b' ', b'R' | b'D', ..]))
+        })
     }
 
     pub fn ran_out_of_memory(&self) -> bool {

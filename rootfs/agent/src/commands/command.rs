@@ -9,9 +9,11 @@ use std::time::Duration;
 use caisson_agent_protocol::{Exit, Failure, TerminalSize};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::Errno;
+use rustix::process::Pid;
 
 use super::cgroup::Cgroup;
 use super::drain::Drain;
+use super::mark::Mark;
 use super::output::Output;
 use super::stdio::{self, Ours};
 use crate::fault::{Fault, Result};
@@ -26,6 +28,7 @@ pub struct Command {
     pub(super) id: String,
     /// Zero before its process exists, and after it is reaped.
     pub(super) live_pid: AtomicI32,
+    pub(super) mark: Mark,
     /// Readable once `State::exit` is set.
     pub(super) ended: OwnedFd,
     /// See `Limits::output`.
@@ -58,7 +61,8 @@ impl Command {
         let state =
             State { outputs: outputs.map(Output::new), input, terminal, ..State::default() };
         let ended = eventfd(0, EventfdFlags::CLOEXEC)?;
-        Ok(Self { id, live_pid: AtomicI32::new(0), ended, output_limit, state: Lock::new(state) })
+        let (live_pid, mark) = (AtomicI32::new(0), Mark::unique());
+        Ok(Self { id, live_pid, mark, ended, output_limit, state: Lock::new(state) })
     }
 
     pub(super) fn pid(&self) -> u32 {
@@ -73,12 +77,20 @@ impl Command {
         }
         let state = self.state.lock();
         match (&state.cgroup, self.live_pid.load(SeqCst)) {
-            (Some(cgroup), _) if signal == libc::SIGKILL => return cgroup.kill(),
+            (Some(cgroup), _) if signal == libc::SIGKILL => return self.kill(cgroup),
             // SAFETY: `kill` takes plain numbers. rustix has no safe form for real-time signals.
             (_, pid @ 2..) => drop(unsafe { libc::kill(-pid, signal) }),
             _ => {}
         }
         Ok(())
+    }
+
+    /// Kills its processes, those that left its cgroup too. The caller holds `state`.
+    pub(super) fn kill(&self, cgroup: &Cgroup) -> Result {
+        let killed = cgroup.kill();
+        self.mark.kill(Pid::from_raw(self.live_pid.load(SeqCst)));
+        // A cgroup that was left empty may have been removed.
+        killed.or_else(|fault| if cgroup.is_populated() { Err(fault) } else { Ok(()) })
     }
 
     pub fn resize(&self, size: TerminalSize) -> Result {

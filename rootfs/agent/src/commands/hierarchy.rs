@@ -9,25 +9,20 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
+use rustix::event::Timespec;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::CWD;
 use rustix::fs::inotify::{self, WatchFlags};
 
-use super::cgroup::{self, Cgroup};
+use super::cgroup::{self, Cgroup, PARENT, ROOT};
 use super::limits::Limits;
 use super::tag::Tags;
 use crate::fault::{About, Result, tolerate};
 use crate::files::Walk;
 use crate::lock::Lock;
 
-const ROOT: &str = "/sys/fs/cgroup";
-const PARENT: &str = "/sys/fs/cgroup/commands";
 const MAX_SPARES: usize = 4;
-/// A process that takes longer is stuck in the kernel, and freezes before it runs its own code.
-const FREEZE_PATIENCE: Duration = Duration::from_secs(5);
 const CHANGED: EventFlags = EventFlags::PRI.union(EventFlags::ET);
 /// Stands for the inotify descriptor among cgroups' ids, which are never zero.
 const ALTERATIONS: u64 = 0;
@@ -40,7 +35,6 @@ pub struct Hierarchy {
     /// Tells when anyone writes to a cgroup's files, or makes a cgroup below it.
     alterations: OwnedFd,
     members: Lock<Members>,
-    frozen: Lock<bool>,
 }
 
 #[derive(Default)]
@@ -79,7 +73,6 @@ impl Hierarchy {
             epoll,
             alterations,
             members: Lock::default(),
-            frozen: Lock::new(false),
         };
         hierarchy.release(&*hierarchy.acquire(0)?, true);
         Ok(hierarchy)
@@ -139,30 +132,6 @@ impl Hierarchy {
                 }
             }
         }
-    }
-
-    /// Stops every command's processes.
-    pub fn freeze(&self) -> Result {
-        let mut frozen = self.frozen.lock();
-        cgroup::write(&self.parent, "cgroup.freeze", "1")?;
-        *frozen = true;
-        let events = cgroup::open(&self.parent, "cgroup.events")?;
-        let deadline = Instant::now() + FREEZE_PATIENCE;
-        while cgroup::counter(&events, "frozen") == 0 {
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
-            let left = Timespec::try_from(left).unwrap_or_default();
-            let _ = poll(&mut [PollFd::new(&events, PollFlags::PRI)], Some(&left));
-        }
-        Ok(())
-    }
-
-    pub fn thaw(&self) -> Result {
-        let mut frozen = self.frozen.lock();
-        if *frozen {
-            cgroup::write(&self.parent, "cgroup.freeze", "0")?;
-            *frozen = false;
-        }
-        Ok(())
     }
 
     fn create(&self, members: &mut Members) -> Result<Arc<Cgroup>> {

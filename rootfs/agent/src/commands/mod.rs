@@ -7,9 +7,12 @@
 mod cgroup;
 mod command;
 mod drain;
+mod ending;
 mod follow;
+mod freezer;
 mod hierarchy;
 mod limits;
+mod mark;
 mod monitor;
 mod output;
 mod program;
@@ -27,6 +30,7 @@ use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 
 pub use self::command::Command;
 use self::drain::Drain;
+use self::freezer::Freezer;
 use self::hierarchy::Hierarchy;
 pub use self::limits::Limits;
 use self::limits::MAX_COMMANDS;
@@ -40,6 +44,7 @@ pub struct Commands {
     table: Lock<BTreeMap<String, Arc<Command>>>,
     limits: Limits,
     hierarchy: Hierarchy,
+    freezer: Freezer,
     drain: Drain,
     deaths: OwnedFd,
     /// Set for the earliest deadline.
@@ -53,6 +58,7 @@ impl Commands {
             table: Lock::default(),
             limits,
             hierarchy: Hierarchy::new(limits)?,
+            freezer: Freezer::new()?,
             drain: Drain::new()?,
             deaths: monitor::deaths()?,
             timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
@@ -88,7 +94,7 @@ impl Commands {
         table.insert(command.id.clone(), command.clone());
         drop(table);
 
-        let spawned = spawn::spawn(&program, &theirs, &user, cgroup.folder(), &command.live_pid);
+        let spawned = spawn::spawn(&program, &theirs, &user, cgroup.folder(), &command);
         drop(theirs);
         if spawned.is_err() {
             command.state.lock().cgroup = None;
@@ -126,11 +132,12 @@ impl Commands {
     }
 
     pub fn freeze(&self) -> Result {
-        self.hierarchy.freeze().about("cannot freeze the commands")
+        self.freezer.freeze().about("cannot freeze the commands")
     }
 
     pub fn thaw(&self) -> Result {
-        self.hierarchy.thaw().about("cannot thaw the commands")
+        self.freezer.thaw();
+        Ok(())
     }
 
     fn set_deadline(&self, command: &Command, timeout: Duration) {

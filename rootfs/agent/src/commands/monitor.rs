@@ -2,28 +2,29 @@
 
 use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use caisson_agent_protocol::Exit;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{WaitOptions, WaitStatus};
+use rustix::process::WaitOptions;
 use rustix::time::{ClockId, Itimerspec, TimerfdTimerFlags, Timespec, clock_gettime};
 
-use super::{Command, Commands};
+use super::Commands;
+use super::ending::{Ending, LOOK_INTERVAL};
 use crate::fault::tolerate;
 use crate::usage;
 
 impl Commands {
     pub fn monitor(&self) -> ! {
-        // Commands whose own process is reaped. One that was killed waits here for the rest.
-        let mut ending = Vec::new();
+        // Commands whose own process is reaped. Each waits here for the rest, or their output.
+        let mut ending: Vec<Ending> = Vec::new();
+        let interval = Timespec::try_from(LOOK_INTERVAL).unwrap_or_default();
         loop {
             let sources =
                 [self.hierarchy.news(), self.drain.news(), self.timer.as_fd(), self.deaths.as_fd()];
             let mut waits = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-            let _ = poll(&mut waits, None);
+            let _ = poll(&mut waits, (!ending.is_empty()).then_some(&interval));
             let [cgroups, waste, timer, deaths] = waits.map(|wait| !wait.revents().is_empty());
             if cgroups {
                 self.hierarchy.tend();
@@ -37,7 +38,7 @@ impl Commands {
             if timer {
                 self.enforce_deadlines();
             }
-            ending.retain(|(command, status)| !self.conclude(command, *status));
+            ending.retain_mut(|ending| !self.conclude(ending));
         }
     }
 
@@ -48,7 +49,7 @@ impl Commands {
             let mut state = command.state.lock();
             if state.deadline.take_if(|deadline| *deadline <= now).is_some() {
                 state.timed_out = true;
-                state.cgroup.as_ref().and_then(|cgroup| tolerate(cgroup.kill()));
+                state.cgroup.as_ref().and_then(|cgroup| tolerate(command.kill(cgroup)));
             }
             state.deadline
         });
@@ -58,7 +59,7 @@ impl Commands {
         let _ = rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &setting);
     }
 
-    fn reap(&self, ending: &mut Vec<(Arc<Command>, WaitStatus)>) {
+    fn reap(&self, ending: &mut Vec<Ending>) {
         let _ = rustix::io::read(&self.deaths, &mut [0; size_of::<libc::signalfd_siginfo>()]);
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
             let pid = pid.as_raw_nonzero().get();
@@ -76,12 +77,13 @@ impl Commands {
             if had_deadline {
                 self.enforce_deadlines();
             }
-            ending.push((command, status));
+            ending.push(Ending::new(command, status));
         }
     }
 
-    /// Ends a command, unless it was killed and some of its processes are still dying.
-    fn conclude(&self, command: &Arc<Command>, status: WaitStatus) -> bool {
+    /// Ends a command, unless some of its processes are still dying or writing.
+    fn conclude(&self, ending: &mut Ending) -> bool {
+        let (command, status) = (&ending.command.clone(), ending.status);
         let mut state = command.state.lock();
         let Some(cgroup) = state.cgroup.clone() else { return true };
         let out_of_processes = cgroup.ran_out_of_processes();
@@ -93,6 +95,8 @@ impl Commands {
             if cgroup.is_populated() {
                 return false;
             }
+        } else if ending.awaits_output(&state, &cgroup) {
+            return false;
         }
         let signal = status.terminating_signal();
         let code = signal.map(|signal| 128 + signal).or(status.exit_status()).unwrap_or(1);

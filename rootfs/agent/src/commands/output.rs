@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::limits::MAX_UNACKNOWLEDGED;
@@ -60,6 +61,21 @@ impl Output {
         let waiting = rustix::io::ioctl_fionread(source).unwrap_or(0);
         let enough = self.end + waiting.max(TERMINAL_CAPACITY);
         while self.end < enough && self.pull() > 0 {}
+    }
+
+    /// Whether some process still holds the other end.
+    pub fn has_writer(&self) -> bool {
+        self.readiness().is_some_and(|ready| !ready.contains(PollFlags::HUP))
+    }
+
+    pub fn has_unread(&self) -> bool {
+        self.readiness().is_some_and(|ready| ready.contains(PollFlags::IN))
+    }
+
+    fn readiness(&self) -> Option<PollFlags> {
+        let mut waits = [PollFd::new(self.source.as_ref()?, PollFlags::IN)];
+        poll(&mut waits, Some(&Timespec::default())).ok()?;
+        Some(waits[0].revents())
     }
 
     /// Gives up the source, if anything may still write to it.

@@ -8,7 +8,6 @@ use std::arch::asm;
 use std::ffi::{CString, c_char};
 use std::io::IoSlice;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::atomic::AtomicI32;
 use std::{iter, ptr};
 
 use rustix::fs::{Gid, Uid};
@@ -16,6 +15,8 @@ use rustix::io::Errno;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
+use super::command::Command;
+use super::mark::Mark;
 use super::program::Program;
 use super::stdio::Theirs;
 use crate::users::User;
@@ -35,32 +36,34 @@ struct Child<'a> {
     stdio: &'a Theirs,
     user: &'a User,
     groups: Vec<Gid>,
+    mark: Mark,
     /// A shell's name, then the arguments: from the second on, it is the program's own `argv`.
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
 }
 
-/// Returns once the child has called `execve` or ended. The kernel stores its id in `pid` before
-/// it runs, so whoever reaps it can always tell whose it was.
+/// Returns once the child has called `execve` or ended. The kernel stores its id in `command`
+/// before it runs, so whoever reaps it can always tell whose it was.
 pub fn spawn(
     program: &Program,
     stdio: &Theirs,
     user: &User,
     cgroup: BorrowedFd<'_>,
-    pid: &AtomicI32,
+    command: &Command,
 ) -> Result<(), Errno> {
     let mut child = Child {
         program,
         stdio,
         user,
         groups: user.groups.iter().copied().map(Gid::from_raw).collect(),
+        mark: command.mark,
         arguments: iter::once(c"sh".as_ptr()).chain(pointers(&program.arguments)).collect(),
         environment: pointers(&program.environment).collect(),
     };
     // SAFETY: `clone_args` is all numbers.
     let mut arguments: libc::clone_args = unsafe { std::mem::zeroed() };
     arguments.flags = CLONE_VM | CLONE_VFORK | CLONE_PARENT_SETTID | CLONE_INTO_CGROUP;
-    arguments.parent_tid = pid.as_ptr() as u64;
+    arguments.parent_tid = command.live_pid.as_ptr() as u64;
     arguments.exit_signal = libc::SIGCHLD.cast_unsigned().into();
     arguments.cgroup = cgroup.as_raw_fd().cast_unsigned().into();
 
@@ -117,6 +120,7 @@ extern "C" fn become_program(child: &mut Child<'_>) -> ! {
 impl Child<'_> {
     fn enter(&self) -> Result<(), Errno> {
         rustix::process::setsid()?;
+        self.mark.apply()?;
         let [stdin, stdout, stderr] = match self.stdio {
             Theirs::Pipes(pipes) => pipes.each_ref(),
             Theirs::Terminal(terminal) => {
