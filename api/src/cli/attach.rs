@@ -16,31 +16,41 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc;
 
 use super::client::{self, Client};
-use super::{print, terminal, timeline};
+use super::{Host, print, terminal, timeline};
 use crate::error::{Code, Error, Result};
 use crate::http::Piece;
-use crate::model::{CommandInfo, Event, NewCommand};
+use crate::model::{CommandInfo, CommandState, Event, NewCommand};
 
 const INPUT_PIECE: usize = 256 << 10;
+/// How long one request waits for a command's end.
+const WAIT_SECONDS: u64 = 30;
 
 /// The signals that would end this process, and are passed on instead.
-pub(super) struct Signals([unix::Signal; 3]);
+pub(super) struct Signals([unix::Signal; 2], Option<unix::Signal>);
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
-        let [a, b, c] = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()]
-            .map(unix::signal);
-        Ok(Self([a?, b?, c?]))
+        let [a, b] = [SignalKind::interrupt(), SignalKind::terminate()].map(unix::signal);
+        // A handler would undo `nohup`.
+        let hangup = (!is_ignored(Signal::HUP)?).then(|| unix::signal(SignalKind::hangup()));
+        Ok(Self([a?, b?], hangup.transpose()?))
     }
 
     pub async fn next(&mut self) -> Signal {
-        let [interrupt, terminate, hangup] = &mut self.0;
+        let Self([interrupt, terminate], hangup) = self;
         tokio::select! {
             _ = interrupt.recv() => Signal::INT,
             _ = terminate.recv() => Signal::TERM,
-            _ = hangup.recv() => Signal::HUP,
+            Some(()) = async { hangup.as_mut()?.recv().await } => Signal::HUP,
         }
     }
+}
+
+fn is_ignored(signal: Signal) -> io::Result<bool> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    Ok(mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1))
 }
 
 /// The status that a shell gives for a process that this signal ended.
@@ -51,29 +61,18 @@ pub(super) fn killed_by(signal: Signal) -> u8 {
 pub(super) async fn run(
     client: &Client,
     sandbox: &str,
-    mut new: NewCommand,
-    mut signals: Signals,
+    new: NewCommand,
+    signals: Signals,
 ) -> Result<u8> {
-    new.background = true;
-    if new.terminal.is_some() {
-        let term = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
-        new.env.entry("TERM".into()).or_insert(term);
-    }
-    let started: CommandInfo = client.post(&format!("{sandbox}/commands"), &new).await?;
-    let route = format!("{sandbox}/commands/{}", started.id);
+    let on_terminal = new.terminal.is_some();
+    let (id, route) = start(client, sandbox, new).await?;
     let denials = Denials {
         client,
-        route: format!("{sandbox}/trace?verdict=deny&command_id={}", started.id),
+        route: format!("{sandbox}/trace?verdict=deny&command_id={id}"),
         shown: Mutex::default(),
     };
-    let send = async |signal: Signal| {
-        let _ = client
-            .tell(Method::POST, &format!("{route}/signal"), &json!({ "signal": signal.as_raw() }))
-            .await;
-    };
-
     let carry = async {
-        if new.terminal.is_some() {
+        if on_terminal {
             terminal::carry(client, &route).await?;
             return client.get(&route).await.map(Some);
         }
@@ -81,6 +80,73 @@ pub(super) async fn run(
             ended = show_output(client, &route) => ended,
             never = pass_input(client, &route) => never,
         }
+    };
+    let ended = tokio::select! {
+        ended = passing_signals(client, &route, signals, carry) => ended?,
+        never = denials.follow() => never,
+    };
+    match ended {
+        Ok(info) => {
+            denials.catch_up().await?;
+            explain(&info);
+            status(&info)
+        }
+        Err(signal) => Ok(killed_by(signal)),
+    }
+}
+
+/// Like [`run`], but prints the command's result in place of its output.
+pub(super) async fn report(
+    host: &Host,
+    client: &Client,
+    sandbox: &str,
+    new: NewCommand,
+    signals: Signals,
+) -> Result<u8> {
+    let (_, route) = start(client, sandbox, new).await?;
+    let wait = async {
+        loop {
+            let info: CommandInfo = client.get(&format!("{route}?wait={WAIT_SECONDS}")).await?;
+            if info.state != CommandState::Running {
+                return Ok(Some(info));
+            }
+        }
+    };
+    let carry = async {
+        tokio::select! {
+            ended = wait => ended,
+            never = pass_input(client, &route) => never,
+        }
+    };
+    match passing_signals(client, &route, signals, carry).await? {
+        Ok(info) => host.show(&info, |_| {}).and_then(|()| status(&info)),
+        Err(signal) => Ok(killed_by(signal)),
+    }
+}
+
+/// Gives the command's id and its route.
+async fn start(client: &Client, sandbox: &str, mut new: NewCommand) -> Result<(String, String)> {
+    new.background = true;
+    if new.terminal.is_some() {
+        let term = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
+        new.env.entry("TERM".into()).or_insert(term);
+    }
+    let CommandInfo { id, .. } = client.post(&format!("{sandbox}/commands"), &new).await?;
+    let route = format!("{sandbox}/commands/{id}");
+    Ok((id, route))
+}
+
+/// Gives the command's end, or the signal for which it was killed before that.
+async fn passing_signals(
+    client: &Client,
+    route: &str,
+    mut signals: Signals,
+    carry: impl Future<Output = Result<Option<CommandInfo>>>,
+) -> Result<Result<CommandInfo, Signal>> {
+    let send = async |signal: Signal| {
+        let _ = client
+            .tell(Method::POST, &format!("{route}/signal"), &json!({ "signal": signal.as_raw() }))
+            .await;
     };
     let interrupted = async {
         send(signals.next().await).await;
@@ -90,22 +156,14 @@ pub(super) async fn run(
     let ended = tokio::select! {
         ended = carry => ended?.ok_or(Signal::PIPE),
         signal = interrupted => Err(signal),
-        never = denials.follow() => never,
     };
-    match ended {
-        Ok(info) => {
-            denials.catch_up().await?;
-            explain(&info);
-            status(&info)
-        }
-        Err(signal) => {
-            send(Signal::KILL).await;
-            Ok(killed_by(signal))
-        }
+    if ended.is_err() {
+        send(Signal::KILL).await;
     }
+    Ok(ended)
 }
 
-pub(super) fn status(info: &CommandInfo) -> Result<u8> {
+fn status(info: &CommandInfo) -> Result<u8> {
     let why = info.error.as_deref().unwrap_or("its end was not seen");
     let code = info
         .exit_code
@@ -131,15 +189,23 @@ fn explain(info: &CommandInfo) {
 async fn show_output(client: &Client, route: &str) -> Result<Option<CommandInfo>> {
     let mut events = client.events(&format!("{route}/events?encoding=base64")).await?;
     let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+    let mut reached = [0, 0];
     while let Some(event) = events.try_next().await? {
-        let out: &mut (dyn AsyncWrite + Unpin) = match event.name.as_str() {
-            "stdout" => &mut stdout,
-            "stderr" => &mut stderr,
+        let (out, reached): (&mut (dyn AsyncWrite + Unpin), _) = match event.name.as_str() {
+            "stdout" => (&mut stdout, &mut reached[0]),
+            "stderr" => (&mut stderr, &mut reached[1]),
             "exit" => return Ok(Some(serde_json::from_str(&event.data)?)),
             _ => continue,
         };
         let piece: Piece = serde_json::from_str(&event.data)?;
         let bytes = BASE64_STANDARD.decode(piece.data).map_err(Error::internal)?;
+        if piece.offset > *reached {
+            let (gone, name) = (piece.offset - *reached, &event.name);
+            print::aside(&format!(
+                "caisson: {gone} bytes of {name} passed limits.output_mib, and are gone"
+            ));
+        }
+        *reached = piece.offset + bytes.len() as u64;
         match out.write_all(&bytes).await.and(out.flush().await) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(None),
             written => {

@@ -3,7 +3,7 @@
 use caisson_policy::GrantSpec;
 
 use super::attach::{self, Signals};
-use super::client::{self, Client};
+use super::client;
 use super::copy::Mounts;
 use super::flags::{Shape, variable};
 use super::{Host, print, progress, timeline};
@@ -142,17 +142,10 @@ impl Exec {
         });
         let (client, route) = (host.daemon()?, client::sandbox(&self.sandbox));
         if host.json {
-            return report(host, &client, &route, command).await;
+            return attach::report(host, &client, &route, command, Signals::listen()?).await;
         }
         attach::run(&client, &route, command, Signals::listen()?).await
     }
-}
-
-/// Waits for the command, and prints its result in place of its output.
-async fn report(host: &Host, client: &Client, route: &str, command: NewCommand) -> Result<u8> {
-    let info: crate::CommandInfo = client.post(&format!("{route}/commands"), &command).await?;
-    host.show(&info, |_| {})?;
-    attach::status(&info)
 }
 
 impl Shell {

@@ -36,6 +36,7 @@ pub(super) fn lines(event: &Event, current: &mut Option<String>) -> Vec<String> 
     let before = std::mem::replace(current, event.command_id.clone());
     let body = match event.verdict {
         Some(verdict) => verdict_line(event, verdict),
+        None if event.count > 1 => format!("{} {} times", reason.replace('_', " "), event.count),
         None if event.kind == EventKind::Policy && event.command_id.is_none() => {
             format!("policy {reason}")
         }
@@ -43,7 +44,7 @@ pub(super) fn lines(event: &Event, current: &mut Option<String>) -> Vec<String> 
     };
     let Some(command) = &event.command_id else { return vec![line(body)] };
     let name = event.tool_call_id.as_ref().unwrap_or(command);
-    if event.kind == EventKind::Command && reason == "started" {
+    if event.kind == EventKind::Command && reason == "started" && event.count == 1 {
         return vec![line(format!("{name} $ {detail}"))];
     }
     let heading = (before != *current).then(|| line(name.clone()));
@@ -60,6 +61,7 @@ fn verdict_line(event: &Event, verdict: Verdict) -> String {
             .filter(|&n| n > 0 && verdict == Verdict::Allow)
             .map(|n| format!("{} out", print::bytes(n))),
         facts.bytes_in.filter(|&n| n > 0).map(|n| format!("{} in", print::bytes(n))),
+        facts.masked_bytes.map(|n| format!("{} masked", print::bytes(n))),
         facts.secret.as_ref().map(|name| format!("secret {name} injected")),
         facts.rule.clone(),
         (event.count > 1).then(|| format!("{} times", event.count)),
