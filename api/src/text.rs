@@ -2,6 +2,9 @@
 
 use crate::error::{Error, Result};
 
+/// Ends a text that was cut.
+const CUT: char = '…';
+
 /// The text of a file in UTF-8 or UTF-16, without its byte order mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
     let text = match bytes {
@@ -35,10 +38,23 @@ pub(crate) fn word(variant: &impl serde::Serialize) -> String {
     serde_json::json!(variant).as_str().unwrap_or_default().into()
 }
 
-/// At most `limit` bytes of `text`, ending on a whole character.
+/// At most `limit` bytes of `text`. If that is not all of it, it ends with `CUT`.
 pub(crate) fn clip(mut text: String, limit: usize) -> String {
-    text.truncate(text.floor_char_boundary(limit));
+    if text.len() > limit {
+        text.truncate(text.floor_char_boundary(limit.saturating_sub(CUT.len_utf8())));
+        text.push(CUT);
+    }
     text
+}
+
+/// How many bytes at the end are the start of a character.
+pub(crate) fn unfinished(bytes: &[u8]) -> usize {
+    let invalid = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    if str::from_utf8(invalid).is_err_and(|error| error.error_len().is_none()) {
+        invalid.len()
+    } else {
+        0
+    }
 }
 
 /// `text` with each character that a terminal would obey, or that hides or reorders others,
@@ -73,6 +89,19 @@ mod tests {
         assert_eq!(suggest(near), "unknown field `imgae`; did you mean `image`?");
         let far = "unknown field `zzz`, expected one of `image`, `name`";
         assert_eq!(suggest(far), far);
+    }
+
+    #[test]
+    fn a_cut_is_marked_within_the_limit() {
+        assert_eq!(clip("abcdéf".into(), 7), "abcdéf");
+        assert_eq!(clip("abcéfgh".into(), 7), "abc…");
+    }
+
+    #[test]
+    fn only_the_start_of_a_character_is_held_back() {
+        assert_eq!(unfinished("a€".as_bytes()), 0);
+        assert_eq!(unfinished(&"a€".as_bytes()[..3]), 2);
+        assert_eq!(unfinished(b"a\xff"), 0);
     }
 
     #[test]

@@ -32,7 +32,7 @@ use tower::ServiceExt;
 
 use crate::Caisson;
 use crate::http::auth::Gate;
-use crate::http::idempotency;
+use crate::http::{backlog, idempotency};
 
 /// The version of E2B's in-sandbox server that is reported. The SDKs choose features by it.
 const ENVD_VERSION: &str = "0.6.4";
@@ -66,6 +66,7 @@ pub(crate) fn in_front_of(native: Router, host: &Caisson, gate: Gate) -> Router 
     };
     let control = finish(control::routes().merge(templates::routes()).merge(metrics::routes()))
         .layer(middleware::from_fn(idempotency::once))
+        .layer(middleware::from_fn(backlog::bound))
         .layer(middleware::from_fn_with_state(front.clone(), access::admit_key));
     let inside = Router::new()
         .route("/health", get(async || axum::http::StatusCode::NO_CONTENT))
@@ -73,8 +74,12 @@ pub(crate) fn in_front_of(native: Router, host: &Caisson, gate: Gate) -> Router 
         .merge(filesystem::routes())
         .merge(watch::routes())
         .merge(transfer::routes());
-    let inside =
-        finish(inside).layer(middleware::from_fn_with_state(front.clone(), access::admit_token));
+    let bound = async |guest: guest::Guest, request, next| {
+        backlog::bound(backlog::Backlog::of(&guest.sandbox), request, next).await
+    };
+    let inside = finish(inside)
+        .layer(middleware::from_fn(bound))
+        .layer(middleware::from_fn_with_state(front.clone(), access::admit_token));
     let [control, inside]: [Router; 2] = [control, inside]
         .map(|routes| routes.layer(middleware::from_fn(errors::reword)).with_state(front.clone()));
 

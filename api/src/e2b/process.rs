@@ -141,7 +141,7 @@ async fn start(visit: Visit, mut incoming: Incoming) -> Result<Response> {
         launches.retain(|id, _| running.iter().any(|process| process.command.id() == id));
         launches.insert(command.id().into(), launch);
     }
-    let pid = command.info()?.pid.unwrap_or_default();
+    let pid = command.summary()?.pid.unwrap_or_default();
     follow(guest, command, pid, terminal, [0, 0], incoming.timeout)
 }
 
@@ -149,7 +149,7 @@ async fn start(visit: Visit, mut incoming: Incoming) -> Result<Response> {
 async fn attach(guest: Guest, mut incoming: Incoming) -> Result<Response> {
     let Process { command, pid, terminal, .. } =
         incoming.first::<Call>().await?.process.find(&guest)?;
-    let CommandInfo { stdout_bytes, stderr_bytes, .. } = command.info()?;
+    let CommandInfo { stdout_bytes, stderr_bytes, .. } = command.summary()?;
     follow(guest, command, pid, terminal, [stdout_bytes, stderr_bytes], incoming.timeout)
 }
 
@@ -171,7 +171,8 @@ fn follow(
     };
     let output = command.output(stdout, stderr)?.map_ok(data).map_err(Fault::from);
     let end = async move {
-        match command.wait().await? {
+        command.ended().await;
+        match command.summary()? {
             CommandInfo { timed_out: true, .. } => Err(Fault::timed_out()),
             CommandInfo { error: Some(why), .. } => {
                 Err(guest.fault(Error::new(Code::Conflict, why)))

@@ -5,14 +5,16 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use futures_util::TryStreamExt;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Input, ListQuery, Params, raw, streamed};
+use super::backlog::Backlog;
+use super::extract::{Input, Params, raw, streamed};
+use super::result::ResultJson;
 use super::spec::{Binary, SentEvent};
 use super::sse::{self, Encoding};
 use crate::error::{Error, Result};
@@ -40,18 +42,35 @@ pub(super) fn routes() -> OpenApiRouter {
     (status = 202, body = CommandInfo, description = "It runs in the background")))]
 async fn run_command(
     sandbox: Sandbox,
+    backlog: Backlog,
     Input(new): Input<NewCommand>,
-) -> Result<(StatusCode, Json<CommandInfo>)> {
-    if new.background {
-        return Ok((StatusCode::ACCEPTED, Json(sandbox.start(new).await?.info()?)));
+) -> Result<Response> {
+    let status = if new.background { StatusCode::ACCEPTED } else { StatusCode::OK };
+    let command = sandbox.start(new).await?;
+    if status == StatusCode::OK {
+        command.ended().await;
     }
-    Ok((StatusCode::OK, Json(sandbox.run(new).await?)))
+    Ok((status, ResultJson::of(&command)?.into_response(&backlog)?).into_response())
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Paging {
+    /// The `next` of the page before.
+    #[serde(alias = "cursor")]
+    after: Option<u64>,
+    /// At most this many; 1,000 at the most and by default.
+    limit: Option<usize>,
 }
 
 /// List a sandbox's commands, without their output and denials.
-#[utoipa::path(get, path = "/sandboxes/{id}/commands", params(ListQuery), responses((status = 200, body = Page<CommandInfo>)))]
-async fn list_commands(sandbox: Sandbox, filter: ListFilter) -> Result<Json<Page<CommandInfo>>> {
-    sandbox.commands(&filter).map(Json)
+#[utoipa::path(get, path = "/sandboxes/{id}/commands", params(Paging), responses((status = 200, body = Page<CommandInfo>)))]
+async fn list_commands(
+    sandbox: Sandbox,
+    Params(Paging { after, limit }): Params<Paging>,
+) -> Result<Json<Page<CommandInfo>>> {
+    sandbox.commands(&ListFilter { after, limit, ..ListFilter::default() }).map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -66,11 +85,13 @@ struct Wait {
 #[utoipa::path(get, path = "/sandboxes/{id}/commands/{cid}", params(Wait), responses((status = 200, body = CommandInfo)))]
 async fn get_command(
     command: Command,
+    backlog: Backlog,
     Params(Wait { wait }): Params<Wait>,
-) -> Result<Json<CommandInfo>> {
+) -> Result<Response> {
     let wait = Duration::try_from_secs_f64(wait.unwrap_or(0.0));
     let wait = wait.map_err(|_| Error::invalid("`wait` must be a number of seconds"))?;
-    tokio::time::timeout(wait, command.wait()).await.unwrap_or_else(|_| command.info()).map(Json)
+    let _ = tokio::time::timeout(wait, command.ended()).await;
+    ResultJson::of(&command)?.admitted(&backlog)?.into_response(&backlog)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -111,10 +132,11 @@ struct Follow {
     responses((status = 200, body = SentEvent, content_type = "text/event-stream")))]
 async fn events(
     command: Command,
+    backlog: Backlog,
     headers: HeaderMap,
     Params(follow): Params<Follow>,
 ) -> Result<Response> {
-    sse::output(command, &headers, follow.encoding)
+    sse::output(command, backlog, &headers, follow.encoding)
 }
 
 /// A signal to send.

@@ -1,9 +1,13 @@
 //! The parts of a request that handlers take. Each failure is a problem that names its cause.
 
+use std::collections::{BTreeMap, HashSet};
+use std::sync::LazyLock;
+
 use axum::body::Body;
-use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
+use axum::extract::{FromRequest, FromRequestParts, MatchedPath, RawPathParams, Request};
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::request::Parts;
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
@@ -91,11 +95,34 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     }
 }
 
+/// Refuses a query on a route that declares none, and so would ignore it.
+pub(super) async fn refuse_stray_query(request: Request, next: Next) -> Result<Response> {
+    static WITHOUT_QUERY: LazyLock<HashSet<String>> = LazyLock::new(super::spec::without_query);
+    if let Some(pair) = given(request.uri().query().unwrap_or("")).next()
+        && let Some(path) = request.extensions().get::<MatchedPath>()
+        && let route = format!("{} {}", request.method(), path.as_str())
+        && WITHOUT_QUERY.contains(&route)
+    {
+        let name = text::clip(pair.split('=').next().unwrap_or(pair).into(), 64);
+        return Err(Error::invalid(format!("in the query, `{name}`: {route} takes no parameters")));
+    }
+    Ok(next.run(request).await)
+}
+
+/// A parameter with no value, as in `?verdict=`, is one that was not given.
+fn given(query: &str) -> impl Iterator<Item = &str> {
+    query.split('&').filter(|pair| pair.find('=') != pair.len().checked_sub(1))
+}
+
+fn check_utf8(query: &str) -> Result<()> {
+    percent_encoding::percent_decode_str(query).decode_utf8().map(drop).map_err(|_| {
+        Error::invalid(r"the query is not UTF-8; in a path, write such a byte as \xNN")
+    })
+}
+
 fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T> {
-    // A parameter with no value, as in `?verdict=`, is one that was not given.
-    let given: Vec<_> =
-        query.split('&').filter(|pair| pair.find('=') != pair.len().checked_sub(1)).collect();
-    let query = given.join("&");
+    check_utf8(query)?;
+    let query = given(query).collect::<Vec<_>>().join("&");
     let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
     serde_path_to_error::deserialize(pairs).map_err(|error| {
         Error::invalid(format!(
@@ -128,13 +155,22 @@ impl<S: Sync> FromRequestParts<S> for ListFilter {
         let pairs = parts.uri.query().unwrap_or("").split('&');
         let (labels, rest): (Vec<_>, Vec<_>) = pairs.partition(|pair| pair.starts_with("label="));
         let mut query: ListQuery = parse_query(&rest.join("&"))?;
+        labels.iter().try_for_each(|pair| check_utf8(pair))?;
         let labels = labels.iter().flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
         query.label = Some(labels.map(|(_, label)| label.into_owned()).collect());
         let split = |label: &String| match label.split_once('=') {
             Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
             None => Err(Error::invalid(format!("`label` must be KEY=VALUE, not {label:?}"))),
         };
-        let labels = query.label.iter().flatten().map(split).collect::<Result<_>>()?;
+        let mut labels = BTreeMap::new();
+        for label in query.label.iter().flatten() {
+            let (key, value) = split(label)?;
+            if labels.insert(key, value.clone()).is_some_and(|other| other != value) {
+                return Err(Error::invalid(format!(
+                    "`label` {label:?} repeats a key; give it once"
+                )));
+            }
+        }
         Ok(Self { labels, after: query.after, limit: query.limit })
     }
 }

@@ -1,6 +1,7 @@
 //! The HTTP API: a thin front on the library, which holds no logic of its own.
 
 pub(crate) mod auth;
+pub(crate) mod backlog;
 mod commands;
 mod daemon;
 pub(crate) mod extract;
@@ -13,6 +14,7 @@ mod metrics;
 mod policy;
 mod ports;
 mod problem;
+mod result;
 pub(crate) mod revocable;
 mod sandboxes;
 mod secrets;
@@ -74,6 +76,8 @@ fn api() -> Router {
         .fallback(unknown)
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn(idempotency::once))
+        .layer(middleware::from_fn(extract::refuse_stray_query))
+        .layer(middleware::from_fn(backlog::bound))
 }
 
 async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, router: Router) {

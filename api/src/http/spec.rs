@@ -1,5 +1,7 @@
 //! `/openapi.json`: what the routes declare, and what holds for all of them.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 use utoipa::{OpenApi, ToSchema};
 
@@ -38,6 +40,24 @@ pub(super) fn document() -> Value {
         }
     }
     document
+}
+
+/// The routes that declare no query, each as `METHOD PATH`.
+pub(super) fn without_query() -> HashSet<String> {
+    let mut routes = HashSet::new();
+    for (path, item) in document()["paths"].as_object().into_iter().flatten() {
+        for (method, operation) in item.as_object().into_iter().flatten() {
+            if operation["parameters"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .all(|it| it["in"] != "query")
+            {
+                routes.insert(format!("{} {path}", method.to_uppercase()));
+            }
+        }
+    }
+    routes
 }
 
 fn complete(path: &str, method: &str, operation: &mut Value) {

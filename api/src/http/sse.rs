@@ -1,17 +1,27 @@
 //! Server-sent events: a command's output, and the trace.
 
+use axum::body::Body;
 use axum::http::HeaderMap;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::Problem;
+use super::backlog::Backlog;
+use super::result::ResultJson;
 use crate::error::{Error, Result};
-use crate::model::{self, Output, TraceFilter};
-use crate::{Command, Sandbox};
+use crate::model::{self, CommandInfo, Output, TraceFilter};
+use crate::text::unfinished;
+use crate::{ByteStream, Command, Sandbox};
+
+/// The most output in one event as text, which can take six times as much.
+const TEXT_PIECE: usize = 8 << 10;
+/// How many of the trace's events a follower holds while its client does not read.
+const TRACE_PAGE: usize = 32;
 
 /// How output is written in an event.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, utoipa::ToSchema)]
@@ -34,6 +44,7 @@ pub(crate) struct Piece {
 /// An event's id is how far stdout and stderr have come with it, as `N:M`.
 pub(super) fn output(
     command: Command,
+    backlog: Backlog,
     headers: &HeaderMap,
     encoding: Encoding,
 ) -> Result<Response> {
@@ -43,16 +54,41 @@ pub(super) fn output(
     })?;
     let mut writer =
         Writer { encoding, reached: resumed.unwrap_or_default(), held: Default::default() };
-    let pieces = command.output(writer.reached[0], writer.reached[1])?.map_ok(Some);
+    let most = if encoding == Encoding::Text { TEXT_PIECE } else { usize::MAX };
+    let split = move |Output { stream, mut offset, mut data }| {
+        stream::iter(std::iter::from_fn(move || {
+            let piece = Output { stream, offset, data: data.split_to(data.len().min(most)) };
+            offset += piece.data.len() as u64;
+            (!piece.data.is_empty()).then_some(Ok::<_, Error>(Some(piece)))
+        }))
+    };
+    let pieces = command.output(writer.reached[0], writer.reached[1])?.map_ok(split).try_flatten();
     let events = pieces.chain(stream::iter([Ok(None)])).map(move |piece| match piece? {
         Some(output) => Ok(Vec::from_iter(writer.write(output))),
-        None => {
-            let mut last: Vec<_> = (0..2).filter_map(|index| writer.event(index, true)).collect();
-            last.push(event("exit", &command.info()?).map(|event| event.id(writer.id())));
-            Ok::<_, Error>(last)
-        }
+        None => Ok::<_, Error>((0..2).filter_map(|index| writer.event(index, true)).collect()),
     });
-    Ok(respond(events.map_ok(stream::iter).try_flatten()))
+    let exit = stream::once(async move {
+        exit(&command, &backlog).or_else(|error| {
+            let problem = serde_json::to_string(&Problem::from(&error))?;
+            Ok::<_, Error>(
+                stream::iter([Ok(format!("event: error\ndata: {problem}\n\n").into())]).boxed(),
+            )
+        })
+    });
+    Ok(respond(events.map_ok(stream::iter).try_flatten()).map(|output| {
+        let output = output.into_data_stream().map_err(Error::internal);
+        Body::from_stream(output.chain(exit.try_flatten()))
+    }))
+}
+
+/// The last event. It holds the whole result, so it is written in pieces.
+fn exit(command: &Command, backlog: &Backlog) -> Result<ByteStream> {
+    let CommandInfo { stdout_bytes, stderr_bytes, .. } = command.summary()?;
+    let data = ResultJson::of(command)?.admitted(backlog)?.into_stream(backlog)?;
+    let [before, after] =
+        ["event: exit\ndata: ".into(), format!("\nid: {stdout_bytes}:{stderr_bytes}\n\n")]
+            .map(|text| stream::iter([Ok(Bytes::from(text))]));
+    Ok(before.chain(data).chain(after).boxed())
 }
 
 /// An event's id is its `seq`.
@@ -63,10 +99,10 @@ pub(super) fn trace(
 ) -> Result<Response> {
     filter.after = last_event_id(headers, |id| id.parse().ok())?.or(filter.after);
     filter.window()?;
+    let most = filter.limit.replace(TRACE_PAGE).unwrap_or(usize::MAX);
     let each = |traced: model::Event| Event::default().id(traced.seq.to_string()).json_data(traced);
-    Ok(respond(
-        sandbox.follow_trace(filter).map(move |traced| each(traced?).map_err(Error::internal)),
-    ))
+    let events = sandbox.follow_trace(filter).take(most);
+    Ok(respond(events.map(move |traced| each(traced?).map_err(Error::internal))))
 }
 
 fn respond(events: impl Stream<Item = Result<Event>> + Send + 'static) -> Response {
@@ -122,27 +158,5 @@ impl Writer {
 
     fn id(&self) -> String {
         format!("{}:{}", self.reached[0], self.reached[1])
-    }
-}
-
-/// How many bytes at the end are the start of a character.
-fn unfinished(bytes: &[u8]) -> usize {
-    let invalid = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-    if str::from_utf8(invalid).is_err_and(|error| error.error_len().is_none()) {
-        invalid.len()
-    } else {
-        0
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::unfinished;
-
-    #[test]
-    fn only_the_start_of_a_character_is_held_back() {
-        assert_eq!(unfinished("a€".as_bytes()), 0);
-        assert_eq!(unfinished(&"a€".as_bytes()[..3]), 2);
-        assert_eq!(unfinished(b"a\xff"), 0);
     }
 }

@@ -66,7 +66,8 @@ impl NewCommand {
             (None, Some(line)) => vec!["/bin/sh".into(), "-c".into(), line.clone()],
             _ => return Err(Error::invalid("give either `argv`, not empty, or `shell`")),
         };
-        if argv.iter().map(|word| word.len() + 1).sum::<usize>() > MAX_ARGV_BYTES {
+        let words = || argv.iter().map(|word| word.len() + 1).sum::<usize>() - 1;
+        if self.shell.as_ref().map_or_else(words, String::len) > MAX_ARGV_BYTES {
             return Err(Error::invalid("the command is over 1 MiB; upload it as a file"));
         }
         if argv.iter().any(|word| word.contains('\0')) {
@@ -142,6 +143,9 @@ pub struct CommandInfo {
     pub stderr_bytes: u64,
     /// What the gateway refused it: the first 100 events.
     pub denials: Vec<Event>,
+    /// Whether it has more, which are in the trace.
+    #[serde(default)]
+    pub denials_truncated: bool,
     /// When it started.
     pub started_at: Time,
     /// When it ended.

@@ -2,23 +2,32 @@
 
 use std::sync::Arc;
 
-use caisson_agent_protocol::{self as agent, CHUNK, Request};
+use caisson_agent_protocol::{self as agent, Request};
 use caisson_policy::Verdict;
 use futures_util::stream::{BoxStream, StreamExt, try_unfold};
 use tokio::sync::watch;
 
 use super::Sandbox;
 use super::run::{Run, spool_paths};
-use super::spool::Spool;
+use super::spool::{Cursor, Excerpt, Spool};
+use crate::caller::Caller;
 use crate::engine::detached;
 use crate::error::{Code, Error, Result};
-use crate::model::{CommandInfo, Output, Stream, TerminalSize, TraceFilter};
+use crate::model::{
+    CommandInfo, CommandState, ListFilter, Output, Page, Stream, TerminalSize, TraceFilter,
+};
 use crate::store::commands::CommandRecord;
 use crate::store::{commands, events};
 
 /// How many denials a command's result lists. The trace has the rest.
 const MAX_DENIALS: usize = 100;
 const SIGNALS: std::ops::RangeInclusive<i32> = 1..=64;
+const KILL: i32 = 9;
+/// The most output that a reader is given at once, and so holds while its client does not read.
+const PIECE: usize = 64 << 10;
+
+/// A result's stdout and stderr, to be read a piece at a time.
+pub(crate) type Texts = [BoxStream<'static, Result<String>>; 2];
 
 /// A command in a sandbox. Dropping this does not end it.
 #[derive(Clone)]
@@ -35,11 +44,33 @@ impl Command {
     }
 
     pub(super) fn find(sandbox: &Sandbox, id: &str) -> Result<Self> {
+        let command = Self::unchecked(sandbox, id);
+        command.record().map(|_| command)
+    }
+
+    fn unchecked(sandbox: &Sandbox, id: &str) -> Self {
         let cell = sandbox.cell().ok();
         let run =
             cell.and_then(|cell| cell.state.lock().runs.iter().find(|run| run.id == id).cloned());
-        let command = Self { sandbox: sandbox.clone(), id: id.into(), run };
-        command.record().map(|_| command)
+        Self { sandbox: sandbox.clone(), id: id.into(), run }
+    }
+
+    #[allow(dead_code)]
+    pub(super) fn list(sandbox: &Sandbox, filter: &ListFilter) -> Result<Page<CommandInfo>> {
+        let mut page =
+            sandbox.engine().store.read(|db| commands::list(db, sandbox.id(), filter))?;
+        page.items.iter_mut().for_each(|info| Self::unchecked(sandbox, &info.id).measure(info));
+        Ok(page)
+    }
+
+    /// Fills in the lengths that a record lacks: it gets them at its end, and version 1's never did.
+    fn measure(&self, info: &mut CommandInfo) {
+        let lacks =
+            info.state == CommandState::Running || info.stdout_bytes + info.stderr_bytes == 0;
+        // Damage is reported to whoever asks for the output.
+        if lacks && let Ok(spools) = self.spools() {
+            [info.stdout_bytes, info.stderr_bytes] = spools.map(|spool| spool.extent().length);
+        }
     }
 
     /// Its id.
@@ -49,12 +80,34 @@ impl Command {
 
     /// Its state, its output so far, and what it was denied.
     pub fn info(&self) -> Result<CommandInfo> {
+        let (mut info, excerpts) = self.excerpts()?;
+        [info.stdout, info.stderr] = excerpts.map(|excerpt| excerpt.text());
+        Ok(info)
+    }
+
+    /// The same. Where the output is long, it is left out and given apart.
+    pub(crate) fn info_in_pieces(&self) -> Result<(CommandInfo, Option<Texts>)> {
+        let (mut info, excerpts) = self.excerpts()?;
+        if excerpts.iter().all(|it| it.lasts) && !excerpts.iter().all(Excerpt::is_small) {
+            return Ok((info, Some(excerpts.map(Excerpt::into_pieces))));
+        }
+        [info.stdout, info.stderr] = excerpts.map(|excerpt| excerpt.text());
+        Ok((info, None))
+    }
+
+    fn excerpts(&self) -> Result<(CommandInfo, [Excerpt; 2])> {
+        let mut info = self.summary()?;
+        let [stdout, stderr] = self.spools()?.map(Excerpt::of);
+        let (stdout, stderr) = (stdout?, stderr?);
+        (info.stdout_bytes, info.stderr_bytes) = (stdout.length, stderr.length);
+        info.truncated = stdout.cut || stderr.cut;
+        Ok((info, [stdout, stderr]))
+    }
+
+    /// Like [`Self::info`], without the output.
+    pub(crate) fn summary(&self) -> Result<CommandInfo> {
         let mut info = self.record()?.info;
-        let [mut stdout, mut stderr] = self.spools()?;
-        let cut;
-        ((info.stdout, cut), (info.stderr, info.truncated)) = (stdout.text()?, stderr.text()?);
-        info.truncated |= cut;
-        (info.stdout_bytes, info.stderr_bytes) = (stdout.extent().length, stderr.extent().length);
+        self.measure(&mut info);
         let filter = TraceFilter {
             verdict: Some(Verdict::Deny),
             command_id: Some(self.id.clone()),
@@ -62,17 +115,21 @@ impl Command {
             ..TraceFilter::default()
         };
         let denials =
-            self.sandbox.engine().store.read(|db| events::list(db, self.sandbox.id(), &filter));
-        info.denials = denials?.items;
+            self.sandbox.engine().store.read(|db| events::list(db, self.sandbox.id(), &filter))?;
+        (info.denials, info.denials_truncated) = (denials.items, denials.next.is_some());
         Ok(info)
     }
 
     /// Waits until it has ended. This does not wake a sandbox that is paused or suspended.
     pub async fn wait(&self) -> Result<CommandInfo> {
+        self.ended().await;
+        self.info()
+    }
+
+    pub(crate) async fn ended(&self) {
         if let Some(run) = &self.run {
             run.ended.cancelled().await;
         }
-        self.info()
     }
 
     /// Its output from these offsets in stdout and stderr, as it comes, until it has ended. The
@@ -112,13 +169,15 @@ impl Command {
         offsets: [u64; 2],
         run: Option<Arc<Run>>,
     ) -> Result<BoxStream<'static, Result<Output>>> {
+        let spools = self.spools()?;
+        spools.iter().zip(offsets).try_for_each(|(spool, offset)| spool.check(offset))?;
         let reached = watch::Sender::new(offsets);
         if let Some(run) = &run {
             let mut readers = run.readers.lock();
             readers.retain(|reader| reader.has_changed().is_ok());
             readers.push(reached.subscribe());
         }
-        let reader = Reader { spools: self.spools()?, reached, run, first: 0 };
+        let reader = Reader { cursors: spools.map(Cursor::new), reached, run, first: 0 };
         Ok(try_unfold(reader, Reader::next).boxed())
     }
 
@@ -127,9 +186,12 @@ impl Command {
         self.feed(bytes.into(), false).await
     }
 
-    /// Ends its input.
+    /// Ends its input, unless that has ended already.
     pub async fn close_stdin(&self) -> Result<()> {
-        self.feed(bytes::Bytes::new(), true).await
+        match self.feed(bytes::Bytes::new(), true).await {
+            Err(error) if error.code() == Code::Conflict => Ok(()),
+            closed => closed,
+        }
     }
 
     async fn feed(&self, bytes: bytes::Bytes, close: bool) -> Result<()> {
@@ -155,15 +217,18 @@ impl Command {
     }
 
     async fn steer(&self, request: Request) -> Result<()> {
-        self.running()?;
-        match self.sandbox.cell()?.awake().await?.machine.call(&request).await {
-            Err(error) if error.code() == Code::NotFound => Err(ended()),
-            other => other.map(drop),
+        let run = self.running()?;
+        let awake = self.sandbox.cell()?.awake().await?;
+        if matches!(request, Request::Signal { signal: KILL, .. }) {
+            run.killed.cancel();
         }
+        // A guest that does not answer holds the call no longer than it does the command.
+        let answer = run.ended.run_until_cancelled(awake.machine.call(&request)).await;
+        answer.transpose().map(drop).map_err(or_ended)
     }
 
     fn running(&self) -> Result<&Arc<Run>> {
-        self.run.as_ref().filter(|run| !run.ended.is_cancelled()).ok_or_else(ended)
+        self.run.as_ref().filter(|run| !run.ended.is_cancelled()).ok_or_else(has_ended)
     }
 
     fn record(&self) -> Result<CommandRecord> {
@@ -175,9 +240,22 @@ impl Command {
         stored?.ok_or_else(|| Error::not_found("command", &self.id))
     }
 
-    fn spools(&self) -> Result<[Spool; 2]> {
-        let [stdout, stderr] = spool_paths(self.sandbox.engine(), self.sandbox.id(), &self.id);
-        Ok([Spool::open(stdout)?, Spool::open(stderr)?])
+    fn spools(&self) -> Result<[Arc<Spool>; 2]> {
+        if let Some(run) = &self.run {
+            return Ok(run.spools.clone());
+        }
+        let (engine, sandbox) = (self.sandbox.engine(), self.sandbox.id());
+        let stored = engine.store.read(|db| commands::output(db, sandbox, &self.id))?;
+        let [stdout, stderr] = stored.ok_or_else(|| Error::not_found("command", &self.id))?;
+        let [out, err] = spool_paths(engine, sandbox, &self.id);
+        Ok([Spool::open(out, stdout)?, Spool::open(err, stderr)?])
+    }
+}
+
+impl Sandbox {
+    /// Who holds this handle.
+    pub(crate) fn caller(&self) -> &Caller {
+        &self.caisson.caller
     }
 }
 
@@ -187,12 +265,17 @@ impl std::fmt::Debug for Command {
     }
 }
 
-fn ended() -> Error {
+/// The agent no longer knows a command whose end is stored.
+pub(super) fn or_ended(error: Error) -> Error {
+    if error.code() == Code::NotFound { has_ended() } else { error }
+}
+
+pub(super) fn has_ended() -> Error {
     Error::new(Code::Conflict, "the command has ended")
 }
 
 struct Reader {
-    spools: [Spool; 2],
+    cursors: [Cursor; 2],
     reached: watch::Sender<[u64; 2]>,
     run: Option<Arc<Run>>,
     /// The stream to look at first. They take turns, so that neither starves the other.
@@ -206,7 +289,7 @@ impl Reader {
             let waiting = run.map(|run| (run.grown.subscribe(), run));
             for index in [self.first, 1 - self.first] {
                 let wanted = self.reached.borrow()[index];
-                let (offset, data) = self.spools[index].read(wanted, CHUNK)?;
+                let (offset, data) = self.cursors[index].read(wanted, PIECE)?;
                 if !data.is_empty() {
                     self.reached.send_modify(|reached| reached[index] = offset + data.len() as u64);
                     self.first = 1 - index;

@@ -1,14 +1,15 @@
 //! Carries a command's output and input across whatever happens to its machine.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use caisson_agent_protocol::{CHUNK, Exit, Reply, Request, Stream};
 use tokio::time::sleep;
 
 use super::Cell;
-use super::run::{Run, spool_paths};
-use super::spool::Spool;
+use super::command::{has_ended, or_ended};
+use super::run::Run;
 use crate::error::{Code, Error, Result};
 use crate::machine::{Machine, Session};
 use crate::model::SandboxState;
@@ -20,6 +21,10 @@ const MAX_BREAKS: u32 = 20;
 /// Each acknowledgement interrupts the guest, so one waits for this much output or this much quiet.
 const ACK_BYTES: usize = 16 << 10;
 const ACK_DELAY: Duration = Duration::from_millis(100);
+/// How long past its time-out or a `KILL` the guest has to report a command's end.
+const GRACE: Duration = Duration::from_secs(10);
+/// The unit in which that time is counted.
+const TICK: Duration = Duration::from_millis(500);
 
 impl Cell {
     /// Stores the command's output and its end, in the background. `first` is a connection on
@@ -27,20 +32,29 @@ impl Cell {
     pub(super) fn follow(self: &Arc<Self>, run: &Arc<Run>, first: Option<(Arc<Machine>, Session)>) {
         let (cell, run) = (self.clone(), run.clone());
         tokio::spawn(run.ended.clone().run_until_cancelled_owned(async move {
-            let end = cell.await_exit(&run, first).await;
+            let end = tokio::select! {
+                end = cell.await_exit(&run, first) => end,
+                error = cell.overdue(&run) => Err(error),
+            };
             cell.close_window(&run.id).await;
             cell.settle().await;
-            match end {
-                Ok((exit, machine, mut session)) => {
-                    // Hand the connection on before the caller can ask for one.
-                    let forgotten = session.send(&Request::Forget, &[]).await.is_ok();
-                    if forgotten {
-                        machine.keep(session);
-                    }
-                    cell.finish(&run, Ok(exit));
-                }
-                Err(error) => cell.finish(&run, Err(error.to_string())),
+            let sealed = run.seal_long_output().await;
+            let (exit, machine, mut session) = match end {
+                Ok(end) => end,
+                Err(error) => return cell.lose(&run, &error.to_string()),
+            };
+            // While the host's disk is full, the agent keeps the end, and the caller waits.
+            let mut stored = sealed.and_then(|()| cell.store_end(&run, &Ok(exit)));
+            while let Err(error) = stored {
+                tracing::debug!(sandbox = cell.id, %error, "cannot store a command's end");
+                sleep(RETRY).await;
+                stored = cell.store_end(&run, &Ok(exit));
             }
+            // Hand the connection on before the caller can ask for one.
+            if session.send(&Request::Forget, &[]).await.is_ok() {
+                machine.keep(session);
+            }
+            cell.announce_end(&run);
         }));
     }
 
@@ -49,8 +63,6 @@ impl Cell {
         run: &Run,
         mut first: Option<(Arc<Machine>, Session)>,
     ) -> Result<(Exit, Arc<Machine>, Session)> {
-        let [stdout, stderr] = spool_paths(&self.engine, &self.id, &run.id).map(Spool::open);
-        let mut spools = [stdout?, stderr?];
         let mut breaks = 0;
         loop {
             let (machine, mut session) = match first.take() {
@@ -58,7 +70,7 @@ impl Cell {
                 None => {
                     let machine = self.running_machine().await?;
                     let mut session = machine.session()?;
-                    let [stdout, stderr] = spools.each_ref().map(|spool| spool.extent().length);
+                    let [stdout, stderr] = run.lengths();
                     // If this fails, so does the read that follows.
                     let _ = session
                         .send(&Request::Follow { id: run.id.clone(), stdout, stderr }, &[])
@@ -67,9 +79,10 @@ impl Cell {
                 }
             };
             let end = tokio::select! {
-                end = self.drain(run, &mut session, &mut spools) => end,
-                error = self.supervise(run, &machine) => Err(error),
+                end = self.drain(run, &mut session) => end,
+                error = self.supervise(&machine) => Err(error),
             };
+            run.held_back.store(false, Relaxed);
             match end {
                 Ok(exit) => return Ok((exit, machine, session)),
                 Err(error) if error.code() != Code::SandboxFailed => return Err(error),
@@ -97,12 +110,7 @@ impl Cell {
         }
     }
 
-    async fn drain(
-        &self,
-        run: &Run,
-        session: &mut Session,
-        spools: &mut [Spool; 2],
-    ) -> Result<Exit> {
+    async fn drain(&self, run: &Run, session: &mut Session) -> Result<Exit> {
         let mut unacknowledged = 0;
         loop {
             let (index, offset, body) = match session.receive_eventually().await? {
@@ -112,7 +120,7 @@ impl Cell {
                 (Reply::Exited(exit), _) => return Ok(exit),
                 _ => return Err(Session::unexpected()),
             };
-            let spool = &mut spools[index];
+            let spool = &run.spools[index];
             let repeated = spool.extent().length.checked_sub(offset);
             let repeated =
                 repeated.ok_or_else(|| Error::internal("the guest skipped some output"))?;
@@ -120,6 +128,7 @@ impl Cell {
 
             spool.plan(new.len() as u64, &self.output);
             let lost = spool.extent().lost(new.len() as u64);
+            run.held_back.store(true, Relaxed);
             if !lost.is_empty() {
                 let readers = run.readers.lock().clone();
                 for mut reader in readers {
@@ -131,35 +140,59 @@ impl Cell {
                 tracing::debug!(sandbox = self.id, %error, "cannot store output");
                 sleep(RETRY).await;
             }
+            run.held_back.store(false, Relaxed);
             run.grown.send_replace(());
 
             unacknowledged += body.len();
             if unacknowledged >= ACK_BYTES || session.is_quiet_for(ACK_DELAY).await {
-                let [stdout, stderr] = spools.each_ref().map(|spool| spool.extent().length);
+                let [stdout, stderr] = run.lengths();
                 session.send(&Request::Ack { stdout, stderr }, &[]).await?;
                 unacknowledged = 0;
             }
         }
     }
 
-    /// Returns once the guest has stopped answering, or has let the command's time-out pass unseen.
-    async fn supervise(&self, run: &Run, machine: &Machine) -> Error {
-        let timeout = run.record.lock().timeout_seconds.map(Duration::from_secs);
-        let mut ran = Duration::ZERO;
+    /// Returns once the guest has stopped answering.
+    async fn supervise(&self, machine: &Machine) -> Error {
         loop {
             sleep(machine.patience()).await;
             let _life = self.life.read().await;
-            if self.status().ok() != Some(SandboxState::Running) {
-                continue;
-            }
-            if let Err(error) = machine.await_agent().await {
+            if self.status().ok() == Some(SandboxState::Running)
+                && let Err(error) = machine.await_agent().await
+            {
                 return error;
             }
-            ran += machine.patience();
-            let unhindered = run.readers.lock().iter().all(|reader| reader.has_changed().is_err());
-            if unhindered && timeout.is_some_and(|timeout| ran > timeout + machine.patience()) {
-                run.record.lock().info.timed_out = true;
-                return Error::internal("its time ran out, and the guest did not report its end");
+        }
+    }
+
+    /// Returns once the guest has let the command's time-out or a `KILL` pass unseen.
+    async fn overdue(&self, run: &Run) -> Error {
+        let timeout = run.record.lock().timeout_seconds.map(Duration::from_secs);
+        let time_out = async {
+            match timeout {
+                Some(timeout) => self.let_run(timeout, || true).await,
+                None => std::future::pending().await,
+            }
+        };
+        let timed_out = run.killed.run_until_cancelled(time_out).await.is_some();
+        self.let_run(GRACE, || !run.held_back.load(Relaxed)).await;
+        run.record.lock().info.timed_out = timed_out;
+        let cause = if timed_out { "its time ran out" } else { "it was sent KILL" };
+        Error::internal(format!(
+            "{cause}, and the guest did not report its end within {} s, so it may still run; \
+             roll the sandbox back or delete it",
+            GRACE.as_secs()
+        ))
+    }
+
+    /// Waits until the sandbox has run for this long while `counts` held. A stall of the host, a
+    /// pause or a snapshot only makes the wait longer.
+    async fn let_run(&self, mut time: Duration, counts: impl Fn() -> bool) {
+        while !time.is_zero() {
+            sleep(TICK).await;
+            let is_running = || self.status().ok() == Some(SandboxState::Running);
+            if self.life.try_read().is_ok() && is_running() && counts() {
+                time = time.saturating_sub(TICK);
             }
         }
     }
@@ -180,8 +213,17 @@ impl Cell {
             }
             Ok(())
         };
-        let ended = || Err(Error::new(Code::Conflict, "the command has ended"));
-        run.ended.run_until_cancelled(feeding).await.unwrap_or_else(ended)
+        let ended = async {
+            run.ended.cancelled().await;
+            // The agent's word that it took the input may come after the end that the input caused.
+            if run.record.lock().info.exit_code.is_some() {
+                sleep(GRACE).await;
+            }
+        };
+        tokio::select! {
+            fed = feeding => fed.map_err(or_ended),
+            () = ended => Err(has_ended()),
+        }
     }
 
     /// Repeats the request after a suspend. Its offset keeps the agent from taking it twice.

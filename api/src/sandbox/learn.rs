@@ -1,22 +1,59 @@
 //! Writes a policy from what a sandbox did.
 
-use caisson_policy::{Attempt, Learned, Record};
+use std::collections::BTreeSet;
+
+use caisson_policy::{Attempt, Learned, Record, Verdict};
 
 use super::Sandbox;
+use super::trace::TOTAL;
 use crate::error::{Error, Result};
 use crate::model::{Event, EventKind, TraceFilter};
-use crate::store::sandboxes;
+use crate::store::{events, sandboxes};
+use crate::text::printable;
+
+/// How many of the totals that a policy cannot cover are named.
+const MAX_NOTES: usize = 100;
 
 impl Sandbox {
     /// The narrowest policy that covers its trace, with what was denied listed apart.
     pub async fn learn(&self) -> Result<Learned> {
-        let events = self.whole_trace(TraceFilter::default()).await?;
-        let records: Vec<_> = events.into_iter().filter_map(record).collect();
         let engine = self.engine();
+        let mut page = Some(self.trace(&TraceFilter::default()).await?);
         let stored = engine.store.read(|db| sandboxes::find(db, "", self.id()))?;
         let policy = stored.ok_or_else(|| Error::not_found("sandbox", self.id()))?.policy;
-        Ok(caisson_policy::learn_under(records, &policy, &engine.grants))
+
+        // A page at a time, as a whole trace can be hundreds of MiB.
+        let (mut read, mut notes) = (Ok(()), BTreeSet::new());
+        let pages = std::iter::from_fn(|| {
+            let this = page.take()?;
+            if let Some(last) = this.items.last().filter(|_| this.next.is_some()) {
+                let filter = TraceFilter { after: Some(last.seq), ..TraceFilter::default() };
+                let next = engine.store.read(|db| events::list(db, self.id(), &filter));
+                read = next.map(|next| page = Some(next));
+            }
+            Some(this.items)
+        });
+        let records = pages.flatten().filter_map(record).inspect(|record| {
+            notes.extend(uncovered(record).filter(|_| notes.len() < MAX_NOTES));
+        });
+        let mut learned = caisson_policy::learn_under(records, &policy, &engine.grants);
+        learned.notes.extend(notes);
+        read.map(|()| learned)
     }
+}
+
+/// Says so if this is a total that has too little left to make a rule of.
+fn uncovered(Record { kind, verdict, count, facts, .. }: &Record) -> Option<String> {
+    let is_total = *verdict == Verdict::Allow && facts.detail.as_deref() == Some(TOTAL);
+    let what = match kind {
+        Attempt::Request if facts.path.is_none() || facts.host.is_none() => "requests",
+        Attempt::Connect if facts.host.is_none() => "connections",
+        _ => return None,
+    };
+    let host = printable(facts.host.as_deref().unwrap_or("several hosts"));
+    is_total.then(|| {
+        format!("The trace was full, and has only a total of {count} {what} to {host}. They may not be covered.")
+    })
 }
 
 fn record(event: Event) -> Option<Record> {

@@ -1,23 +1,26 @@
-//! Starts commands, and records how they end.
+//! Starts commands, and keeps count of those that run.
+
+mod end;
+mod launch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use caisson_agent_protocol::{self as agent, Exit, Reply, Start};
+use caisson_agent_protocol::{Reply, Start};
 use caisson_policy::PolicySpec;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::cell::{Cell, Use};
-use super::join::TAG_MASK;
 use super::lifecycle::Awake;
+use super::spool::Spool;
 use crate::caller::Caller;
 use crate::engine::Engine;
 use crate::error::{Code, Error, Result};
-use crate::id;
 use crate::machine::Session;
-use crate::model::{CommandInfo, CommandState, Event, EventKind, NewCommand, Time};
+use crate::model::{CommandInfo, CommandState, Event, EventKind, NewCommand, SandboxState, Time};
 use crate::store::commands::{self, CommandRecord};
 use crate::store::records::{Expanded, Window};
 use crate::text::clip;
@@ -36,31 +39,46 @@ pub(super) struct Run {
     pub tool_call_id: Option<String>,
     pub started_at: Time,
     pub record: Mutex<CommandRecord>,
+    /// Its stdout and stderr. Whoever holds them can read them even after their files are removed.
+    pub spools: [Arc<Spool>; 2],
     /// Rings when output is stored.
     pub grown: watch::Sender<()>,
     /// Fires once its end is stored.
     pub ended: CancellationToken,
     /// How far each reader has come in stdout and stderr. Output ahead of one is not overwritten.
     pub readers: Mutex<Vec<watch::Receiver<[u64; 2]>>>,
+    /// Its output waits for a reader or for the host's disk, so its end cannot be heard yet.
+    pub held_back: AtomicBool,
+    /// Fires once it has been sent `KILL`.
+    pub killed: CancellationToken,
     /// The offset of the next byte of input.
     pub input: tokio::sync::Mutex<u64>,
+    /// Given up once its end is stored.
     using: Mutex<Option<Use>>,
 }
 
 impl Run {
-    fn new(record: CommandRecord, input: u64, using: Use) -> Arc<Self> {
+    fn new(record: CommandRecord, spools: [Arc<Spool>; 2], input: u64, using: Use) -> Arc<Self> {
         Arc::new(Self {
             id: record.info.id.clone(),
             tag: record.tag,
             tool_call_id: record.info.tool_call_id.clone(),
             started_at: record.info.started_at,
             record: Mutex::new(record),
+            spools,
             grown: watch::Sender::new(()),
             ended: CancellationToken::new(),
             readers: Mutex::default(),
+            held_back: AtomicBool::new(false),
+            killed: CancellationToken::new(),
             input: input.into(),
             using: Mutex::new(Some(using)),
         })
+    }
+
+    /// How much of stdout and stderr is stored.
+    pub fn lengths(&self) -> [u64; 2] {
+        self.spools.each_ref().map(|spool| spool.extent().length)
     }
 
     fn event(&self, reason: &str, detail: String) -> Event {
@@ -92,25 +110,37 @@ impl Cell {
                 Some(self.engine.admit(caller, &self.owner(), &spec).await?)
             }
         };
+        if self.status()? != SandboxState::Running {
+            // A command that is refused must not wake the sandbox.
+            self.describe(&argv, &new, granted.as_ref())?;
+        }
         let Awake { machine, using, life } = self.awake().await?;
-        let start = self.describe(argv, &new, granted.as_ref())?;
-        let line = new.shell.clone().unwrap_or_else(|| start.argv.join(" "));
-        let run = Run::new(record_of(&start, &new), 0, using);
+        let start = self.describe(&argv, &new, granted.as_ref())?;
+        let line = new.shell.clone().unwrap_or_else(|| argv.join(" "));
+        let spools = spool_paths(&self.engine, &self.id, &start.id).map(Spool::new);
+        let run = Run::new(record_of(argv, &start, &new), spools, 0, using);
         self.admit_run(&run)?;
 
         let started = async {
             let put = |db: &rusqlite::Connection| commands::put(db, &self.id, &run.record.lock());
-            self.trace.add_with([run.event("started", line)], put)?;
+            // Any other command is first answered at its end, whose commit covers this one.
+            match new.background {
+                true => self.trace.add_durably([run.event("started", line)], put)?,
+                false => self.trace.add_with([run.event("started", line)], put)?,
+            }
             if let Some(Expanded { policy, .. }) = granted {
                 let until = Time::after_seconds(new.timeout_seconds.unwrap_or(0));
                 self.open_window(Window { command: run.id.clone(), until, policy }).await?;
             }
             let mut session = machine.session()?;
             session.start(start).await?;
-            match session.receive().await?.0 {
-                Reply::Started { pid } => run.record.lock().info.pid = Some(pid),
-                _ => return Err(Session::unexpected()),
-            }
+            let Reply::Started { pid } = session.receive().await?.0 else {
+                return Err(Session::unexpected());
+            };
+            run.record.lock().info.pid = Some(pid);
+            // The command runs whether or not a later daemon will know its process.
+            let _ =
+                self.engine.store.write_lazily(|db| commands::put_pid(db, &self.id, &run.id, pid));
             Ok(session)
         };
         let session = match started.await {
@@ -121,7 +151,7 @@ impl Cell {
                 }
                 drop(life);
                 self.close_window(&run.id).await;
-                self.finish(&run, Err(error.to_string()));
+                self.lose(&run, &error.to_string());
                 return Err(error);
             }
         };
@@ -132,33 +162,6 @@ impl Cell {
             tokio::spawn(async move { cell.feed(&run, stdin.as_bytes(), true).await });
         }
         Ok(run)
-    }
-
-    /// What the agent is told: the image's, the policy's, the sandbox's and the command's
-    /// settings, each over the one before.
-    fn describe(
-        &self,
-        argv: Vec<String>,
-        new: &NewCommand,
-        granted: Option<&Expanded>,
-    ) -> Result<Start> {
-        let record = &self.state.lock().record;
-        let tools = || [&record.expanded].into_iter().chain(granted);
-        let env = [&record.settings.env].into_iter().chain(tools().map(|tools| &tools.env));
-        Ok(Start {
-            id: id::new("cmd")?,
-            tag: (u64::from_le_bytes(id::random()?) & TAG_MASK).max(1),
-            argv,
-            env: env.chain([&record.info.env, &new.env]).flat_map(Clone::clone).collect(),
-            cwd: new.cwd.clone().or_else(|| record.settings.cwd.clone()),
-            user: new.user.clone().or_else(|| record.settings.user.clone()),
-            stdin: new.stdin.is_some() || new.background || new.terminal.is_some(),
-            terminal: new
-                .terminal
-                .map(|size| agent::TerminalSize { rows: size.rows, cols: size.cols }),
-            timeout_ms: new.timeout_seconds.map(|seconds| seconds * 1000),
-            files: tools().flat_map(|tools| tools.files.clone()).collect(),
-        })
     }
 
     /// Counts a new command, and makes room for its record and output.
@@ -175,47 +178,13 @@ impl Cell {
             spool_paths(&self.engine, &self.id, &oldest)
                 .iter()
                 .for_each(|path| self.output.remove(path));
-            store.write(|db| commands::remove(db, &self.id, &oldest))?;
+            // If a loss of power undoes this, the command is back, and says that its output is gone.
+            store.write_lazily(|db| commands::remove(db, &self.id, &oldest))?;
             state.commands = state.commands.saturating_sub(1);
         }
         state.commands += 1;
         state.runs.push(run.clone());
         Ok(())
-    }
-
-    /// Stores how a command ended, or why that will never be known. Only the first call counts.
-    pub(super) fn finish(&self, run: &Run, end: Result<Exit, String>) {
-        let Some(_using) = run.using.lock().take() else { return };
-        let mut record = run.record.lock().clone();
-        let info = &mut record.info;
-        info.ended_at = Some(Time::now());
-        let event = match end {
-            Ok(exit) => {
-                (info.state, info.exit_code, info.signal) =
-                    (CommandState::Exited, Some(exit.code), exit.signal);
-                (info.timed_out, info.oom_killed) = (exit.timed_out, exit.oom_killed);
-                (info.out_of_processes, info.disk_full) = (exit.out_of_processes, exit.disk_full);
-                let reason = if exit.timed_out { "timed_out" } else { "exited" };
-                run.event(reason, format!("status {}", exit.code))
-            }
-            Err(why) => {
-                (info.state, info.error) = (CommandState::Lost, Some(why.clone()));
-                run.event("lost", why)
-            }
-        };
-        self.engine.metrics.ended(&event);
-        if let Err(error) = self.trace.add_with([event], |db| commands::put(db, &self.id, &record))
-        {
-            tracing::error!(sandbox = self.id, %error, "cannot store a command's end");
-        }
-        *run.record.lock() = record;
-        self.state.lock().runs.retain(|other| other.id != run.id);
-        run.ended.cancel();
-    }
-
-    pub(super) fn lose_runs(&self, why: &str) {
-        let runs = self.state.lock().runs.clone();
-        runs.iter().for_each(|run| self.finish(run, Err(why.into())));
     }
 
     /// Follows the commands that an earlier daemon saw start and did not see end.
@@ -227,7 +196,12 @@ impl Cell {
         // How much input that daemon sent is not stored, so go on from far beyond it.
         let input = Time::now().unix_ms() << 20;
         for record in store.read(|db| commands::running(db, &self.id))? {
-            let run = Run::new(record, input, self.use_it());
+            let id = &record.info.id;
+            let [out, err] = spool_paths(&self.engine, &self.id, id);
+            let [stdout, stderr] =
+                store.read(|db| commands::output(db, &self.id, id))?.unwrap_or_default();
+            let spools = [Spool::resume(out, stdout)?, Spool::resume(err, stderr)?];
+            let run = Run::new(record, spools, input, self.use_it());
             self.state.lock().runs.push(run.clone());
             self.follow(&run, None);
         }
@@ -235,11 +209,11 @@ impl Cell {
     }
 }
 
-fn record_of(start: &Start, new: &NewCommand) -> CommandRecord {
+fn record_of(argv: Vec<String>, start: &Start, new: &NewCommand) -> CommandRecord {
     let info = CommandInfo {
         id: start.id.clone(),
         state: CommandState::Running,
-        argv: start.argv.clone(),
+        argv,
         tool_call_id: new.tool_call_id.clone(),
         pid: None,
         exit_code: None,
@@ -255,6 +229,7 @@ fn record_of(start: &Start, new: &NewCommand) -> CommandRecord {
         stdout_bytes: 0,
         stderr_bytes: 0,
         denials: Vec::new(),
+        denials_truncated: false,
         started_at: Time::now(),
         ended_at: None,
     };

@@ -4,6 +4,8 @@
 //! repeats are counted under the first of their like; then under their host; and at last under one
 //! event for the rest. A denial of another group always gets an event of its own.
 
+mod totals;
+
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
@@ -12,14 +14,14 @@ use caisson_policy::{Facts, Verdict};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::watch;
+pub(super) use totals::TOTAL;
 
 use crate::error::Result;
 use crate::model::Event;
 use crate::store::{Store, events};
 
-/// The events kept for one sandbox. Past it the oldest go, those that were allowed first.
+/// The events kept for one sandbox. Past it, some are folded into totals.
 const MAX_EVENTS: usize = 100_000;
-const EVICT_AT_ONCE: usize = 5_000;
 /// How many events a group has before it folds repeats, then hosts, then everything.
 const UNFOLDED: u32 = 100;
 const DISTINCT: u32 = 1_000;
@@ -67,11 +69,34 @@ impl Trace {
         events: impl IntoIterator<Item = Event>,
         also: impl FnOnce(&Connection) -> Result<()>,
     ) -> Result<()> {
+        self.commit(false, events, also)
+    }
+
+    /// The same, in a transaction that survives a loss of power.
+    pub fn add_durably(
+        &self,
+        events: impl IntoIterator<Item = Event>,
+        also: impl FnOnce(&Connection) -> Result<()>,
+    ) -> Result<()> {
+        self.commit(true, events, also)
+    }
+
+    fn commit(
+        &self,
+        durably: bool,
+        events: impl IntoIterator<Item = Event>,
+        also: impl FnOnce(&Connection) -> Result<()>,
+    ) -> Result<()> {
         let mut log = self.log.lock();
-        let stored = self.store.write_lazily(|db| {
+        let kept = log.kept;
+        let work = |db: &Connection| {
             also(db)?;
             events.into_iter().try_for_each(|event| log.add(db, &self.sandbox, event))
-        });
+        };
+        let stored = if durably { self.store.write(work) } else { self.store.write_lazily(work) };
+        if stored.is_err() {
+            log.kept = kept;
+        }
         self.wake();
         stored
     }
@@ -117,9 +142,16 @@ impl Log {
             self.groups.insert(group, size.saturating_add(1));
             self.firsts.insert(like, self.last_seq + 1);
         }
+        self.append(db, sandbox, event)?;
         if self.kept >= MAX_EVENTS {
-            self.kept -= events::evict(db, sandbox, EVICT_AT_ONCE)?;
+            let (gone, mark) = totals::make_room(db, sandbox, self.last_seq)?;
+            self.kept -= gone;
+            self.append(db, sandbox, mark)?;
         }
+        Ok(())
+    }
+
+    fn append(&mut self, db: &Connection, sandbox: &str, mut event: Event) -> Result<()> {
         self.last_seq += 1;
         self.kept += 1;
         event.seq = self.last_seq;
@@ -149,8 +181,8 @@ mod tests {
         event
     }
 
-    fn denials(trace: &Trace) -> Vec<Event> {
-        let mut filter = TraceFilter { verdict: Some(Verdict::Deny), ..TraceFilter::default() };
+    fn listed(trace: &Trace, verdict: Option<Verdict>) -> Vec<Event> {
+        let mut filter = TraceFilter { verdict, ..TraceFilter::default() };
         let mut all = Vec::new();
         loop {
             let page = trace.store.read(|db| events::list(db, "sbx", &filter)).unwrap();
@@ -167,19 +199,45 @@ mod tests {
             (0..20_000).map(|n| event(Verdict::Deny, "host_not_allowed", format!("{n}.test"))),
         );
         trace.add([event(Verdict::Deny, "tainted", "exfil.test".into())]);
-        let denials = denials(&trace);
+        let denials = listed(&trace, Some(Verdict::Deny));
         assert_eq!(denials.len(), BY_HOST as usize + 2);
         assert_eq!(denials.iter().map(|event| event.count).sum::<u64>(), 20_001);
         assert_eq!(denials.last().unwrap().facts.host.as_deref(), Some("exfil.test"));
     }
 
     #[test]
-    fn allowed_events_make_room_before_denials_do() {
+    fn a_flood_erases_nothing_that_came_before_it_and_is_counted_by_host() {
         let (trace, _folder) = trace();
-        trace.add([event(Verdict::Deny, "tainted", "first.test".into())]);
-        trace.add((0..MAX_EVENTS).map(|_| event(Verdict::Allow, "", "a.test".into())));
-        let (last, kept) = trace.store.read(|db| events::extent(db, "sbx")).unwrap();
-        assert_eq!((last, kept), (MAX_EVENTS as u64 + 1, MAX_EVENTS + 1 - EVICT_AT_ONCE));
-        assert_eq!(denials(&trace).len(), 1);
+        let request = |method: &str, path: String| {
+            let mut event = event(Verdict::Allow, "", "api.test".into());
+            (event.kind, event.facts.bytes_out) = (EventKind::Request, Some(10));
+            (event.facts.method, event.facts.path) = (Some(method.into()), Some(path));
+            event
+        };
+        let lookup = |host: String| event(Verdict::Allow, "", host);
+        trace.add([request("POST", "/before".into()), lookup("before.test".into())]);
+        trace.add((0..60_000).map(|n| lookup(format!("{n}.test"))));
+        trace.add([request("POST", "/between".into())]);
+        trace.add((0..70_000).map(|n| request("GET", format!("/{n}"))));
+
+        let all = listed(&trace, None);
+        assert!(all.len() <= MAX_EVENTS);
+        assert_eq!(trace.log.lock().kept, all.len());
+        let with = |method| all.iter().filter(move |it| it.facts.method.as_deref() == method);
+        let posts: Vec<_> = with(Some("POST")).map(|it| it.facts.path.as_deref()).collect();
+        assert_eq!(posts, [Some("/before"), Some("/between")]);
+        assert_eq!(all[1].facts.host.as_deref(), Some("before.test"));
+
+        let lookups = all.iter().filter(|it| it.kind == EventKind::Dns);
+        assert_eq!(lookups.map(|it| it.count).sum::<u64>(), 60_001);
+        let gets = || with(Some("GET")).filter(|it| it.facts.host.as_deref() == Some("api.test"));
+        assert_eq!(gets().map(|it| it.count).sum::<u64>(), 70_000);
+        assert_eq!(gets().filter_map(|it| it.facts.bytes_out).sum::<u64>(), 700_000);
+        let totals: Vec<_> = gets().filter(|it| it.count > 1).collect();
+        let [Event { facts: Facts { path: None, detail, .. }, .. }] = totals[..] else {
+            panic!("{totals:?}")
+        };
+        assert_eq!(detail.as_deref(), Some(TOTAL));
+        assert!(all.iter().any(|it| it.facts.reason.as_deref() == Some("trace_folded")));
     }
 }

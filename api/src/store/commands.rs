@@ -1,10 +1,12 @@
 //! The `commands` table.
 
+use std::collections::BTreeMap;
+
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
 use super::{column, execute, next_seq, page, records};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{CommandInfo, CommandState, ListFilter, Page};
 
 /// Stored as JSON. A later release must read it: only add defaulted fields.
@@ -17,6 +19,19 @@ pub(crate) struct CommandRecord {
     pub terminal: bool,
 }
 
+/// What is known of one stream of output apart from its file. Stored as JSON, like the record.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct StoredOutput {
+    pub length: u64,
+    pub ring: u64,
+    /// The CRC-32 of each MiB that is kept, by its number.
+    pub sums: BTreeMap<u64, u32>,
+    /// All of a short stream, in base64.
+    pub copy: Option<String>,
+    /// The stream has ended. If not, its file may hold more.
+    pub sealed: bool,
+}
+
 pub(crate) fn put(db: &Connection, sandbox: &str, record: &CommandRecord) -> Result<()> {
     let sql = "INSERT INTO commands (seq, sandbox, id, tag, running, record)
                VALUES (?, ?, ?, ?, ?, ?)
@@ -26,6 +41,37 @@ pub(crate) fn put(db: &Connection, sandbox: &str, record: &CommandRecord) -> Res
     let text = serde_json::to_string(record)?;
     let seq = next_seq(db, "commands")?;
     execute(db, sql, params![seq, sandbox, record.info.id, record.tag, running, text]).map(drop)
+}
+
+pub(crate) fn put_pid(db: &Connection, sandbox: &str, id: &str, pid: u32) -> Result<()> {
+    let sql = "UPDATE commands SET record = json_set(record, '$.info.pid', ?)
+               WHERE sandbox = ? AND id = ?";
+    execute(db, sql, params![pid, sandbox, id]).map(drop)
+}
+
+pub(crate) fn put_output(
+    db: &Connection,
+    sandbox: &str,
+    id: &str,
+    output: &[StoredOutput; 2],
+) -> Result<()> {
+    let sql = "UPDATE commands SET output = ? WHERE sandbox = ? AND id = ?";
+    execute(db, sql, [&serde_json::to_string(output)?, sandbox, id]).map(drop)
+}
+
+/// What is stored of a command's stdout and stderr, if there is such a command.
+pub(crate) fn output(
+    db: &Connection,
+    sandbox: &str,
+    id: &str,
+) -> Result<Option<[Option<StoredOutput>; 2]>> {
+    let sql = "SELECT coalesce(output, '[null, null]') FROM commands WHERE sandbox = ? AND id = ?";
+    Ok(records(db, sql, [sandbox, id])?.pop())
+}
+
+pub(crate) fn is_running(db: &Connection, sandbox: &str, id: &str) -> Result<bool> {
+    let sql = "SELECT running FROM commands WHERE sandbox = ? AND id = ?";
+    Ok(column(db, sql, [sandbox, id])?.pop().unwrap_or(false))
 }
 
 pub(crate) fn get(db: &Connection, sandbox: &str, id: &str) -> Result<Option<CommandRecord>> {
@@ -52,6 +98,9 @@ pub(crate) fn list(
     sandbox: &str,
     filter: &ListFilter,
 ) -> Result<Page<CommandInfo>> {
+    if !filter.labels.is_empty() {
+        return Err(Error::invalid("commands have no labels; list them without `label`"));
+    }
     let (after, limit) = filter.window()?;
     let sql = "SELECT seq, record FROM commands WHERE sandbox = ? AND seq > ? ORDER BY seq";
     page(db, sql, params![sandbox, after], limit, |record: CommandRecord| Some(record.info))

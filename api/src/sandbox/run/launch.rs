@@ -1,0 +1,99 @@
+//! What the agent is told to start, and whether the guest can start it.
+
+use caisson_agent_protocol::{self as agent, Request, Start};
+
+use crate::error::{Error, Result};
+use crate::id;
+use crate::model::NewCommand;
+use crate::sandbox::Cell;
+use crate::sandbox::join::TAG_MASK;
+use crate::store::records::Expanded;
+
+/// Linux's limit on one argument or one `NAME=VALUE`, without its NUL.
+const MAX_STRING: usize = (128 << 10) - 1;
+/// Linux's limit on them all with their pointers, which is a quarter of the stack's 8 MiB, less
+/// room for the agent's own variables.
+const MAX_STRINGS: usize = (2 << 20) - (32 << 10);
+
+impl Cell {
+    /// The image's, the policy's, the sandbox's and the command's settings, each over the one
+    /// before.
+    pub(super) fn describe(
+        &self,
+        argv: &[String],
+        new: &NewCommand,
+        granted: Option<&Expanded>,
+    ) -> Result<Start> {
+        let argv = new.shell.as_deref().and_then(in_parts).unwrap_or_else(|| argv.into());
+        let state = self.state.lock();
+        let record = &state.record;
+        granted.map_or(Ok(()), |granted| record.check_grants(&granted.policy))?;
+        let tools = || [&record.expanded].into_iter().chain(granted);
+        let env = [&record.settings.env].into_iter().chain(tools().map(|tools| &tools.env));
+        let start = Start {
+            id: id::new("cmd")?,
+            tag: (u64::from_le_bytes(id::random()?) & TAG_MASK).max(1),
+            argv,
+            env: env.chain([&record.info.env, &new.env]).flat_map(Clone::clone).collect(),
+            cwd: new.cwd.clone().or_else(|| record.settings.cwd.clone()),
+            user: new.user.clone().or_else(|| record.settings.user.clone()),
+            stdin: new.stdin.is_some() || new.background || new.terminal.is_some(),
+            terminal: new
+                .terminal
+                .map(|size| agent::TerminalSize { rows: size.rows, cols: size.cols }),
+            timeout_ms: new.timeout_seconds.map(|seconds| seconds * 1000),
+            files: tools().flat_map(|tools| tools.files.clone()).collect(),
+        };
+        drop(state);
+        check(&start).map(|()| start)
+    }
+}
+
+/// Runs a line that is too long for one argument. The shell joins its parts, and then drops them.
+fn in_parts(mut line: &str) -> Option<Vec<String>> {
+    if line.len() <= MAX_STRING {
+        return None;
+    }
+    let mut parts = Vec::new();
+    while !line.is_empty() {
+        let (part, rest) = line.split_at(line.floor_char_boundary(MAX_STRING));
+        parts.push(part.to_owned());
+        line = rest;
+    }
+    let joined: String = (1..=parts.len()).map(|index| format!("${{{index}}}")).collect();
+    let program = format!("eval \"set --; {joined}\"");
+    Some(
+        ["/bin/sh", "-c", &program, "/bin/sh"].map(String::from).into_iter().chain(parts).collect(),
+    )
+}
+
+fn check(start: &Start) -> Result<()> {
+    let arguments = start.argv.iter().map(|word| (None, word.len()));
+    let variables =
+        start.env.iter().map(|(name, value)| (Some(name), name.len() + 1 + value.len()));
+    let mut total = 0;
+    for (name, length) in arguments.chain(variables) {
+        if length > MAX_STRING {
+            let what = name.map_or("an argument".into(), |name| format!("variable {name:.64?}"));
+            return Err(Error::invalid(format!(
+                "{what} is over {MAX_STRING} bytes, which Linux cannot pass to a program; \
+                 use `shell`, `stdin` or a file"
+            )));
+        }
+        total += length + 1 + size_of::<u64>();
+    }
+    if total > MAX_STRINGS {
+        return Err(Error::invalid(format!(
+            "the arguments and all variables are over {} KiB, with 9 bytes more for each, \
+             which Linux cannot pass to a program; use a file",
+            MAX_STRINGS >> 10
+        )));
+    }
+    caisson_wire::encode(&Request::Start(start.clone()), &[], 0).map(drop).map_err(|_| {
+        Error::invalid(format!(
+            "the command, all its variables and its grants' files are over {} MiB as JSON, \
+             where a control character takes 6 bytes; use `stdin` or a file",
+            caisson_wire::MAX_HEAD >> 20
+        ))
+    })
+}
