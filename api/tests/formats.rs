@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use caisson::{Caisson, Code, Config, Daemon, ListFilter, SandboxState, TraceFilter};
 use futures_util::{TryStreamExt, stream};
@@ -22,13 +23,62 @@ fn execute(database: &Path, sql: &str) {
     rusqlite::Connection::open(database).unwrap().execute_batch(sql).unwrap();
 }
 
-#[tokio::test]
-async fn a_data_folder_of_version_1_opens_whole_and_a_newer_one_is_refused() {
+fn folder_of_version_1() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     for name in ["caisson", "secrets"] {
         let sql = fs::read_to_string(fixture(&format!("{name}.sql"))).unwrap();
         execute(&folder.path().join(name).with_extension("db"), &sql);
     }
+    folder
+}
+
+#[tokio::test]
+async fn the_upgrade_moves_variables_and_seeds_to_the_secrets_and_waits_for_older_processes() {
+    let folder = folder_of_version_1();
+    execute(
+        &folder.path().join("caisson.db"),
+        r#"INSERT INTO sandboxes SELECT 2, 'sbx_old', owner, runtime, NULL, 1000,
+               json_set(record, '$.info.id', 'sbx_old', '$.info.env.A', 'of-the-deleted') FROM sandboxes;
+           UPDATE sandboxes SET record = json_set(record, '$.info.env.A', 'of-the-sandbox',
+               '$.terms.seeds.digest', 'the-seed') WHERE name = 'job';
+           UPDATE snapshots SET record = json_set(record, '$.env.A', 'of-the-snapshot');
+           INSERT INTO replies VALUES ('operator', 'k', 0, json_object('request', '', 'status', 201,
+               'body', '{"id":"sbx_old","env":{"A":"of-the-deleted"}}'));"#,
+    );
+    fs::create_dir(folder.path().join("run")).unwrap();
+    let older = fs::File::create(folder.path().join("run/run_older.lock")).unwrap();
+    older.lock().unwrap();
+    let refusal = open(folder.path()).await.unwrap_err();
+    assert!(refusal.to_string().contains("an older caisson"), "{refusal}");
+    drop(older);
+
+    let caisson = open(folder.path()).await.unwrap();
+    assert_eq!(caisson.sandbox("job").unwrap().info().unwrap().env["A"], "of-the-sandbox");
+    let holding = |needle: &str| -> Vec<_> {
+        let files = fs::read_dir(folder.path()).unwrap().map(Result::unwrap);
+        let holds = |bytes: Vec<u8>| memchr::memmem::find(&bytes, needle.as_bytes()).is_some();
+        files
+            .filter(|file| fs::read(file.path()).is_ok_and(holds))
+            .map(|file| file.file_name())
+            .collect()
+    };
+    for moved in ["of-the-sandbox", "of-the-snapshot", "the-seed"] {
+        assert_eq!(holding(moved), ["secrets.db"], "{moved}");
+    }
+    assert_eq!(holding("of-the-deleted"), [""; 0]);
+    // It stored no expiry, so the daemon's retention counts, from its deletion in 1970.
+    let purged = async {
+        while caisson.sandbox("sbx_old").is_ok() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(600), purged).await.unwrap();
+    caisson.close().await;
+}
+
+#[tokio::test]
+async fn a_data_folder_of_version_1_opens_whole_and_a_newer_one_is_refused() {
+    let folder = folder_of_version_1();
     let caisson = open(folder.path()).await.unwrap();
 
     let sandbox = caisson.sandbox("job").unwrap();

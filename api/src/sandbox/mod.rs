@@ -5,7 +5,7 @@ mod cell;
 mod command;
 mod create;
 mod dial;
-pub(crate) mod files;
+mod files;
 mod folders;
 mod follow;
 mod fork;

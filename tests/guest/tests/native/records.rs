@@ -1,1 +1,0 @@
-//! What the daemon stores of a sandbox, and for how long.
