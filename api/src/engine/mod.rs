@@ -141,7 +141,12 @@ impl Engine {
             for layer in launcher.jail().iter().filter(|layer| !layer.active) {
                 tracing::info!("the VMM's jail lacks {}: {}", layer.name, layer.detail);
                 if layer.name == "cgroup" && self.config.limits.cpu_percent.is_some() {
-                    tracing::warn!("limits.cpu_percent is not enforced: {}", layer.detail);
+                    let message = format!(
+                        "limits.cpu_percent needs a delegated cgroup ({}); start caisson under \
+                         `systemd-run --user --scope -p Delegate=yes`, or remove the limit",
+                        layer.detail
+                    );
+                    return Err(Error::new(Code::Unavailable, message));
                 }
             }
             Ok(launcher)
