@@ -40,7 +40,7 @@ use crate::engine::{Engine, detached};
 use crate::error::{Code, Error, Result};
 use crate::machine::ByteStream;
 use crate::model::{self, *};
-use crate::store::{commands, events};
+use crate::store::events;
 use crate::{Caisson, id};
 
 /// A sandbox. Dropping this does not end it.
@@ -108,7 +108,7 @@ impl Sandbox {
 
     /// Its commands, without their output and denials.
     pub fn commands(&self, filter: &ListFilter) -> Result<Page<CommandInfo>> {
-        self.engine().store.read(|db| commands::list(db, &self.id, filter))
+        Command::list(self, filter)
     }
 
     /// The program and arguments that its image runs by default.
