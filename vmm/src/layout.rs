@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use caisson_vmm_protocol::DEVICE_HOLE as HOLE;
 use vm_memory::GuestAddress;
 
 /// The most vCPUs, which is what the guest's kernel is built for.
@@ -21,8 +22,6 @@ pub const LOW_MEMORY_END: u64 = 0x9_fc00;
 pub const ACPI_TABLES: u64 = 0xe_0000;
 pub const HIGH_MEMORY: u64 = 0x10_0000;
 
-/// The addresses that are left to devices. Memory that would fall here continues after it.
-const HOLE: Range<usize> = 3 << 30..4 << 30;
 /// The virtio devices' windows follow each other from here, and their interrupt lines likewise.
 pub const VIRTIO_BASE: u32 = 0xd000_0000;
 pub const VIRTIO_WINDOW: u32 = 0x1000;

@@ -50,6 +50,8 @@ pub struct Start {
 pub struct Started {
     pub bus: Arc<Bus>,
     pub gateway: Option<caisson_netstack::Saved>,
+    /// For each layer, whether the machine goes on reading its file.
+    pub in_use: Vec<bool>,
 }
 
 /// A machine that has started.
@@ -70,7 +72,7 @@ pub struct Machine {
 
 enum Origin {
     Boot { kernel: File, initramfs: File },
-    Snapshot(Box<SavedMachine>),
+    Snapshot { saved: Box<SavedMachine>, mapped: Vec<bool> },
 }
 
 pub fn create_vm(kvm: &Kvm) -> Result<VmFd> {
@@ -132,7 +134,9 @@ impl Machine {
         }
         let mut files: Vec<_> = descriptors.into_iter().map(File::from).collect();
         let rest = files.split_off(disk_layers);
-        let block = open_disk(files, blank.scratch, &size)?;
+        let disk = open_chain(files, Kind::Disk)?;
+        let mut in_use = disk.supplying();
+        let block = open_disk(disk, blank.scratch, &size)?;
 
         let mut ram = Ram::new((size.memory_mib as usize) << 20)?;
         let origin = match <[File; 2]>::try_from(rest) {
@@ -145,7 +149,7 @@ impl Machine {
 
         let model = match &origin {
             Origin::Boot { .. } => blank.host.clone(),
-            Origin::Snapshot(saved) => saved.model.clone().distrusted(),
+            Origin::Snapshot { saved, .. } => saved.model.clone().distrusted(),
         };
         let mut vcpus = vec![blank.first_vcpu];
         for id in 1..size.vcpus {
@@ -164,7 +168,8 @@ impl Machine {
                 boot(&ram, &vcpus, kernel, initramfs)?;
                 (Bus::new(&vm, &ram, block, None)?, None)
             }
-            Origin::Snapshot(saved) => {
+            Origin::Snapshot { saved, mapped } => {
+                in_use.extend(mapped);
                 saved.vcpus.iter().zip(&vcpus).try_for_each(|(saved, vcpu)| saved.write(vcpu))?;
                 ram.prefault(&vcpus[0]);
                 saved.chipset.write(&vm)?;
@@ -175,7 +180,7 @@ impl Machine {
         let vcpus = Vcpus::spawn(vcpus, &bus, &blank.ended)?;
         blank.device_loop.serve(&bus);
 
-        let started = Started { bus: Arc::clone(&bus), gateway };
+        let started = Started { bus: Arc::clone(&bus), gateway, in_use };
         let (changes, held, msrs) = (Changes::new(&ram), Held::Nothing, blank.msrs);
         let machine = Self { size, vm, ram, bus, vcpus, model, msrs, changes, held, staged: None };
         machine.resume();
@@ -215,8 +220,8 @@ fn open_chain(files: Vec<File>, kind: Kind) -> Result<Chain> {
     }
 }
 
-fn open_disk(layers: Vec<File>, scratch: File, size: &Size) -> Result<Block> {
-    let (chain, bytes) = (open_chain(layers, Kind::Disk)?, (size.disk_mib as usize) << 20);
+fn open_disk(chain: Chain, scratch: File, size: &Size) -> Result<Block> {
+    let bytes = (size.disk_mib as usize) << 20;
     if chain.size() > bytes as u64 {
         let (needed, asked) = (chain.size().div_ceil(1 << 20), size.disk_mib);
         return Err(Error::Failed(format!(
@@ -239,6 +244,5 @@ fn restore_memory(ram: &mut Ram, layers: Vec<File>, size: &Size, host: &Model) -
         )));
     }
     saved.model.check(host)?;
-    ram.restore(chain)?;
-    Ok(Origin::Snapshot(Box::new(saved)))
+    Ok(Origin::Snapshot { mapped: ram.restore(chain)?, saved: Box::new(saved) })
 }

@@ -58,6 +58,17 @@ impl Chain {
         &self.extents
     }
 
+    /// For each layer, whether any of its stored pages shows through the newer ones.
+    pub fn supplying(&self) -> Vec<bool> {
+        let mut supplies = vec![false; self.layers.len()];
+        for extent in &self.extents {
+            if let Source::Layer { index, .. } = extent.source {
+                supplies[index] = true;
+            }
+        }
+        supplies
+    }
+
     /// Fills `buffer` from the device at the byte `offset`. What no layer covers reads as zeros,
     /// past the device's end too.
     pub fn read_at(&self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
@@ -87,12 +98,11 @@ impl Chain {
 }
 
 /// Writes one layer that can stand in for `layers` anywhere in a chain: it keeps their runs of
-/// zeros, and the newest one's attachment. They are verified first, or damage would come out under
-/// a good checksum.
+/// zeros, and the newest one's attachment. They are verified after they are copied and before the
+/// checksum is written, or damage would come out under a good one.
 pub fn merge(layers: &[Layer], out: impl Write) -> Result<(), LayerError> {
     let newest = layers.last().ok_or_else(|| LayerError::Invalid("nothing to merge".into()))?;
     let extents = resolve(layers)?;
-    layers.iter().try_for_each(Layer::verify)?;
 
     let mut runs = Vec::new();
     for &Extent { first_page, pages, source } in &extents {
@@ -110,6 +120,7 @@ pub fn merge(layers: &[Layer], out: impl Write) -> Result<(), LayerError> {
             writer.write_all(chunk)?;
         }
     }
+    layers.iter().try_for_each(Layer::verify)?;
     writer.finish().map(drop)
 }
 

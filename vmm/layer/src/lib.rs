@@ -15,7 +15,7 @@ mod writer;
 pub use chain::{Chain, Extent, Source, merge};
 pub use error::LayerError;
 pub use format::max_file_size;
-pub use reader::Layer;
+pub use reader::{Layer, PageSum};
 pub use writer::{Writer, from_raw};
 
 /// The version of the format that this release writes, and the newest that it reads.

@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 
 use caisson_layer::{
     Chain, Kind, Layer, LayerError, MAX_ATTACHMENT, MAX_DEVICE_SIZE, MAX_RUNS, PAGE_SIZE, Run,
@@ -198,6 +199,21 @@ fn merging_does_not_hide_damage() {
     let mut bytes = sample();
     bytes[PAGE] ^= 1;
     assert!(matches!(merge(&[open(&bytes).unwrap()], Vec::new()), Err(LayerError::Altered(_))));
+}
+
+#[test]
+fn the_pages_of_an_open_layer_are_checked_apart_from_the_rest_of_its_file() {
+    let bytes = sample();
+    let layer = open(&bytes).unwrap();
+    let (pages, file) = (layer.verify_and_sum().unwrap(), layer.file());
+    let end = bytes.len() as u64 - 4;
+    file.write_all_at(b"damage", 0).unwrap();
+    file.set_len(end).unwrap();
+    assert!(layer.verify().is_err() && pages.verify(file).is_ok());
+    file.write_all_at(&[!bytes[PAGE]], PAGE_SIZE).unwrap();
+    assert!(matches!(pages.verify(file), Err(LayerError::Altered(_))));
+    file.set_len(end - 1).unwrap();
+    assert!(matches!(pages.verify(file), Err(LayerError::Truncated { .. })));
 }
 
 #[test]

@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::os::fd::RawFd;
 
 use caisson_policy::{DialError, HostName, Record, Regime, Spend, Target};
@@ -27,6 +28,9 @@ pub const SCRATCH_FD: RawFd = 5;
 /// The descriptor of a listening socket on which a later daemon adopts the VMM. Without one, or
 /// before [`Order::Start`], the VMM ends when its link closes.
 pub const LISTENER_FD: RawFd = 6;
+
+/// The guest's addresses that are left to devices. Memory that would fall here continues after it.
+pub const DEVICE_HOLE: Range<usize> = 3 << 30..4 << 30;
 
 /// From the daemon to a VMM.
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,7 +53,7 @@ pub enum ToVmm {
 pub enum Order {
     /// Starts the machine, once. The descriptors are the disk's layers, oldest first, and then the
     /// memory's layers. With no memory layers the machine boots, and the last two descriptors are
-    /// the kernel (ELF) and the initramfs.
+    /// the kernel (ELF) and the initramfs. Answered by [`Outcome::Started`].
     Start { machine: Machine, disk_layers: usize, memory_layers: usize },
     /// Replaces what the gateway enforces, for open connections too. Until then it denies all.
     Enforce(Regime),
@@ -118,6 +122,9 @@ pub enum FromVmm {
 pub enum Outcome {
     /// Nothing more to say.
     Done,
+    /// For each layer of [`Order::Start`], whether the machine goes on reading its file. The others
+    /// were copied, or newer ones cover them.
+    Started { in_use: Vec<bool> },
     /// The budget that was leased and not used, by account.
     Settled { unused: BTreeMap<String, Spend> },
     /// The end of what the guest wrote to its serial port.

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use caisson_devices::{Card, Transport};
-use caisson_netstack::Gateway;
+use caisson_netstack::{Gateway, Saved};
 use caisson_policy::{Policy, Regime};
 use caisson_vmm_protocol::{Order, Outcome};
 use tokio::sync::Notify;
@@ -66,10 +66,9 @@ impl Sandbox {
         match order {
             Order::Start { machine: size, disk_layers, memory_layers } => {
                 let start = Start { size, disk_layers, memory_layers, descriptors };
-                self.serve_network(
-                    self.control.start(start).await?,
-                    size.network_bytes_per_second,
-                )?;
+                let Started { bus, gateway, in_use } = self.control.start(start).await?;
+                self.serve_network(bus, gateway, size.network_bytes_per_second)?;
+                return Ok(Some(Outcome::Started { in_use }));
             }
             Order::Enforce(regime) => match self.running.get() {
                 Some(running) => running.gateway.enforce(regime).to("enforce the policy")?,
@@ -108,7 +107,12 @@ impl Sandbox {
         Ok(Some(Outcome::Done))
     }
 
-    fn serve_network(&self, Started { bus, gateway }: Started, rate: Option<u64>) -> Result<()> {
+    fn serve_network(
+        &self,
+        bus: Arc<Bus>,
+        gateway: Option<Saved>,
+        rate: Option<u64>,
+    ) -> Result<()> {
         let card = Card::new(Arc::clone(&bus.net), rate).to("watch the network card")?;
         let gateway = Gateway::new(self.asks.clone(), gateway);
         self.first_regime

@@ -29,8 +29,9 @@ struct Stretch {
 }
 
 impl Ram {
-    /// Makes memory that nothing has used yet hold `chain`. None of it counts as changed.
-    pub fn restore(&mut self, chain: Chain) -> Result<()> {
+    /// Makes memory that nothing has used yet hold `chain`. None of it counts as changed. Says of
+    /// each layer whether it is mapped.
+    pub fn restore(&mut self, chain: Chain) -> Result<Vec<bool>> {
         if chain.size() != self.size as u64 {
             return Err(Error::Failed("the snapshot's memory is not of the machine's size".into()));
         }
@@ -42,6 +43,7 @@ impl Ram {
             ..=MAX_MAPPINGS => 1,
             _ => lengths.select_nth_unstable(MAX_MAPPINGS).1.0 + 1,
         };
+        let mut mapped = vec![false; chain.layers().len()];
         for Stretch { pages, source } in stretches {
             let (start, length) = (self.pointer(&pages), pages.len() * PAGE);
             let is_oldest = matches!(source, Source::Layer { index: 0, .. });
@@ -65,12 +67,13 @@ impl Ram {
                 // into it. Layers never change.
                 unsafe { mmap(start, length, READ_WRITE, PRIVATE | MapFlags::FIXED, file, offset) }
                     .to("map a memory layer")?;
+                mapped[index] = true;
             } else {
                 self.map_zeros(pages).to("map zeros")?;
             }
         }
         self.warm = Some(Warm { pages: warm, chain }).filter(|_| warm_layer.is_some()).into();
-        Ok(())
+        Ok(mapped)
     }
 }
 
