@@ -1,30 +1,24 @@
 //! The files in `layers/`: written once, checked before use, and removed when nothing pins them.
 
+mod hold;
+mod verify;
+
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use caisson_layer::{Kind, Layer, LayerError};
+use caisson_layer::LayerError;
+pub(crate) use hold::{Hold, Stored};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
+pub(crate) use verify::OpenLayer;
 
 use crate::config::Limits;
 use crate::error::{Code, Error, Result};
-use crate::id;
-use crate::store::records::Stack;
 use crate::store::{Store, pins};
-
-/// A chain longer than this is merged down to `MERGED_DEPTH` layers or fewer.
-const MAX_DEPTH: usize = 12;
-const MERGED_DEPTH: usize = 6;
-const BUFFER: usize = 1 << 20;
-/// How much of a layer is written between looks at the free space.
-const ROOM_STEP: u64 = 16 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Layers {
@@ -34,27 +28,8 @@ pub(crate) struct Layers {
     prefix: String,
     limits: Limits,
     /// The layers whose checksum this process has seen to hold, and what each file was like then.
-    verified: Mutex<HashMap<String, Stamp>>,
+    verified: Mutex<HashMap<String, verify::Verified>>,
     litter: AtomicBool,
-}
-
-type Stamp = (u64, i64, i64);
-
-/// Keeps layers from being collected for as long as a clone of it lives, and stores new ones.
-#[derive(Debug, Clone)]
-pub(crate) struct Hold(Arc<Holder>);
-
-#[derive(Debug)]
-struct Holder {
-    layers: Arc<Layers>,
-    name: String,
-}
-
-/// A new layer.
-#[derive(Debug)]
-pub(crate) struct Stored {
-    pub id: String,
-    pub bytes: u64,
 }
 
 impl Layers {
@@ -65,43 +40,6 @@ impl Layers {
 
     pub fn prefix(runtime: &str) -> String {
         format!("hold/{runtime}/")
-    }
-
-    pub fn hold(self: &Arc<Self>, stack: &Stack) -> Result<Hold> {
-        let name = format!("{}{}", self.prefix, id::new("hold")?);
-        self.store.write_lazily(|db| pins::set(db, &name, stack.layers()))?;
-        Ok(Hold(Arc::new(Holder { layers: self.clone(), name })))
-    }
-
-    /// Opens each layer to read, the disk's first, and checks those not yet known to be whole.
-    pub async fn open(self: &Arc<Self>, stack: &Stack) -> Result<Vec<OwnedFd>> {
-        let mut files = Vec::new();
-        for id in stack.layers() {
-            let file = self.file(id)?;
-            if self.verified.lock().get(id) != Some(&stamp(&file)?) {
-                let (layers, id) = (self.clone(), id.clone());
-                spawn_blocking(move || layers.verify(&id)).await??;
-            }
-            files.push(file.into());
-        }
-        Ok(files)
-    }
-
-    fn file(&self, id: &str) -> Result<File> {
-        File::open(self.folder.join(id)).map_err(|error| {
-            match self.store.read(|db| pins::layer_bytes(db, id)) {
-                Ok(None) => pins::deleted_meanwhile(),
-                _ => Error::new(Code::Corrupt, format!("cannot open layer {id}: {error}")),
-            }
-        })
-    }
-
-    fn verify(&self, id: &str) -> Result<Layer> {
-        let file = self.file(id)?;
-        let stamp = stamp(&file)?;
-        let layer = checked(file).map_err(|error| error.during(format_args!("layer {id}")))?;
-        self.verified.lock().insert(id.into(), stamp);
-        Ok(layer)
     }
 
     pub fn bytes(&self, id: &str) -> Result<u64> {
@@ -135,11 +73,29 @@ impl Layers {
     pub async fn collect(self: &Arc<Self>) {
         self.litter.store(false, Ordering::Relaxed);
         let layers = self.clone();
-        let collect =
-            move || layers.store.write(|db| pins::take_unpinned(db, |id| layers.discard(id)));
-        if let Ok(Err(error)) = spawn_blocking(collect).await {
+        if let Ok(Err(error)) = spawn_blocking(move || layers.remove_unpinned()).await {
             tracing::warn!(%error, "cannot collect layers");
         }
+    }
+
+    /// Three steps, each durable before the next, so that after a loss of power no record names a
+    /// missing file and no file lacks its row. The first commit also makes every earlier one
+    /// durable, whichever process made it.
+    fn remove_unpinned(&self) -> Result<()> {
+        let mut ids = self.store.write(pins::begin_removal)?;
+        ids.retain(|id| {
+            let warn = |error: &Error| tracing::warn!(%error, layer = id, "cannot remove a layer");
+            self.discard(id).inspect_err(warn).is_ok()
+        });
+        if ids.is_empty() {
+            return Ok(());
+        }
+        self.sync_folder()?;
+        self.store.write_lazily(|db| ids.iter().try_for_each(|id| pins::end_removal(db, id)))
+    }
+
+    fn sync_folder(&self) -> io::Result<()> {
+        File::open(&self.folder)?.sync_all()
     }
 
     /// Says that some layer may have lost its last pin.
@@ -167,127 +123,6 @@ impl Layers {
     }
 }
 
-impl Hold {
-    /// Stores what `fill` writes, if it is a whole layer of this kind for a device of at most
-    /// `size_mib`. This blocks.
-    pub fn store(
-        &self,
-        kind: Kind,
-        size_mib: u32,
-        fill: impl FnOnce(&mut BufWriter<Metered<'_>>) -> Result<()>,
-    ) -> Result<Stored> {
-        let Holder { layers, name } = &*self.0;
-        let id = id::new("lyr")?;
-        layers
-            .store
-            .write(|db| pins::put_layer(db, &id, 0).and_then(|()| pins::add(db, name, &id)))?;
-        let (path, size) = (layers.folder.join(&id), u64::from(size_mib) << 20);
-        let part = path.with_extension("part");
-        let stored = (|| {
-            let file = File::options().write(true).create_new(true).mode(0o400).open(&part)?;
-            let limit = caisson_layer::max_file_size(size);
-            let mut out = BufWriter::with_capacity(
-                BUFFER,
-                Metered { layers, file: &file, written: 0, limit },
-            );
-            fill(&mut out)?;
-            out.flush()?;
-            let layer = checked(File::open(&part)?)?;
-            if layer.kind() != kind || layer.size() > size {
-                return Err(Error::new(Code::Corrupt, "a layer does not fit its machine"));
-            }
-            file.sync_data()?;
-            fs::rename(&part, &path)?;
-            File::open(&layers.folder)?.sync_all()?;
-            layers.verified.lock().insert(id.clone(), stamp(&file)?);
-            layers.store.write_lazily(|db| pins::put_layer(db, &id, layer.file_size()))?;
-            Ok(layer.file_size())
-        })();
-        if stored.is_err() {
-            // On a full disk, the space is needed before the database can say that it is free.
-            layers.discard(&id)?;
-        }
-        Ok(Stored { bytes: stored?, id })
-    }
-
-    /// Merges the top of `chain` if it is too deep. The bottom layer, which others share, stays.
-    pub async fn shorten(
-        &self,
-        kind: Kind,
-        size_mib: u32,
-        chain: &[String],
-    ) -> Result<Vec<String>> {
-        let (hold, mut chain) = (self.clone(), chain.to_vec());
-        if chain.len() <= MAX_DEPTH {
-            return Ok(chain);
-        }
-        let merge = move || {
-            let layers = &hold.0.layers;
-            let sizes: Vec<_> = chain.iter().map(|id| layers.bytes(id)).collect::<Result<_>>()?;
-            let top = chain.split_off(first_to_merge(&sizes));
-            let top: Vec<_> = top.iter().map(|id| layers.verify(id)).collect::<Result<_>>()?;
-            chain.push(hold.store(kind, size_mib, |out| Ok(caisson_layer::merge(&top, out)?))?.id);
-            Ok(chain)
-        };
-        spawn_blocking(merge).await?
-    }
-}
-
-impl Drop for Holder {
-    fn drop(&mut self) {
-        if let Err(error) = self.layers.store.write_lazily(|db| pins::clear(db, &self.name)) {
-            tracing::warn!(%error, "cannot release layers until the next start");
-        }
-        self.layers.note_litter();
-    }
-}
-
-/// Leaves a layer alone while it outweighs all above it, so that a page is copied only a
-/// logarithmic number of times however long a sandbox lives.
-fn first_to_merge(sizes: &[u64]) -> usize {
-    let outweighs_the_rest = |at: usize| sizes[at] > 2 * sizes[at + 1..].iter().sum::<u64>();
-    (1..MERGED_DEPTH).rev().find(|&first| first == 1 || outweighs_the_rest(first - 1)).unwrap_or(1)
-}
-
-/// A layer's file, which refuses to outgrow its machine or the disk.
-#[derive(Debug)]
-pub(crate) struct Metered<'a> {
-    layers: &'a Layers,
-    file: &'a File,
-    written: u64,
-    limit: u64,
-}
-
-impl Write for Metered<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let after = self.written + bytes.len() as u64;
-        if after > self.limit {
-            return Err(io::Error::other(Error::new(Code::Corrupt, "a layer outgrew its machine")));
-        }
-        if after / ROOM_STEP > self.written / ROOM_STEP {
-            self.layers.check_room(ROOM_STEP).map_err(io::Error::other)?;
-        }
-        let count = self.file.write(bytes)?;
-        self.written += count as u64;
-        Ok(count)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-fn checked(file: File) -> Result<Layer> {
-    let layer = Layer::open(file)?;
-    layer.verify()?;
-    Ok(layer)
-}
-
-fn stamp(file: &File) -> Result<Stamp> {
-    let metadata = file.metadata()?;
-    Ok((metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
-}
-
 impl From<LayerError> for Error {
     fn from(error: LayerError) -> Self {
         match error {
@@ -298,13 +133,4 @@ impl From<LayerError> for Error {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_merge_spares_the_bottom_layer_and_heavy_ones() {
-        assert_eq!(first_to_merge(&[1; 13]), 1);
-        assert_eq!(first_to_merge(&[500, 900, 100, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]), 3);
-        assert_eq!(first_to_merge(&[1, 1, 1, 1, 1, 1, 1, 1, 900, 1, 1, 1, 1]), 1);
-    }
-}
+mod tests;

@@ -1,6 +1,7 @@
 //! One VMM process and its guest, from the daemon's side. Neither is trusted.
 
 mod agent;
+mod damage;
 mod link;
 mod save;
 
@@ -9,15 +10,17 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use agent::ByteStream;
 pub(crate) use agent::Session;
 use caisson_launch::{Process, Spawn};
 use caisson_vmm_protocol::{Order, Outcome};
+use damage::InUse;
 pub(crate) use link::{Link, Response};
 use parking_lot::Mutex;
-pub(crate) use save::{Saved, Saving};
+pub(crate) use save::{Flush, Saved, Saving};
 
 use crate::engine::{Engine, Room};
 use crate::error::{Code, Error, Result};
@@ -41,6 +44,9 @@ pub(crate) struct Machine {
     /// An idle connection to the agent, which saves the next request a round trip.
     spare: Mutex<Option<Session>>,
     room: Mutex<Option<Room>>,
+    in_use: Mutex<InUse>,
+    /// It is paused, and has not run since its disk was flushed.
+    flushed: AtomicBool,
 }
 
 impl Machine {
@@ -49,7 +55,9 @@ impl Machine {
         let room = engine.admission.room(size.memory_mib)?;
         let launcher = engine.launcher().await?;
         let turn = engine.admission.turn().await?;
-        let mut files = engine.layers.open(stack).await?;
+        let files = engine.layers.open(stack).await?;
+        let mut in_use = InUse::new(engine, stack, &files)?;
+        let mut files: Vec<_> = files.into_iter().map(OwnedFd::from).collect();
         if stack.memory.is_empty() {
             files.extend(engine.boot_files().await?);
         }
@@ -90,8 +98,13 @@ impl Machine {
         if !stack.memory.is_empty() {
             machine.connect_ahead();
         }
-        let mut started = machine.in_time(outcome).await.map(drop);
+        let outcome = machine.in_time(outcome).await;
         drop(turn);
+        if let Ok(Outcome::Started { in_use: used }) = &outcome {
+            in_use.narrow(used);
+        }
+        *machine.in_use.lock() = in_use;
+        let mut started = outcome.map(drop);
         if started.is_ok() && stack.memory.is_empty() {
             started = machine.await_agent().await;
         }
@@ -112,7 +125,9 @@ impl Machine {
         let socket = UnixStream::connect(engine.folder.socket_address(&running.id)).ok()?;
         let link = Link::open(socket, warden).ok()?;
         let room = engine.admission.room_taken(size.memory_mib);
-        Some(Self::assemble(engine, link, running.clone(), size, process, room))
+        let machine = Self::assemble(engine, link, running.clone(), size, process, room);
+        *machine.in_use.lock() = InUse::adopt(engine, &running.mapped);
+        Some(machine)
     }
 
     /// Ends a VMM that an earlier daemon started and no record names.
@@ -141,6 +156,8 @@ impl Machine {
             patience: engine.patience(),
             spare: Mutex::new(None),
             room: Mutex::new(Some(room)),
+            in_use: Mutex::default(),
+            flushed: AtomicBool::new(false),
         })
     }
 
@@ -150,6 +167,9 @@ impl Machine {
     }
 
     pub async fn order_with(&self, order: Order, descriptors: Vec<OwnedFd>) -> Result<Outcome> {
+        if matches!(order, Order::Resume) {
+            self.flushed.store(false, Ordering::Relaxed);
+        }
         self.in_time(self.link.order(order, descriptors)).await
     }
 
@@ -192,6 +212,7 @@ impl Machine {
         self.process.kill().await;
         self.spare.lock().take();
         self.room.lock().take();
+        *self.in_use.lock() = InUse::default();
         match std::fs::remove_file(&self.socket) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 tracing::warn!(%error, "cannot remove a VMM's socket");

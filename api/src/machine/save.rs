@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use caisson_agent_protocol::Request;
@@ -15,11 +16,22 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Machine;
 use crate::engine::{Engine, Hold, Stored};
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::store::records::Stack;
 
-/// How long a VMM may go without sending any of a layer. The memory's may wait for the disk's.
+/// How long a VMM may go without sending any of a layer. Each may wait for the other.
 const STALL: Duration = Duration::from_secs(1800);
+/// How long a save waits for a flush that it can do without.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Whether the guest first writes to its disk what it has only cached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Flush {
+    No,
+    /// If the guest does not, the save goes on: its memory holds the writes.
+    IfPossible,
+    Required,
+}
 
 /// What to save, and how.
 #[derive(Debug, Clone, Copy)]
@@ -38,6 +50,8 @@ pub(crate) struct Saved {
     pub disk_bytes: u64,
     /// How long its commands stood still.
     pub stopped: Duration,
+    /// Whether its disk holds all that was written before the save.
+    pub flushed: bool,
     pub hold: Hold,
 }
 
@@ -55,9 +69,22 @@ impl Machine {
         engine: &Engine,
         head: &Stack,
         saving: Saving,
+        flush: Flush,
     ) -> Result<Saved> {
-        if saving.memory && saving.resume && !saving.whole {
-            self.order(Order::Stage).await?;
+        engine.layers.check_room(0)?;
+        // An older agent flushes only as it freezes the disk.
+        let (mut flushed, mut freezes_disk) = (false, !saving.memory);
+        if flush != Flush::No {
+            match flush.bound(self.call(&Request::Flush)).await {
+                Err(error) if error.code() == Code::Unsupported => freezes_disk = true,
+                answer => flushed = flush.judge(answer)?,
+            }
+        }
+        let stages = saving.memory && saving.resume && !saving.whole;
+        let staged = stages.then(|| self.link.order(Order::Stage, Vec::new()));
+        let hold = prepare(engine, head, saving).await?;
+        if let Some(staged) = staged {
+            self.in_time(staged).await?;
         }
         let (began, fixed) = (Instant::now(), CancellationToken::new());
         let (machine, awaited) = (self.clone(), fixed.clone());
@@ -69,15 +96,19 @@ impl Machine {
                 // With many changes, the guest stays stopped until they are all sent.
                 session.receive_eventually().await?;
                 machine.keep(session);
-                Ok::<_, crate::Error>(began.elapsed())
+                Ok::<_, Error>(began.elapsed())
             })
         });
         let fixed = fixed.drop_guard();
-        // Saving memory does not depend on the guest's help, but an unflushed disk lacks writes.
-        let saved = match self.freeze(!saving.memory).await {
-            Err(error) if !saving.memory => Err(error).inspect_err(|_| drop(fixed)),
-            _ => self.store(engine, head, saving, Some(fixed)).await,
-        };
+        let saved = async {
+            // Saving memory does not depend on the guest's help.
+            let frozen = self.freeze(freezes_disk).await;
+            if freezes_disk {
+                flushed = flush.judge(frozen)?;
+            }
+            self.store(hold, head, saving, Some(fixed)).await
+        }
+        .await;
         let mut stopped = began.elapsed();
         if let Some(thaw) = thaw {
             match tokio::time::timeout(self.patience, thaw).await {
@@ -85,25 +116,43 @@ impl Machine {
                 _ => drop(self.condemn("the guest did not go on after a snapshot").await),
             }
         }
-        saved.map(|saved| Saved { stopped, ..saved })
+        saved.map(|saved| Saved { stopped, flushed, ..saved })
+    }
+
+    /// Like [`Machine::save`], for a guest that is paused. To flush, its kernel runs for a moment,
+    /// with the commands frozen. The disk stays frozen too, until the guest is set up again.
+    pub async fn save_paused(
+        &self,
+        engine: &Engine,
+        head: &Stack,
+        saving: Saving,
+        flush: Flush,
+    ) -> Result<Saved> {
+        if flush != Flush::No && !self.flushed.load(Ordering::Relaxed) {
+            self.order(Order::Resume).await?;
+            let frozen = flush.bound(self.freeze(true)).await;
+            self.order(Order::Pause).await?;
+            self.flushed.store(flush.judge(frozen)?, Ordering::Relaxed);
+        }
+        let saved = self.save(engine, head, Saving { resume: false, ..saving }).await?;
+        Ok(Saved { flushed: self.flushed.load(Ordering::Relaxed), ..saved })
     }
 
     /// Stores what changed since `head`. The caller sends `Commit` once a record names the result.
     pub async fn save(&self, engine: &Engine, head: &Stack, saving: Saving) -> Result<Saved> {
-        self.store(engine, head, saving, None).await
+        engine.layers.check_room(0)?;
+        self.store(prepare(engine, head, saving).await?, head, saving, None).await
     }
 
     /// Drops `fixed` once nothing that the guest does can reach the layers.
     async fn store(
         &self,
-        engine: &Engine,
+        hold: Hold,
         head: &Stack,
         saving: Saving,
         fixed: Option<DropGuard>,
     ) -> Result<Saved> {
         let Saving { memory, whole, resume } = saving;
-        engine.layers.check_room(0)?;
-        let hold = engine.layers.hold(head)?;
         let mut sockets = Vec::new();
         let disk = receive(&hold, Kind::Disk, self.size.disk_mib, &mut sockets, fixed)?;
         let ram =
@@ -117,7 +166,7 @@ impl Machine {
         let outcome = self.in_time(outcome).await;
         let (disk, ram) = match (disk, ram.transpose()) {
             (Ok(disk), Ok(ram)) => (disk, ram),
-            (Err(error), _) | (_, Err(error)) if error.code() != crate::Code::Corrupt => {
+            (Err(error), _) | (_, Err(error)) if error.code() != Code::Corrupt => {
                 return Err(error);
             }
             (Err(error), _) | (_, Err(error)) => return Err(outcome.err().unwrap_or(error)),
@@ -131,8 +180,37 @@ impl Machine {
             Some(ram) => stack.memory.push(ram.id),
             None => stack.memory.clear(),
         }
-        Ok(Saved { stack, memory_bytes, disk_bytes, stopped: Duration::ZERO, hold })
+        Ok(Saved { stack, memory_bytes, disk_bytes, stopped: Duration::ZERO, flushed: false, hold })
     }
+}
+
+impl Flush {
+    /// Gives up early on a flush that the save can do without.
+    async fn bound<T>(self, answer: impl Future<Output = Result<T>>) -> Result<T> {
+        if self == Self::Required {
+            return answer.await;
+        }
+        let late = || Error::new(Code::Conflict, "it takes too long");
+        tokio::time::timeout(FLUSH_TIMEOUT, answer).await.map_err(|_| late())?
+    }
+
+    /// Whether the guest flushed, if the save may go on.
+    fn judge<T>(self, answer: Result<T>) -> Result<bool> {
+        let Err(error) = answer else { return Ok(true) };
+        if self == Self::Required {
+            let message = format!("the guest did not flush its disk ({error}); try again");
+            return Err(Error::new(Code::Conflict, message));
+        }
+        tracing::warn!(%error, "a guest did not flush its disk before it was saved");
+        Ok(false)
+    }
+}
+
+/// Does the store's work that must come before the layers, while the guest may still run.
+async fn prepare(engine: &Engine, head: &Stack, saving: Saving) -> Result<Hold> {
+    let hold = engine.layers.hold(head)?;
+    tokio::task::spawn_blocking(move || hold.reserve(1 + usize::from(saving.memory)).map(|()| hold))
+        .await?
 }
 
 /// Starts storing the layer that the VMM will write to the socket that is added to `sockets`.

@@ -31,7 +31,7 @@ fn an_export_restores_in_another_data_folder_and_a_damaged_one_changes_nothing()
     sandbox.snapshot(json!({ "name": "moving" }));
     let archive = from.get("/snapshots/moving/export").bytes(200);
 
-    let mut flipped = archive[..400_000].to_vec();
+    let mut flipped = archive.clone();
     flipped[20_000] ^= 1;
     let head = &archive[..20_000];
     let (layers, snapshots) = (there.files("layers"), to.get("/snapshots").json(200));

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Read;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use caisson_guest_tests::{Daemon, Sandbox, World, items, text, until};
+use caisson_guest_tests::{Sandbox, World, items, text, until};
 use caisson_layer::{Chain, Layer, PAGE_SIZE, Source};
 use serde_json::{Value, json};
 
@@ -15,18 +14,18 @@ fn added(snapshot: &Value) -> u64 {
     snapshot["memory_bytes"].as_u64().unwrap() + snapshot["disk_bytes"].as_u64().unwrap()
 }
 
-/// A snapshot's disk and memory, read from its export.
-fn chains(daemon: &Daemon, snapshot: &Value) -> [Chain; 2] {
-    let export = daemon.get(&format!("/snapshots/{}/export", text(&snapshot["id"]))).bytes(200);
-    let mut layers = [Vec::new(), Vec::new()];
-    for entry in tar::Archive::new(&export[..]).entries().unwrap().skip(1) {
-        let mut entry = entry.unwrap();
-        let index = usize::from(entry.path().unwrap().starts_with("memory"));
-        let mut file: File = tempfile::tempfile().unwrap();
-        std::io::copy(&mut entry.by_ref(), &mut file).unwrap();
-        layers[index].push(Layer::open(file).unwrap());
-    }
-    layers.map(|layers| Chain::new(layers).unwrap())
+/// A snapshot's disk and memory, as they are stored.
+fn chains(world: &World, snapshot: &Value) -> [Chain; 2] {
+    let database = rusqlite::Connection::open(world.data().join("caisson.db")).unwrap();
+    let sql = "SELECT record FROM snapshots WHERE id = ?";
+    let record: String =
+        database.query_row(sql, [text(&snapshot["id"])], |row| row.get(0)).unwrap();
+    let record: Value = serde_json::from_str(&record).unwrap();
+    let open = |id| File::open(world.data().join("layers").join(text(id))).unwrap();
+    ["disk", "memory"].map(|kind| {
+        let ids = record["stack"][kind].as_array().unwrap();
+        Chain::new(ids.iter().map(|id| Layer::open(open(id)).unwrap()).collect()).unwrap()
+    })
 }
 
 /// Compares every page that either chain stores. All others read as zeros in both.
@@ -53,7 +52,7 @@ fn assert_same_bytes(diffs: &Chain, dump: &Chain) {
 }
 
 /// Gives the dump of the memory.
-fn diffs_equal_a_dump_under_load(world: &World, daemon: &Daemon, sandbox: &Sandbox) -> Chain {
+fn diffs_equal_a_dump_under_load(world: &World, sandbox: &Sandbox) -> Chain {
     let disk = sandbox.start("while :; do dd if=/dev/urandom of=/load bs=64k count=8 conv=fsync 2>&1; dd if=/load of=/dev/null bs=64k iflag=direct 2>&1; echo written; done");
     let url = format!("http://{}/bytes/2000000", world.host("allowed.test"));
     let network =
@@ -67,8 +66,8 @@ fn diffs_equal_a_dump_under_load(world: &World, daemon: &Daemon, sandbox: &Sandb
         sandbox.snapshot(json!({}));
     }
     assert_eq!(sandbox.change("pause"), "paused");
-    let diffs = chains(daemon, &sandbox.snapshot(json!({})));
-    let dump = chains(daemon, &sandbox.snapshot(json!({ "whole": true })));
+    let diffs = chains(world, &sandbox.snapshot(json!({})));
+    let dump = chains(world, &sandbox.snapshot(json!({ "whole": true })));
     diffs.iter().zip(&dump).for_each(|(diffs, dump)| assert_same_bytes(diffs, dump));
     let [_, memory] = dump;
     memory
@@ -80,7 +79,7 @@ fn base_plus_diffs_equals_a_full_dump_with_two_vcpus() {
     let daemon = world.serve();
     let sandbox =
         daemon.create(json!({ "vcpus": 2, "policy": { "allow": [world.host("allowed.test")] } }));
-    diffs_equal_a_dump_under_load(&world, &daemon, &sandbox);
+    diffs_equal_a_dump_under_load(&world, &sandbox);
 }
 
 #[test]
@@ -93,7 +92,7 @@ fn base_plus_diffs_equals_a_full_dump_with_four_vcpus_and_five_gib() {
         sandbox.sh("nproc; awk '/MemTotal/ { print ($2 > 4900 * 1024) }' /proc/meminfo"),
         "4\n1\n"
     );
-    let memory = diffs_equal_a_dump_under_load(&world, &daemon, &sandbox);
+    let memory = diffs_equal_a_dump_under_load(&world, &sandbox);
     let stored = memory.extents().iter().filter(|extent| !matches!(extent.source, Source::Zeros));
     assert!(stored.map(|extent| extent.first_page * PAGE_SIZE).max().unwrap() > 4096 * MIB);
 }
@@ -110,7 +109,8 @@ fn a_snapshot_costs_what_changed_and_lists_it() {
     let written = sandbox.snapshot(json!({}));
     println!("an idle snapshot added {idle} bytes, and one after 32 MiB {}", added(&written));
     assert_eq!(sandbox.sh("stat -c %s /w/big"), format!("{}\n", 32 * MIB));
-    assert!(idle < 2 * MIB && (32 * MIB..40 * MIB).contains(&added(&written)), "{idle} {written}");
+    // The file is on the disk, and in the guest's cache.
+    assert!(idle < 2 * MIB && (64 * MIB..72 * MIB).contains(&added(&written)), "{idle} {written}");
     assert_eq!(written["parent"], before["id"]);
 
     // The same size and the same time, and none of it flushed.
