@@ -23,7 +23,7 @@ mod url;
 #[cfg(feature = "authoring")]
 pub use authoring::{
     Expansion, Explanation, Finding, Grants, Learned, Level, Refused, Registries, Registry, Site,
-    check, expand, explain, learn, learn_under,
+    check, check_addition, expand, explain, learn, learn_under,
 };
 pub use enforce::{BodyGuard, Injection, Passage, Permit, Policy, Redirects, RequestHead};
 pub use error::PolicyError;

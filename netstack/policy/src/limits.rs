@@ -27,3 +27,9 @@ pub(crate) const MAX_PUSH_COMMANDS: usize = 1 << 20;
 pub(crate) const MAX_REDIRECTS: usize = 256;
 /// Bytes in the URL of one.
 pub(crate) const MAX_LOCATION: usize = 8192;
+/// Bytes in the names of all of a policy's budget accounts, which one message to the daemon holds.
+#[cfg(feature = "authoring")]
+pub(crate) const MAX_ACCOUNT_NAMES: usize = 512 << 10;
+/// Comparisons made in looking for rules that earlier ones shadow.
+#[cfg(feature = "authoring")]
+pub(crate) const MAX_SHADOW_STEPS: usize = 100_000_000;

@@ -1,11 +1,13 @@
 //! Finds what a policy's author probably did not mean, and where data can leave.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{is_guests_own, looks_private};
+use super::shadows::Search;
+use super::{admission, is_guests_own, looks_private};
 use crate::enforce::Rule;
 use crate::text::shown;
 use crate::{Host, HostPattern, Hosts, Mode, Policy, PolicySpec, QuerySpec, RuleSpec};
@@ -45,7 +47,7 @@ impl fmt::Display for Finding {
     }
 }
 
-/// The findings on `spec`, at most one for each rule. Grants are looked at only once expanded.
+/// The findings on `spec`, errors first and at most one for each rule. Grants are looked at only once expanded.
 pub fn check(spec: &PolicySpec) -> Vec<Finding> {
     let policy = match Policy::compile(&PolicySpec { grants: Vec::new(), ..spec.clone() }) {
         Ok(policy) => policy,
@@ -54,39 +56,33 @@ pub fn check(spec: &PolicySpec) -> Vec<Finding> {
             return vec![Finding { level: Level::Error, code, rule: None, message }];
         }
     };
-    let warning = |rule: String, (code, message): (&str, String)| Finding {
-        level: Level::Warning,
+    let finding = |level, rule: &Rule, (code, message): (&str, String)| Finding {
+        level,
         code: code.to_owned(),
-        rule: Some(rule),
+        rule: Some(rule.label.clone()),
         message,
     };
-    let mut findings = Vec::new();
-    for (rule, allow, deny) in policy.overlaps() {
+    let flaws = admission::flaws(&policy, &[], 0);
+    let mut findings: Vec<_> = (flaws.iter())
+        .map(|flaw| finding(Level::Error, flaw.rule, (flaw.code, flaw.message.clone())))
+        .collect();
+    let flawed: HashSet<_> = flaws.iter().map(|flaw| &flaw.rule.label).collect();
+    let search = Search::default();
+    for rule in policy.allow_rules().iter().filter(|rule| !flawed.contains(&rule.label)) {
         let never = |why| ("never_matches", format!("it can never match: {why}"));
-        let remark = (unreachable(&rule.spec).or_else(|| denied(rule, &deny)).map(never))
-            .or_else(|| shadowed(rule, &allow))
-            .or_else(|| exposure(&rule.spec));
-        findings.extend(remark.map(|remark| warning(rule.label.clone(), remark)));
+        let remark =
+            (unreachable(&rule.spec).or_else(|| denied(rule, &policy, &search)).map(never))
+                .or_else(|| shadowed(rule, &policy, &search))
+                .or_else(|| exposure(&rule.spec));
+        findings.extend(remark.map(|remark| finding(Level::Warning, rule, remark)));
     }
-    for (index, rule) in spec.deny.iter().enumerate() {
-        let remark = empty_list(rule).map(|why| format!("it can never match: {why}"));
-        let remark = remark.or_else(|| misses_subdomains(rule, spec));
-        let label = rule.name.clone().unwrap_or_else(|| format!("deny[{index}]"));
-        findings.extend(remark.map(|message| warning(label, ("never_matches", message))));
+    for rule in policy.deny_rules().iter().filter(|rule| !flawed.contains(&rule.label)) {
+        let remark = misses_subdomains(&rule.spec, spec).map(|message| ("never_matches", message));
+        findings.extend(remark.map(|remark| finding(Level::Warning, rule, remark)));
     }
     // The rules of one grant share a name, and often a finding.
     findings.dedup();
     findings
-}
-
-fn empty_list(rule: &RuleSpec) -> Option<String> {
-    let lengths = [
-        ("ports", rule.ports.as_ref().map(Vec::len)),
-        ("methods", rule.methods.as_ref().map(Vec::len)),
-        ("paths", rule.paths.as_ref().map(Vec::len)),
-    ];
-    let (field, _) = lengths.into_iter().find(|(_, length)| *length == Some(0))?;
-    Some(format!("`{field}` is empty; list some, or leave it out"))
 }
 
 fn unreachable(rule: &RuleSpec) -> Option<String> {
@@ -100,9 +96,7 @@ fn unreachable(rule: &RuleSpec) -> Option<String> {
     let refused = |method: &String| {
         (method == "CONNECT" && !rule.websocket) || (method == "TRACE" && !rule.inject.is_empty())
     };
-    let why = if let Some(why) = empty_list(rule) {
-        return Some(why);
-    } else if own || all(|address| address.is_loopback()) {
+    let why = if own || all(|address| address.is_loopback()) {
         "in a guest that means the guest itself; name the host's service under [upstream.hosts]"
     } else if all(|address| address.is_ipv6()) {
         "a guest has no IPv6; allow a name, whose upstream may have such an address"
@@ -122,52 +116,30 @@ fn unreachable(rule: &RuleSpec) -> Option<String> {
     Some(why.to_owned())
 }
 
-/// A rule among `others` that takes over from `rule`, if on each of its ports one does.
+/// A rule that takes over from `rule`, if on each of its ports some do.
 fn on_every_port<'a>(
     rule: &Rule,
-    others: &[&'a Rule],
-    takes_over: impl Fn(&Rule, u16) -> bool,
+    takers: impl Fn(u16) -> Option<Vec<&'a Rule>>,
 ) -> Option<&'a Rule> {
-    let ports = rule.spec.allowed_ports().iter();
-    let each = ports.map(|port| others.iter().copied().find(|other| takes_over(other, *port)));
+    let each = rule.spec.allowed_ports().iter().map(|port| takers(*port)?.pop());
     each.collect::<Option<Vec<_>>>()?.pop()
 }
 
-fn denied(rule: &Rule, deny: &[&Rule]) -> Option<String> {
-    let unread = rule.spec.mode != Mode::Http;
-    let other = on_every_port(rule, deny, |other, port| {
-        other.denies_port(port) && (unread || covers_requests(other, rule))
-    })?;
+fn denied(rule: &Rule, policy: &Policy, search: &Search) -> Option<String> {
+    let deny = policy.against(rule);
+    let other = on_every_port(rule, |port| search.deniers(rule, port, &deny))?;
     Some(format!("{} denies all that it allows, and `deny` beats all", shown(&other.label)))
 }
 
-fn shadowed(rule: &Rule, allow: &[&Rule]) -> Option<(&'static str, String)> {
-    let position = allow.iter().position(|other| std::ptr::eq(*other, rule))?;
-    let other = on_every_port(rule, &allow[..position], |other, port| {
-        other.allows_port(port)
-            && (other.applies(true) || !rule.applies(true))
-            && (other.spec.websocket || !rule.spec.websocket)
-            && (matches!(other.spec.query, QuerySpec::Whole(_))
-                || other.spec.query == rule.spec.query)
-            && covers_requests(other, rule)
-    })?;
+fn shadowed(rule: &Rule, policy: &Policy, search: &Search) -> Option<(&'static str, String)> {
+    let earlier = policy.before(rule);
+    let other =
+        on_every_port(rule, |port| search.takers(rule, port, &earlier, rule.applies(true)))?;
     let message = format!(
         "it is shadowed: {} comes first and matches all that it does; put the narrower rule first",
         shown(&other.label)
     );
     Some(("shadowed", message))
-}
-
-/// Whether `wide` matches every method and path that `narrow` does.
-fn covers_requests(wide: &Rule, narrow: &Rule) -> bool {
-    fn covers<T>(wide: &Option<Vec<T>>, narrow: &Option<Vec<T>>, by: fn(&T, &T) -> bool) -> bool {
-        let Some(wide) = wide else { return true };
-        narrow.as_ref().is_some_and(|all| all.iter().all(|one| wide.iter().any(|it| by(it, one))))
-    }
-    let every_path = wide.spec.paths.iter().flatten().any(|path| path == "/**");
-    covers(&wide.spec.methods, &narrow.spec.methods, String::eq)
-        && (every_path || covers(&wide.globs, &narrow.globs, |wide, narrow| wide.covers(narrow)))
-        && (wide.spec.path_pattern.is_none() || wide.spec.path_pattern == narrow.spec.path_pattern)
 }
 
 /// `deny = ["example.com"]` beside `allow = ["*.example.com"]` denies nothing.

@@ -11,13 +11,13 @@ use http::{HeaderMap, Method};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Grants, looks_private};
+use super::{Grants, admission, grant_index, looks_private};
 use crate::enforce::Glob;
 use crate::limits::{MAX_LIST, MAX_TEXT};
 use crate::text::shown;
 use crate::{
-    Attempt, Facts, InjectSpec, Mode, Passage, Policy, PolicySpec, Record, RequestHead, RuleSpec,
-    Target, Verdict,
+    Attempt, Facts, InjectSpec, Mode, Passage, Permit, Policy, PolicySpec, Record, RequestHead,
+    RuleSpec, Target, Verdict,
 };
 
 /// Different denials that are listed. The rest are counted.
@@ -106,10 +106,6 @@ pub fn learn_under(
     seen.conclude(rules, in_force, grants)
 }
 
-fn grant_index(label: &str) -> Option<usize> {
-    label.strip_prefix("grants[")?.strip_suffix(']')?.parse().ok()
-}
-
 #[derive(Default)]
 struct Seen {
     uses: BTreeMap<Target, Vec<Use>>,
@@ -121,6 +117,8 @@ struct Seen {
 
 /// Requests with one method that were treated alike.
 struct Use {
+    /// Where the rule that allowed them stands in the policy in force.
+    position: usize,
     /// With no `paths`.
     rule: RuleSpec,
     /// `None` stands for a path that no glob can match.
@@ -143,10 +141,14 @@ impl Seen {
 
     fn allow(&mut self, kind: Attempt, facts: &Facts, policy: &Policy) -> Option<()> {
         let target = Target { host: facts.host.as_ref()?.parse().ok()?, port: facts.port? };
-        let base = match rule_in_force(kind, facts, &target, policy) {
-            Some(rule) => rule,
-            None => self.guess(kind, facts, &target)?,
+        let (position, mut base) = match rule_in_force(kind, facts, &target, policy) {
+            Some(permit) => (permit.position(), permit.spec().clone()),
+            None => (usize::MAX, self.guess(kind, facts, &target)?),
         };
+        if let Some(budget) = &mut base.budget {
+            // The rules that are made of one rule share its budget.
+            budget.account.get_or_insert_with(|| format!("allow[{position}] {}", base.host));
+        }
         // A rule's methods are upper case, so it cannot name one that is not.
         let plain = |it: &String| it.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-');
         let rule = RuleSpec {
@@ -160,7 +162,7 @@ impl Seen {
         };
         let uses = self.uses.entry(target).or_default();
         let index = uses.iter().position(|it| it.rule == rule).unwrap_or_else(|| {
-            uses.push(Use { rule, paths: BTreeSet::new() });
+            uses.push(Use { position, rule, paths: BTreeSet::new() });
             uses.len() - 1
         });
         uses[index].paths.extend(facts.path.as_deref().map(literal));
@@ -197,14 +199,16 @@ impl Seen {
 
     fn conclude(mut self, rules: PolicySpec, in_force: &PolicySpec, grants: &Grants) -> Learned {
         let mut policy = PolicySpec { allow: Vec::new(), ..rules };
-        for (target, uses) in self.uses {
+        for (target, mut uses) in self.uses {
             // One rule on paths would make the gateway refuse the unclear path under every rule.
             let unclear = uses.iter().any(|it| it.paths.contains(&None));
             if unclear {
                 self.notes.insert(format!("{target} was sent a path that no glob can match."));
             }
             let start = policy.allow.len();
-            for Use { mut rule, paths } in uses {
+            // A rule that was widened to `**` must not come before one that restricts a part of it.
+            uses.sort_by_key(|it| it.position);
+            for Use { mut rule, paths, .. } in uses {
                 if rule.mode == Mode::Http && !unclear {
                     if paths.len() > MAX_LIST {
                         self.notes.insert(format!("{target} was sent too many paths to list."));
@@ -213,6 +217,9 @@ impl Seen {
                 }
                 add_merged(&mut policy.allow, start, rule);
             }
+        }
+        for host in admission::remove_flawed(&mut policy) {
+            self.notes.insert(format!("A rule for {host} is left out, as it could never match."));
         }
         for (index, names) in self.packages {
             policy.grants.push(grants.narrowed(&in_force.grants[index], names));
@@ -227,12 +234,7 @@ impl Seen {
 }
 
 /// Judged again rather than looked up by name, since the policy may have changed meanwhile.
-fn rule_in_force(
-    kind: Attempt,
-    facts: &Facts,
-    target: &Target,
-    policy: &Policy,
-) -> Option<RuleSpec> {
+fn rule_in_force(kind: Attempt, facts: &Facts, target: &Target, policy: &Policy) -> Option<Permit> {
     let judge = |tainted| match (kind, policy.judge_connection(target, tainted).ok()?) {
         (Attempt::Connect, Passage::Tls(permit) | Passage::Tcp(permit)) => Some(permit),
         (Attempt::Request, Passage::Http) => {
@@ -250,7 +252,7 @@ fn rule_in_force(
     };
     let permits: Vec<_> = [false, true].into_iter().filter_map(judge).collect();
     let named = permits.iter().find(|permit| Some(permit.rule()) == facts.rule.as_deref());
-    named.or(permits.first()).map(|permit| permit.spec().clone())
+    named.or(permits.first()).cloned()
 }
 
 /// The glob that matches `path` and nothing else; or if the trace may have cut it short, its folder.

@@ -3,18 +3,26 @@
 //! Nothing here can allow what the rules it writes do not: a grant is expanded to plain rules, and
 //! only those are enforced.
 
+mod admission;
 mod check;
 mod explain;
 mod file;
 mod grants;
 mod learn;
+mod shadows;
 
+pub use admission::check_addition;
 pub use check::{Finding, Level, check};
 pub use explain::{Explanation, explain};
 pub use grants::{Expansion, Grants, Registries, Registry, Site, expand};
 pub use learn::{Learned, Refused, learn, learn_under};
 
 use std::net::IpAddr;
+
+/// The position of the grant that a rule with this label was expanded from.
+fn grant_index(label: &str) -> Option<usize> {
+    label.strip_prefix("grants[")?.strip_suffix(']')?.parse().ok()
+}
 
 /// Whether `address` is plainly not a public one. This is for advice: the dialer has the last word.
 fn looks_private(address: IpAddr) -> bool {

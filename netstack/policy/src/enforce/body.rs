@@ -13,6 +13,7 @@ use crate::{Denial, Target};
 #[derive(Debug)]
 pub struct BodyGuard {
     rule: Arc<Rule>,
+    push_rule: Arc<Rule>,
     target: Target,
     length: u64,
     /// The start of a git push, until all of its commands have been judged.
@@ -22,9 +23,9 @@ pub struct BodyGuard {
 }
 
 impl BodyGuard {
-    pub(super) fn new(rule: Arc<Rule>, target: Target) -> Self {
-        let commands = rule.spec.push.is_some().then(Commands::default);
-        Self { rule, target, length: 0, commands, refused: None, ended: false }
+    pub(super) fn new(rule: Arc<Rule>, push_rule: Arc<Rule>, target: Target) -> Self {
+        let commands = push_rule.spec.push.is_some().then(Commands::default);
+        Self { rule, push_rule, target, length: 0, commands, refused: None, ended: false }
     }
 
     /// Whether the verdict still hangs on the start of the body. While it does, feed the guard
@@ -49,7 +50,7 @@ impl BodyGuard {
         match (&self.refused, &self.commands) {
             (Some(denial), _) => Err(denial.clone()),
             (None, Some(commands)) if commands.is_cut_short() => {
-                Err(refusal::push(&self.target, "ends before its commands do", &self.rule))
+                Err(refusal::push(&self.target, "ends before its commands do", &self.push_rule))
             }
             _ => Ok(()),
         }
@@ -61,11 +62,11 @@ impl BodyGuard {
             return Err(refusal::long_body(&self.target, &self.rule));
         }
         let Some(commands) = &mut self.commands else { return Ok(piece) };
-        let refs = self.rule.spec.push.as_deref().unwrap_or_default();
+        let refs = self.push_rule.spec.push.as_deref().unwrap_or_default();
         let released = commands.feed(&piece, refs);
         if commands.are_allowed() {
             self.commands = None;
         }
-        released.map_err(|flaw| refusal::push(&self.target, &flaw, &self.rule))
+        released.map_err(|flaw| refusal::push(&self.target, &flaw, &self.push_rule))
     }
 }

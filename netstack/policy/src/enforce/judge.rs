@@ -4,53 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, Method, Uri};
 
 use super::path::Path;
 use super::policy::SANDBOX_ACCOUNT;
 use super::refusal::{self, Miss};
 use super::rule::Rule;
-use super::{Permit, Policy};
+use super::{Permit, Policy, RequestHead};
 use crate::{Denial, Host, HostName, Mode, Target};
-
-/// Headers by which frameworks let a request stand for another method.
-const METHOD_OVERRIDES: [&str; 3] =
-    ["x-http-method-override", "x-http-method", "x-method-override"];
-/// Likewise, for another path.
-const PATH_OVERRIDES: [&str; 2] = ["x-original-url", "x-rewrite-url"];
-
-/// A request, as far as its verdict depends on it.
-#[derive(Debug, Clone, Copy)]
-pub struct RequestHead<'a> {
-    /// Where its connection goes. The caller has checked that the request names the same host.
-    pub target: &'a Target,
-    /// Whether it came, and will leave, over TLS.
-    pub secure: bool,
-    /// Its method.
-    pub method: &'a Method,
-    /// Its path and query.
-    pub uri: &'a Uri,
-    /// Its headers.
-    pub headers: &'a HeaderMap,
-    /// Whether it asks to become a WebSocket.
-    pub websocket: bool,
-}
-
-impl RequestHead<'_> {
-    /// Every method that a server could take it to have.
-    fn methods(&self) -> Vec<String> {
-        let overrides = METHOD_OVERRIDES.iter().flat_map(|name| self.headers.get_all(*name));
-        let overrides = overrides.map(|it| String::from_utf8_lossy(it.as_bytes()).to_uppercase());
-        [self.method.to_string()].into_iter().chain(overrides).collect()
-    }
-
-    fn path(&self) -> Result<Path, &'static str> {
-        if PATH_OVERRIDES.iter().any(|name| self.headers.contains_key(*name)) {
-            return Err("is overridden by an X-Original-URL or X-Rewrite-URL header");
-        }
-        Path::read(self.uri.path())
-    }
-}
 
 /// How an allowed connection is treated.
 #[derive(Debug, Clone)]
@@ -125,8 +85,20 @@ impl Policy {
     pub fn judge_address(&self, address: SocketAddr) -> Result<(), Denial> {
         let rules = self.deny.of(&Host::Address(address.ip()));
         match rules.iter().find(|rule| rule.denies_port(address.port()) && !rule.reads_requests()) {
-            Some(rule) => Err(refusal::denied_host(address, rule)),
+            // The guest reads this, and must not learn the host's inner addresses.
+            Some(rule) => Err(refusal::denied_host("the address that this leads to", rule)),
             None => Ok(()),
+        }
+    }
+
+    /// The same for a connection to `target`. Requests are judged by the name that they go to, so
+    /// a `deny` of some requests to an address closes it to every name.
+    pub fn judge_resolved(&self, target: &Target, address: SocketAddr) -> Result<(), Denial> {
+        self.judge_address(address)?;
+        let rules = self.deny.of(&Host::Address(address.ip()));
+        match (&target.host, rules.iter().find(|rule| rule.denies_port(address.port()))) {
+            (Host::Name(_), Some(rule)) => Err(refusal::denied_range(target, rule)),
+            _ => Ok(()),
         }
     }
 
@@ -200,14 +172,16 @@ impl Policy {
         };
         permit.whole_query = redirected && permit.rule.spec.redirects;
 
-        // Another spelling of a path must not shed the taint or the budget of an earlier rule.
+        // Another spelling of a path or a method must not shed what an earlier rule restricts.
         for rule in route.allow.iter().take_while(|rule| !Arc::ptr_eq(rule, &permit.rule)) {
-            if (rule.spec.taints || rule.account.is_some())
-                && rule.applies(tainted)
-                && touches(rule)
-            {
+            if rule.restricts && rule.applies(tainted) && touches(rule) {
                 permit.taints |= rule.spec.taints;
                 permit.accounts.extend(rule.account.clone());
+                if rule.rewrite.refused_parameter(request.uri).is_none()
+                    && (rule.spec.websocket || !request.websocket)
+                {
+                    permit.evaded.push(Arc::clone(rule));
+                }
             }
         }
         permit.accounts.sort();
@@ -221,6 +195,8 @@ impl Policy {
             self.budgets.contains_key(SANDBOX_ACCOUNT).then(|| SANDBOX_ACCOUNT.to_owned());
         Permit {
             rule: Arc::clone(rule),
+            evaded: Vec::new(),
+            placeholders: Arc::clone(&self.placeholders),
             target: target.clone(),
             taints: rule.spec.taints,
             accounts: sandbox.into_iter().chain(rule.account.clone()).collect(),
@@ -270,11 +246,18 @@ fn admit(request: &RequestHead<'_>, methods: &[String], permit: &Permit) -> Resu
             return Err(refusal::echo(request, rule));
         }
     }
+    for rule in permit.rules().filter(|_| !permit.whole_query) {
+        if let Some(name) = rule.rewrite.own_credential(request.uri, &permit.placeholders) {
+            return Err(refusal::own_credential(request, name, rule));
+        }
+    }
+    let rule = permit.body_rule();
     let declared =
         request.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
     if rule.spec.max_body.zip(declared).is_some_and(|(most, length): (u64, u64)| length > most) {
         return Err(refusal::long_body(request.target, rule));
     }
+    let rule = permit.push_rule();
     if rule.spec.push.is_some() && request.headers.contains_key(http::header::CONTENT_ENCODING) {
         return Err(refusal::push(
             request.target,

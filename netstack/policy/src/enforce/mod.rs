@@ -4,6 +4,7 @@
 //! [`Permit`] is made in one place, `judge.rs`, and nothing reaches an upstream without one.
 
 mod body;
+mod credentials;
 mod index;
 mod judge;
 mod path;
@@ -13,15 +14,17 @@ mod policy;
 mod push;
 mod redirects;
 mod refusal;
+mod request;
 mod rewrite;
 mod rule;
 
 pub use body::BodyGuard;
-pub use judge::{Passage, RequestHead};
+pub use judge::Passage;
 pub(crate) use path::Glob;
 pub use permit::{Injection, Permit};
 pub use policy::Policy;
 pub(crate) use push::is_ref_pattern;
 pub use redirects::Redirects;
+pub use request::RequestHead;
 #[cfg(feature = "authoring")]
 pub(crate) use rule::Rule;

@@ -4,6 +4,8 @@
 //! `;` and `%252e` mean. So a path is read in each of the ways that they do. A glob allows it only
 //! if every reading is inside the glob, and denies it if any is.
 
+use std::collections::BTreeSet;
+
 use percent_encoding::percent_decode;
 
 use crate::PolicyError;
@@ -57,9 +59,23 @@ impl Path {
 
     /// Each reading as text, for a regular expression.
     pub fn texts(&self) -> impl Iterator<Item = String> {
-        let joined = self.readings.iter().map(|segments| segments.join(&b'/'));
-        joined.map(|bytes| format!("/{}", String::from_utf8_lossy(&bytes)))
+        self.readings.iter().map(|segments| text(segments))
     }
+
+    /// Each text that some server could take the path for: its readings, and each of them trimmed
+    /// or [`folded`], with and without a final `/`.
+    pub fn spellings(&self) -> BTreeSet<String> {
+        let forms = self.readings.iter().flat_map(|it| [trimmed(it).collect(), folded(it)]);
+        let texts = forms.map(|segments| text(&segments));
+        texts
+            .flat_map(|it| [format!("{}/", it.trim_end_matches('/')), it])
+            .chain(self.texts())
+            .collect()
+    }
+}
+
+fn text(segments: &[Segment]) -> String {
+    format!("/{}", String::from_utf8_lossy(&segments.join(&b'/')))
 }
 
 /// A path as it is when a server comes to split it.
@@ -204,29 +220,49 @@ impl Glob {
     }
 
     /// Whether every path of `other` is in the set. It may miss a case, but never invents one.
+    /// Each comparison asks `may_step`, and fails if that says no.
     #[cfg(feature = "authoring")]
-    pub fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self, may_step: impl Fn() -> bool) -> bool {
         self.has_each_reading(&other.0, |own, other| {
             wildcard_match(own, other, is_any_depth, |own, other| {
-                !is_any_depth(other) && segment_matches(own, other)
+                may_step()
+                    && !is_any_depth(other)
+                    && own.is_empty() == other.is_empty()
+                    && wildcard_match(own, other, |byte| *byte == STAR, |a, b| may_step() && a == b)
             })
         })
     }
 
     /// A server that reads `/a%2Fb` in a path as `/a/b` would read it so in the glob too.
-    fn has_each_reading(&self, path: &Path, matches: fn(&[Segment], &[Segment]) -> bool) -> bool {
+    fn has_each_reading(
+        &self,
+        path: &Path,
+        matches: impl Fn(&[Segment], &[Segment]) -> bool,
+    ) -> bool {
         let globs = &self.0.readings;
         matches(&globs[0], &path.readings[0])
             && path.readings[1..].iter().all(|path| globs.iter().any(|glob| matches(glob, path)))
     }
 }
 
-fn folded(segments: &[Segment]) -> Vec<Segment> {
-    let fold = |segment: &Segment| {
+/// `segments` without the dots and spaces at their ends, and without those that are then empty.
+fn trimmed(segments: &[Segment]) -> impl Iterator<Item = Segment> {
+    segments.iter().filter_map(|segment| {
         let end = segment.iter().rposition(|byte| !b". ".contains(byte))?;
-        Some(segment[..=end].to_ascii_lowercase())
+        Some(segment[..=end].to_vec())
+    })
+}
+
+/// The same in lower case, by way of upper case: a server that compares so takes `ı` for `i`.
+fn folded(segments: &[Segment]) -> Vec<Segment> {
+    let fold = |segment: Segment| match str::from_utf8(&segment) {
+        Ok(text) if !text.is_ascii() => {
+            let letters = text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
+            letters.collect::<String>().into_bytes()
+        }
+        _ => segment.to_ascii_lowercase(),
     };
-    segments.iter().filter_map(fold).collect()
+    trimmed(segments).map(fold).collect()
 }
 
 fn is_any_depth(segment: &Segment) -> bool {

@@ -8,9 +8,10 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 
 use super::BodyGuard;
+use super::rewrite::Placeholders;
 use super::rule::Rule;
 use crate::spec::header_name;
-use crate::{InjectSpec, PolicyError, Secret, Target};
+use crate::{InjectSpec, PolicyError, QuerySpec, RuleSpec, Secret, Target};
 
 /// Proof that the policy allowed one request, or one connection in `tls` or `tcp` mode.
 ///
@@ -18,6 +19,9 @@ use crate::{InjectSpec, PolicyError, Secret, Target};
 #[derive(Debug, Clone)]
 pub struct Permit {
     pub(super) rule: Arc<Rule>,
+    /// Earlier rules that the request missed only by its spelling. Their limits bind it too.
+    pub(super) evaded: Vec<Arc<Rule>>,
+    pub(super) placeholders: Arc<Placeholders>,
     pub(super) target: Target,
     pub(super) taints: bool,
     pub(super) accounts: Vec<String>,
@@ -65,27 +69,69 @@ impl Permit {
     /// Drops the parts of the query and the headers that the rule does not pass, and the guest's
     /// own credentials if it injects; then sets its fixed headers.
     pub fn rewrite(&self, request: &mut Parts) {
-        if !self.whole_query {
-            self.rule.rewrite.filter_query(&mut request.uri);
+        for rule in self.rules() {
+            if !self.whole_query {
+                rule.rewrite.filter_query(&mut request.uri, &self.placeholders);
+            }
+            rule.rewrite.filter_headers(&mut request.headers);
         }
-        self.rule.rewrite.filter_headers(&mut request.headers);
-        self.rule.rewrite.set_headers(&mut request.headers);
+        self.rules().for_each(|rule| rule.rewrite.set_headers(&mut request.headers));
+    }
+
+    /// The rule that decided, and then those that were evaded.
+    pub(super) fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        [&self.rule].into_iter().chain(&self.evaded)
+    }
+
+    /// The one of them with the lowest `max_body`.
+    pub(super) fn body_rule(&self) -> &Arc<Rule> {
+        self.rules().min_by_key(|rule| rule.spec.max_body.unwrap_or(u64::MAX)).unwrap_or(&self.rule)
+    }
+
+    /// The first of them that has `push`.
+    pub(super) fn push_rule(&self) -> &Arc<Rule> {
+        self.rules().find(|rule| rule.spec.push.is_some()).unwrap_or(&self.rule)
     }
 
     /// Drops the request's trailers that the rule would not pass as headers.
     pub fn filter_trailers(&self, trailers: &mut HeaderMap) {
-        self.rule.rewrite.filter_trailers(trailers);
+        self.rules().for_each(|rule| rule.rewrite.filter_trailers(trailers));
+    }
+
+    /// Whether a request that was made ready under `old` could hold something that this would not
+    /// send.
+    pub fn is_stricter_than(&self, old: &Self) -> bool {
+        let adds_to = |new: &RuleSpec, was: &RuleSpec| {
+            (new.query != was.query && new.query != QuerySpec::Whole(true))
+                || (new.headers != was.headers && new.headers.is_some())
+                || (new.header_patterns != was.header_patterns && !new.header_patterns.is_empty())
+                || (new.set_headers != was.set_headers && !new.set_headers.is_empty())
+                || (new.push != was.push && new.push.is_some())
+                || new.max_body.unwrap_or(u64::MAX) < was.max_body.unwrap_or(u64::MAX)
+        };
+        self.rules().any(|new| old.rules().all(|was| adds_to(&new.spec, &was.spec)))
+            || (&self.rule.spec.inject, self.injects) != (&old.rule.spec.inject, old.injects)
     }
 
     /// The rule as it was written.
     #[cfg(feature = "authoring")]
-    pub(crate) fn spec(&self) -> &crate::RuleSpec {
+    pub(crate) fn spec(&self) -> &RuleSpec {
         &self.rule.spec
+    }
+
+    /// Where the rule stands in `allow`.
+    #[cfg(feature = "authoring")]
+    pub(crate) fn position(&self) -> usize {
+        self.rule.position
     }
 
     /// What the request's body must be fed through.
     pub fn body_guard(&self) -> BodyGuard {
-        BodyGuard::new(Arc::clone(&self.rule), self.target.clone())
+        BodyGuard::new(
+            Arc::clone(self.body_rule()),
+            Arc::clone(self.push_rule()),
+            self.target.clone(),
+        )
     }
 }
 

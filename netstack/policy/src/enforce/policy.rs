@@ -1,10 +1,12 @@
 //! Compiles a policy, and tells the daemon what it holds.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::index::Index;
 use super::pattern::Patterns;
 use super::permit::Injection;
+use super::rewrite::Placeholders;
 use super::rule::Rule;
 use crate::limits::MAX_RULES;
 use crate::{BudgetSpec, HostPattern, Hosts, PolicyError, PolicySpec, Spend};
@@ -20,6 +22,7 @@ pub struct Policy {
     pub(super) allow: Index,
     pub(super) deny: Index,
     pub(super) budgets: BTreeMap<String, Spend>,
+    pub(super) placeholders: Arc<Placeholders>,
     needs_operator: Option<String>,
 }
 
@@ -43,17 +46,19 @@ impl Policy {
         }
         for (index, rule) in spec.allow.iter().enumerate() {
             let position = format!("allow[{index}]");
-            Rule::compile(rule, &position, &mut patterns)
+            Rule::compile(rule, ("allow", index), &mut patterns)
                 .and_then(|rule| policy.add_allow(rule))
                 .map_err(|error| error.at(rule.name.as_ref().unwrap_or(&position)))?;
         }
         for (index, rule) in spec.deny.iter().enumerate() {
             let position = format!("deny[{index}]");
             rule.check_as_deny()
-                .and_then(|()| Rule::compile(rule, &position, &mut patterns))
+                .and_then(|()| Rule::compile(rule, ("deny", index), &mut patterns))
                 .and_then(|rule| policy.deny.push(rule))
                 .map_err(|error| error.at(position))?;
         }
+        let values = policy.placeholders().into_values().chain([PLACEHOLDER.to_owned()]);
+        policy.placeholders = Arc::new(values.collect());
         Ok(policy)
     }
 
@@ -119,15 +124,26 @@ impl Policy {
     pub fn needs_operator(&self) -> Option<String> {
         self.needs_operator.clone()
     }
+}
 
-    /// For each `allow` rule, in order: the rule, the `allow` rules that name all its hosts (itself
-    /// among them), and the `deny` rules that do.
-    #[cfg(feature = "authoring")]
-    pub(crate) fn overlaps(&self) -> impl Iterator<Item = (&Rule, Vec<&Rule>, Vec<&Rule>)> {
-        self.allow.rules.iter().map(|rule| {
-            let [allow, deny] = [&self.allow, &self.deny]
-                .map(|index| index.covering(&rule.spec.host).into_iter().map(|it| &**it).collect());
-            (&**rule, allow, deny)
-        })
+#[cfg(feature = "authoring")]
+impl Policy {
+    pub(crate) fn allow_rules(&self) -> &[Arc<Rule>] {
+        &self.allow.rules
+    }
+
+    pub(crate) fn deny_rules(&self) -> &[Arc<Rule>] {
+        &self.deny.rules
+    }
+
+    /// The `allow` rules before `rule` that name all its hosts.
+    pub(crate) fn before(&self, rule: &Rule) -> Vec<&Rule> {
+        let covering = self.allow.covering(&rule.spec.host).into_iter().map(|it| &**it);
+        covering.take_while(|other| !std::ptr::eq(*other, rule)).collect()
+    }
+
+    /// The `deny` rules that name all its hosts.
+    pub(crate) fn against(&self, rule: &Rule) -> Vec<&Rule> {
+        self.deny.covering(&rule.spec.host).into_iter().map(|it| &**it).collect()
     }
 }

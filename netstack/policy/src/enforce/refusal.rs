@@ -84,6 +84,16 @@ pub(super) fn denied_request(request: &RequestHead<'_>, rule: &Rule) -> Denial {
     Denial { reason, ..denied_host(described(request), rule) }
 }
 
+/// The guest reads this, so it does not say which address the name has.
+pub(super) fn denied_range(target: &Target, rule: &Rule) -> Denial {
+    let detail = format!(
+        "{} denies some requests to the address of {target}, and can tell them from the rest only \
+         on a connection made to that address; write that rule for the name instead",
+        label(rule)
+    );
+    by(rule, Reason::HostNotAllowed, detail)
+}
+
 pub(super) fn unenforceable(target: &Target, deny: &Rule, allow: &Rule) -> Denial {
     let detail = format!(
         "{} denies some requests to {target}, and in `{}` mode they cannot be told from the rest; \
@@ -183,6 +193,17 @@ fn parameter(request: &RequestHead<'_>, rule: &Rule) -> Denial {
         _ => format!("does not list this value of `{}`; add it to `query`", shown(name)),
     };
     let detail = format!("{} is refused: {} {why}", described(request), label(rule));
+    by(rule, Reason::QueryNotAllowed, detail)
+}
+
+pub(super) fn own_credential(request: &RequestHead<'_>, name: &str, rule: &Rule) -> Denial {
+    let detail = format!(
+        "{} is refused: {} injects a secret, and the parameter `{name}` may be another credential; \
+         leave it out, or list it with the others that the request needs, as in query = [\"{name}\"]",
+        described(request),
+        label(rule),
+        name = shown(name)
+    );
     by(rule, Reason::QueryNotAllowed, detail)
 }
 

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use percent_encoding::percent_decode_str;
 
+use super::credentials::{self, ALWAYS_DROPPED, letters};
 use super::pattern::{Pattern, Patterns};
 use crate::spec::{header_name, settable_header};
 use crate::{PolicyError, QuerySpec, RuleSpec};
@@ -12,20 +14,9 @@ use crate::{PolicyError, QuerySpec, RuleSpec};
 const FRAMING: &[&str] = &["host", "content-length", "transfer-encoding"];
 /// Without these there is no WebSocket.
 const HANDSHAKE: &[&str] = &["connection", "upgrade", "sec-websocket-key", "sec-websocket-version"];
-/// With one of these a guest could act, on an allowed host, as an account that an attacker reads.
-const CREDENTIALS: &[&str] = &[
-    "authorization",
-    "proxy-authorization",
-    "cookie",
-    "api-key",
-    "apikey",
-    "x-api-key",
-    "x-goog-api-key",
-    "x-auth-token",
-    "x-access-token",
-    "private-token",
-    "job-token",
-];
+
+/// The worthless values that a guest finds in place of secrets.
+pub(super) type Placeholders = HashSet<String>;
 
 #[derive(Debug)]
 pub(super) struct Rewrite {
@@ -34,6 +25,8 @@ pub(super) struct Rewrite {
     listed: Option<HashSet<HeaderName>>,
     shaped: Vec<(HeaderName, Pattern)>,
     dropped: Vec<HeaderName>,
+    /// The [`letters`] of each header that a secret is put in.
+    injected: Vec<String>,
     set: Vec<(HeaderName, HeaderValue)>,
 }
 
@@ -45,13 +38,14 @@ impl Rewrite {
         });
         let shaped = spec.header_patterns.iter();
         let shaped = shaped.map(|(name, text)| Ok((header_name(name)?, patterns.compile(text)?)));
-        let credentials = if spec.inject.is_empty() { &[] } else { CREDENTIALS };
+        let credentials = if spec.inject.is_empty() { &[] } else { ALWAYS_DROPPED };
         let injected = spec.inject.iter().map(|it| it.header_and_format().0);
         let set = spec.set_headers.iter().map(|(name, value)| settable_header(name, value));
         Ok(Self {
             query: spec.query.clone(),
             listed: listed.transpose()?,
             shaped: shaped.collect::<Result<_, PolicyError>>()?,
+            injected: injected.clone().map(letters).collect(),
             dropped: injected
                 .chain(credentials.iter().copied())
                 .map(header_name)
@@ -70,19 +64,42 @@ impl Rewrite {
         })
     }
 
-    pub fn filter_query(&self, uri: &mut Uri) {
+    /// The name of a parameter of `uri` that would bring the guest's own credential beside the
+    /// injected one. It may be an ordinary parameter, so it cannot just be dropped.
+    pub fn own_credential<'a>(&self, uri: &'a Uri, placeholders: &Placeholders) -> Option<&'a str> {
+        if self.injected.is_empty() || self.query != QuerySpec::Whole(true) {
+            return None;
+        }
+        let sent = uri.query()?.split('&').filter(|it| !self.is_placeholder(it, placeholders));
+        sent.flat_map(|it| it.split(';')).map(name_of).find(|name| self.names_credential(name))
+    }
+
+    fn names_credential(&self, parameter: &str) -> bool {
+        let letters = letters(parameter);
+        credentials::is_parameter(&letters) || self.injected.contains(&letters)
+    }
+
+    fn is_placeholder(&self, parameter: &str, placeholders: &Placeholders) -> bool {
+        parameter.split_once('=').is_some_and(|(name, value)| {
+            placeholders.contains(&*percent_decode_str(value).decode_utf8_lossy())
+                && self.names_credential(name)
+        })
+    }
+
+    pub fn filter_query(&self, uri: &mut Uri, placeholders: &Placeholders) {
         let Some(query) = uri.query() else { return };
-        let mut kept: Vec<&str> = match &self.query {
-            QuerySpec::Whole(true) => return,
+        let (all, mut seen) = (query.split('&'), HashSet::new());
+        let is_placeholder =
+            |it: &&str| !self.injected.is_empty() && self.is_placeholder(it, placeholders);
+        let kept: Vec<&str> = match &self.query {
+            QuerySpec::Whole(true) if !all.clone().any(|it| is_placeholder(&it)) => return,
+            QuerySpec::Whole(true) => all.filter(|it| !is_placeholder(it)).collect(),
             QuerySpec::Whole(false) => Vec::new(),
-            QuerySpec::Only(allowed) => query
-                .split('&')
-                .filter(|it| allowed.iter().any(|entry| admits(entry, it)))
+            // Repeating a fixed parameter would spell out a number.
+            QuerySpec::Only(allowed) => all
+                .filter(|it| allowed.iter().any(|entry| admits(entry, it)) && seen.insert(*it))
                 .collect(),
         };
-        // Repeating a fixed parameter would spell out a number.
-        let mut seen = HashSet::new();
-        kept.retain(|parameter| seen.insert(*parameter));
         let mark = if kept.is_empty() { "" } else { "?" };
         let rest = format!("{}{mark}{}", uri.path(), kept.join("&"));
         let mut parts = std::mem::take(uri).into_parts();
@@ -103,15 +120,25 @@ impl Rewrite {
                 headers.insert(name, value);
             }
         }
-        if let Some(listed) = &self.listed {
-            let passes = |name: &&HeaderName| {
-                listed.contains(*name) || self.shaped.iter().any(|(shaped, _)| shaped == *name)
-            };
-            let others: Vec<_> = headers.keys().filter(|name| !passes(name)).cloned().collect();
-            for name in others {
-                headers.remove(name);
-            }
+        let others: Vec<_> = headers.keys().filter(|name| !self.passes(name)).cloned().collect();
+        for name in others {
+            headers.remove(name);
         }
+    }
+
+    fn passes(&self, name: &HeaderName) -> bool {
+        if self.shaped.iter().any(|(shaped, _)| shaped == name) {
+            return true;
+        } else if let Some(listed) = &self.listed {
+            return listed.contains(name);
+        }
+        let is_credential = || {
+            let letters = letters(name.as_str());
+            credentials::is_header(&letters) || self.injected.contains(&letters)
+        };
+        let mut bound = self.shaped.iter().map(|it| &it.0).chain(self.set.iter().map(|it| &it.0));
+        !bound.any(|bound| is_spelling_of(name, bound.as_str()))
+            && (self.injected.is_empty() || !is_credential())
     }
 
     pub fn filter_trailers(&self, trailers: &mut HeaderMap) {
@@ -130,6 +157,14 @@ impl Rewrite {
             headers.insert(name, value.clone());
         }
     }
+}
+
+/// Whether a server could take `name` for `header`, which is in lower case. CGI and its heirs
+/// read `_` and `-` alike, and PHP `.` too.
+pub(super) fn is_spelling_of(name: &HeaderName, header: &str) -> bool {
+    let dashed = |byte| if matches!(byte, b'_' | b'.') { b'-' } else { byte };
+    name.as_str().len() == header.len()
+        && name.as_str().bytes().map(dashed).eq(header.bytes().map(dashed))
 }
 
 fn name_of(parameter: &str) -> &str {

@@ -9,10 +9,15 @@ use crate::{PolicyError, RuleSpec, WhenTainted};
 #[derive(Debug)]
 pub(crate) struct Rule {
     pub spec: RuleSpec,
+    /// Where it stands in its list.
+    #[cfg(feature = "authoring")]
+    pub position: usize,
     /// What the trace calls it.
     pub label: String,
     /// The budget that it charges beside the sandbox's.
     pub account: Option<String>,
+    /// Whether it does more to its traffic than let it pass.
+    pub restricts: bool,
     pub globs: Option<Vec<Glob>>,
     pub injections: Vec<Injection>,
     pub(super) rewrite: Rewrite,
@@ -22,14 +27,18 @@ pub(crate) struct Rule {
 impl Rule {
     pub(super) fn compile(
         spec: &RuleSpec,
-        position: &str,
+        (list, position): (&str, usize),
         patterns: &mut Patterns,
     ) -> Result<Self, PolicyError> {
         let spec = spec.clone().tidied()?;
         let globs = spec.paths.as_ref().map(|paths| paths.iter().map(|it| Glob::new(it)).collect());
+        let restricts = spec.restrictions().next().is_some();
         Ok(Self {
-            label: spec.name.clone().unwrap_or_else(|| position.to_owned()),
+            #[cfg(feature = "authoring")]
+            position,
+            label: spec.name.clone().unwrap_or_else(|| format!("{list}[{position}]")),
             account: account(&spec),
+            restricts,
             globs: globs.transpose()?,
             injections: spec.inject.iter().map(Injection::new).collect::<Result<_, _>>()?,
             rewrite: Rewrite::compile(&spec, patterns)?,
@@ -75,9 +84,10 @@ impl Rule {
     /// Whether some server could take `path` for one of its paths.
     pub(super) fn touches(&self, path: &Path) -> bool {
         self.globs.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.touches(path)))
-            && self.pattern.as_ref().is_none_or(|pattern| {
-                path.texts().any(|text| pattern.matches(&text) != Some(false))
-            })
+            && self
+                .pattern
+                .as_ref()
+                .is_none_or(|pattern| path.spellings().iter().any(|text| pattern.may_match(text)))
     }
 }
 

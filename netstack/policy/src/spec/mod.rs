@@ -2,6 +2,7 @@
 
 mod grant;
 mod rule;
+mod short;
 pub(crate) mod table;
 mod tidy;
 
@@ -29,7 +30,7 @@ pub struct PolicySpec {
     #[cfg_attr(feature = "schema", schema(value_type = Vec<forms::RuleOrHost>))]
     pub allow: Vec<RuleSpec>,
     /// What may not, whatever else allows it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "short::denied")]
     #[cfg_attr(feature = "schema", schema(value_type = Vec<forms::RuleOrHost>))]
     pub deny: Vec<RuleSpec>,
     /// Tools that may work. Each expands to rules.

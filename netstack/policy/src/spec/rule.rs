@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::str::FromStr;
 
 use serde::de::DeserializeSeed;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::table::{Table, Word};
 use super::{BudgetSpec, is_default};
-use crate::text::shown;
 use crate::{Hosts, PolicyError};
 
 /// Which traffic a rule is about, and for an `allow` rule how it is treated.
@@ -115,55 +113,6 @@ impl RuleSpec {
             None => &[443],
         }
     }
-}
-
-impl FromStr for RuleSpec {
-    type Err = PolicyError;
-
-    /// Reads `HOST`, `HOST:PORT`, or an `http` or `https` URL with no path.
-    fn from_str(text: &str) -> Result<Self, PolicyError> {
-        let text = text.trim();
-        let (authority, mut port) = match text.split_once("://") {
-            Some((scheme, rest)) => bare_url(scheme, rest)?,
-            None => (text, None),
-        };
-        let mut host = authority;
-        // The colons of an IPv6 address that is not in brackets do not start a port.
-        if let Some((before, after)) = authority.rsplit_once(':')
-            && (!before.contains(':') || before.ends_with(']'))
-        {
-            host = before;
-            port = Some(after.trim().parse().ok().filter(|port| *port != 0).ok_or_else(|| {
-                PolicyError::new(format!(
-                    "what follows `{}:` is not a port; write a number from 1 to 65535",
-                    shown(before)
-                ))
-            })?);
-        }
-        Ok(Self { ports: port.map(|port| vec![port]), ..Self::new(host.parse()?) })
-    }
-}
-
-/// The authority and default port of a URL. One with a path is refused: it could mean that page,
-/// all below it, or the whole site.
-fn bare_url<'a>(scheme: &str, rest: &'a str) -> Result<(&'a str, Option<u16>), PolicyError> {
-    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let host = shown(authority.split(':').next().unwrap_or(authority));
-    let advice = match scheme.to_ascii_lowercase().as_str() {
-        _ if authority.contains('@') => {
-            "a rule holds no credentials; store a secret, and name it in `inject`".to_owned()
-        }
-        "http" | "https" if !matches!(path, "" | "/") => format!(
-            "write \"{}\" for the whole site, or {{ host = \"{host}\", paths = [\"{}/**\"] }}",
-            shown(authority),
-            shown(path.split(['?', '#']).next().unwrap_or(path).trim_end_matches(['/', '*']))
-        ),
-        "http" => return Ok((authority, Some(80))),
-        "https" => return Ok((authority, Some(443))),
-        "ws" | "wss" => format!("write {{ host = \"{host}\", websocket = true }}"),
-        _ => format!("write {{ host = \"{host}\", ports = [PORT], mode = \"tcp\" }}"),
-    };
-    Err(PolicyError::new(format!("this is a URL, where a host belongs; {advice}")))
 }
 
 impl Table for RuleSpec {

@@ -138,6 +138,13 @@ impl RuleSpec {
         ])
     }
 
+    /// The fields given that bind the traffic which the rule matches.
+    pub(crate) fn restrictions(&self) -> impl Iterator<Item = &'static str> {
+        let treatment =
+            self.treatment_fields().filter(|it| !["redirects", "websocket"].contains(it));
+        given([("taints", self.taints), ("budget", self.budget.is_some())]).chain(treatment)
+    }
+
     /// Refuses what has no meaning in `deny`, where ignoring it would hide a misunderstanding.
     pub(crate) fn check_as_deny(&self) -> Result<(), PolicyError> {
         let others = given([

@@ -1,7 +1,7 @@
 //! `learn`.
 
 use caisson_policy::{
-    Attempt, Facts, Grants, Learned, Mode, Policy, Record, Verdict, learn, learn_under,
+    Attempt, Facts, Grants, Learned, Mode, Policy, Record, Verdict, expand, learn, learn_under,
 };
 use proptest::prelude::*;
 
@@ -142,4 +142,22 @@ proptest! {
         prop_assert!(file.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')));
         prop_assert!(spec(&file).allow.is_empty());
     }
+}
+
+#[test]
+fn a_learned_policy_is_admitted_and_keeps_each_taint_and_budget() {
+    let in_force = spec(
+        "allow = [{ host = 'a.test', paths = ['/items/forum'], taints = true }, 'a.test',
+                  { host = 'b.test', budget = { requests = 2 } }]
+         deny = [{ host = 'a.test', paths = [] }]",
+    );
+    let paths = (0..1025).map(|n| format!("/items/{n}")).chain(["/items/forum".to_owned()]);
+    let others = [request("GET", "b.test", "/x"), request("PUT", "b.test", "/y")];
+    let records = paths.map(|path| request("GET", "a.test", &path)).chain(others);
+    let learned = learn_under(records, &in_force, &Grants::builtin());
+    let policy = enforced(&learned);
+    assert!(judge(&policy, "GET https://a.test/items/forum").unwrap().taints());
+    assert_eq!(policy.budgets().len(), 1);
+    assert!(learned.policy.deny.is_empty());
+    assert!(expand(&learned.policy, &Grants::builtin(), &Default::default()).is_ok());
 }

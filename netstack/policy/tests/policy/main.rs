@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod admission;
 mod advice;
 mod bodies;
+mod evasion;
 mod files;
 mod grants;
 mod learning;

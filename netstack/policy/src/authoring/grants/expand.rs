@@ -9,7 +9,7 @@ use toml::Value;
 use super::definition::{Definition, Kind};
 use super::template::Variables;
 use super::{Grants, Registries, Registry, Site};
-use crate::authoring::is_guests_own;
+use crate::authoring::{admission, is_guests_own};
 use crate::spec::table::Table;
 use crate::url::Url;
 use crate::{BudgetSpec, GrantSpec, Host, InjectSpec, Policy, PolicyError, PolicySpec, RuleSpec};
@@ -25,8 +25,9 @@ pub struct Expansion {
     pub files: BTreeMap<String, String>,
 }
 
-/// Expands the grants of `spec`, and checks the result as [`Policy::compile`] does. Where two grants
-/// would set one variable or file, the later wins.
+/// Expands the grants of `spec`, and checks the result as a new policy: beyond what
+/// [`Policy::compile`] refuses, a rule that would not restrict as it says is an error. Where two
+/// grants would set one variable or file, the later wins.
 pub fn expand(
     spec: &PolicySpec,
     grants: &Grants,
@@ -40,7 +41,7 @@ pub fn expand(
             .and_then(|granted| granted.add_to(&mut expansion, &name))
             .map_err(|error| error.at(&name))?;
     }
-    Policy::compile(&expansion.policy)?;
+    admission::admit(&Policy::compile(&expansion.policy)?, &spec.grants, 0)?;
     Ok(expansion)
 }
 
