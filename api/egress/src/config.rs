@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use caisson_policy::HostName;
 use serde::{Deserialize, Serialize};
+
+use crate::HostEntry;
 
 /// How the host reaches and verifies upstreams.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,8 +18,11 @@ pub struct UpstreamConfig {
     pub ca_files: Vec<PathBuf>,
     /// A proxy to tunnel through, as `http://[USER:PASSWORD@]HOST[:PORT]`. Else `HTTPS_PROXY`.
     pub proxy: Option<String>,
+    /// The proxy is given names, and is trusted to keep them from private and denied addresses.
+    /// Otherwise it is given only addresses that were judged here.
+    pub proxy_judges_addresses: bool,
     /// Names that are resolved before DNS. They need no `private`.
-    pub hosts: BTreeMap<HostName, IpAddr>,
+    pub hosts: BTreeMap<HostName, HostEntry>,
 }
 
 impl fmt::Debug for UpstreamConfig {
@@ -26,6 +30,7 @@ impl fmt::Debug for UpstreamConfig {
         // The proxy's URL may hold a password.
         f.debug_struct("UpstreamConfig")
             .field("ca_files", &self.ca_files)
+            .field("proxy_judges_addresses", &self.proxy_judges_addresses)
             .field("hosts", &self.hosts)
             .finish_non_exhaustive()
     }

@@ -13,29 +13,41 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// Whoever runs a name's DNS chooses how many addresses it has. No more than these are tried.
 const MAX_ADDRESSES: usize = 8;
 
-/// The error is that of the attempt which says most: a host without IPv6 fails there for every name.
 pub(crate) async fn first(addresses: &[SocketAddr]) -> io::Result<(TcpStream, SocketAddr)> {
+    let connect = |address| async move {
+        let connected = TcpStream::connect(address).await;
+        connected.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))
+    };
+    let (stream, address) = race(addresses, HEAD_START, connect).await?;
+    stream.set_nodelay(true)?;
+    Ok((stream, address))
+}
+
+/// The error is that of the attempt which says most: a host without IPv6 fails there for every name.
+pub(crate) async fn race<T, F: Future<Output = io::Result<T>>>(
+    addresses: &[SocketAddr],
+    head_start: Duration,
+    attempt: impl Fn(SocketAddr) -> F,
+) -> io::Result<(T, SocketAddr)> {
     let mut waiting = alternate(addresses).into_iter();
     let mut attempts = FuturesUnordered::new();
     let mut failure = None;
     loop {
         if let Some(address) = waiting.next() {
-            attempts.push(async move { (TcpStream::connect(address).await, address) });
+            let attempt = attempt(address);
+            attempts.push(async move { (attempt.await, address) });
         }
         tokio::select! {
             biased;
             ended = attempts.next() => match ended {
-                Some((Ok(stream), address)) => {
-                    stream.set_nodelay(true)?;
-                    return Ok((stream, address));
-                }
+                Some((Ok(made), address)) => return Ok((made, address)),
                 Some((Err(error), address)) if address.is_ipv4() || failure.is_none() => {
-                    failure = Some(io::Error::new(error.kind(), format!("{address}: {error}")));
+                    failure = Some(error);
                 }
                 Some(_) => {}
                 None => return Err(failure.unwrap_or_else(|| io::Error::other("no address"))),
             },
-            () = tokio::time::sleep(HEAD_START), if waiting.len() > 0 => {}
+            () = tokio::time::sleep(head_start), if waiting.len() > 0 => {}
         }
     }
 }

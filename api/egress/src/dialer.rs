@@ -3,48 +3,47 @@
 //! A dial has two steps. [`Dialer::route`] resolves the name once and judges every address. Then
 //! those very addresses are connected to, so a second answer from DNS can change nothing.
 //!
-//! A proxy resolves names itself, and what it connects to cannot be seen from here. A name that this
-//! host knows to be private is still refused; the rest is up to the proxy's own rules.
+//! A proxy is asked for those addresses too. Only one that the operator trusts to judge addresses is
+//! given the name, and then a name that this host knows to be private is still refused.
+
+mod route;
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use caisson_policy::{Denial, DialError, Host, HostName, Reason, Target};
+use caisson_policy::{Denial, DialError, HostName, Reason, Target};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::proxy::{self, Proxy};
+use self::route::{Leave, Route};
+use crate::proxy::Proxy;
 use crate::reach::{Cleared, Refusal, Surroundings};
 use crate::resolver::Resolver;
 use crate::roots::Roots;
-use crate::{ConfigError, StandIn, UpstreamConfig, connect};
+use crate::{ConfigError, HostEntry, StandIn, UpstreamConfig, connect};
 
 /// The longest that a dial takes, from the lookup to the proxy's answer.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
-/// Behind a proxy, DNS often does not answer for outside names. It gets only this long.
-const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+/// A proxy that has not reached one address in this time is asked for the next as well.
+const TUNNEL_HEAD_START: Duration = Duration::from_secs(2);
 
 /// Resolves, judges and connects. One serves all sandboxes.
 pub struct Dialer {
-    pinned: BTreeMap<HostName, IpAddr>,
+    pinned: BTreeMap<HostName, HostEntry>,
     /// An unusable `HTTPS_PROXY` fails the dials that need it, not sandboxes that need no network.
     proxy: Option<Result<Proxy, String>>,
     /// Loopback means this host, so only a proxy that the operator put on it is asked for that.
     proxy_serves_loopback: bool,
+    proxy_judges_addresses: bool,
     no_proxy: String,
     daemon_ports: Mutex<Vec<u16>>,
     resolver: Resolver,
     roots: Roots,
     patience: Duration,
     stand_in: Option<StandIn>,
-}
-
-enum Route<'a> {
-    Direct(Vec<Cleared>),
-    /// Through this proxy, to this host and port.
-    Tunnel(&'a Proxy, String),
 }
 
 impl Dialer {
@@ -66,6 +65,7 @@ impl Dialer {
             pinned: config.hosts.clone(),
             proxy_serves_loopback: configured.as_ref().is_some_and(Proxy::is_on_loopback),
             proxy: configured.map(Ok).or_else(|| Some(Proxy::parse(&either_case("HTTPS_PROXY")?))),
+            proxy_judges_addresses: config.proxy_judges_addresses,
             no_proxy: either_case("NO_PROXY").unwrap_or_default(),
             daemon_ports: Mutex::default(),
             resolver: Resolver::new("/etc/hosts".into(), "/etc/resolv.conf".into()),
@@ -97,8 +97,8 @@ impl Dialer {
         Arc::clone(self.roots.tls_config())
     }
 
-    /// Connects to `target`, and says which address was dialled. Without `private`, that must be a
-    /// public one, unless the operator listed the name.
+    /// Connects to `target`, and says which address was dialled, as `ADDRESS` or `ADDRESS via
+    /// PROXY`. Without `private`, that must be a public one, unless the operator listed the name.
     pub async fn dial(
         &self,
         target: &Target,
@@ -115,19 +115,51 @@ impl Dialer {
         private: bool,
         veto: impl Fn(SocketAddr) -> Result<(), Denial>,
     ) -> Result<(TcpStream, String), DialError> {
+        self.connect(target, Leave { private, by_operator: true }, veto).await
+    }
+
+    /// The same for a sandbox or a pull that a key owns. A listed name whose entry names no ports
+    /// leads it only to 80 and 443, unless it has `private`, which only the operator can give.
+    pub async fn dial_for_key(
+        &self,
+        target: &Target,
+        private: bool,
+        veto: impl Fn(SocketAddr) -> Result<(), Denial>,
+    ) -> Result<(TcpStream, String), DialError> {
+        self.connect(target, Leave { private, by_operator: private }, veto).await
+    }
+
+    async fn connect(
+        &self,
+        target: &Target,
+        leave: Leave,
+        veto: impl Fn(SocketAddr) -> Result<(), Denial>,
+    ) -> Result<(TcpStream, String), DialError> {
         self.stand_in.iter().for_each(|stand_in| stand_in.note(target));
+        let addresses = |cleared: Vec<Cleared>| -> Vec<_> {
+            match &self.stand_in {
+                Some(stand_in) => vec![stand_in.address()],
+                None => cleared.into_iter().map(Cleared::address).collect(),
+            }
+        };
         let dial = async {
-            match self.route(target, private, veto).await? {
+            match self.route(target, leave, veto).await? {
                 Route::Direct(cleared) => {
-                    let addresses: Vec<_> = match &self.stand_in {
-                        Some(stand_in) => vec![stand_in.address()],
-                        None => cleared.into_iter().map(Cleared::address).collect(),
-                    };
-                    let connected = connect::first(&addresses).await;
+                    let connected = connect::first(&addresses(cleared)).await;
                     let (stream, address) = connected.map_err(|error| failed(target, error))?;
                     Ok((stream, address.to_string()))
                 }
-                Route::Tunnel(proxy, destination) => self.tunnel(proxy, &destination, target).await,
+                Route::Tunnel(proxy, cleared) => {
+                    let at = self.locate(proxy, target).await?;
+                    let open = |to: SocketAddr| tunnel(proxy, &at, to.to_string());
+                    let opened = connect::race(&addresses(cleared), TUNNEL_HEAD_START, open).await;
+                    Ok(opened.map_err(|why| proxy_failed(proxy, target, why))?.0)
+                }
+                Route::TunnelByName(proxy) => {
+                    let at = self.locate(proxy, target).await?;
+                    let opened = tunnel(proxy, &at, target.to_string()).await;
+                    opened.map_err(|why| proxy_failed(proxy, target, why))
+                }
             }
         };
         timeout(self.patience, dial).await.unwrap_or_else(|_| {
@@ -136,80 +168,22 @@ impl Dialer {
         })
     }
 
-    async fn route(
-        &self,
-        target: &Target,
-        private: bool,
-        veto: impl Fn(SocketAddr) -> Result<(), Denial>,
-    ) -> Result<Route<'_>, DialError> {
-        let proxy = self.proxy.as_ref().filter(|_| !proxy::exempts(&self.no_proxy, target));
-        let (addresses, fixed) = match &target.host {
-            Host::Address(ip) => (vec![*ip], true),
-            Host::Name(name) => match self.pinned.get(name) {
-                Some(ip) => (vec![*ip], true),
-                None if self.stand_in.is_some() => (vec![StandIn::IP], false),
-                None if proxy.is_some() => {
-                    let lookup = self.resolver.lookup(name.as_str(), private);
-                    let found = timeout(PROXIED_LOOKUP_TIMEOUT, lookup).await;
-                    (found.ok().and_then(Result::ok).unwrap_or_default(), false)
-                }
-                None => {
-                    let found = self.resolver.lookup(name.as_str(), private).await;
-                    let reason = Reason::UpstreamUnresolved;
-                    (found.map_err(|error| DialError { reason, ..failed(target, error) })?, false)
-                }
-            },
-        };
-        let private = private || (fixed && matches!(target.host, Host::Name(_)));
-
-        let host = self.surroundings().map_err(|error| failed(target, error))?;
-        let (mut cleared, mut refusal) = (Vec::new(), None);
-        for ip in addresses {
-            let judged = host.judge(SocketAddr::new(ip, target.port), private);
-            match judged.map(|address| (address, veto(address.address()))) {
-                Ok((address, Ok(()))) => cleared.push(address),
-                Ok((_, Err(denial))) => refusal = refusal.or(Some(denial.into())),
-                Err(why) => refusal = refusal.or(Some(refused(target, why))),
-            }
-        }
-        let on_loopback = cleared.iter().any(|address| address.address().ip().is_loopback());
-        let proxy = proxy.filter(|_| !on_loopback || self.proxy_serves_loopback);
-        match (proxy, refusal) {
-            (None, Some(refusal)) if cleared.is_empty() => Err(refusal),
-            (None, _) => Ok(Route::Direct(cleared)),
-            // The proxy may pick any of the name's addresses, so all must pass.
-            (Some(_), Some(refusal)) => Err(refusal),
-            (Some(Err(problem)), None) => Err(failed(target, format!("HTTPS_PROXY: {problem}"))),
-            (Some(Ok(proxy)), None) => {
-                let address = cleared.first().filter(|_| fixed).map(|ip| ip.address().to_string());
-                Ok(Route::Tunnel(proxy, address.unwrap_or_else(|| target.to_string())))
-            }
-        }
-    }
-
     /// The proxy is the operator's choice, so its own address is not judged.
-    async fn tunnel(
-        &self,
-        proxy: &Proxy,
-        destination: &str,
-        target: &Target,
-    ) -> Result<(TcpStream, String), DialError> {
-        let fault = |why| failed(target, format!("the proxy {}:{}: {why}", proxy.host, proxy.port));
-        let pinned = || self.pinned.get(&proxy.host.parse::<HostName>().ok()?).copied();
+    async fn locate(&self, proxy: &Proxy, target: &Target) -> Result<Vec<SocketAddr>, DialError> {
+        let pinned = || Some(self.pinned.get(&proxy.host.parse::<HostName>().ok()?)?.address);
         let ips = match proxy.host.parse().ok().or_else(pinned) {
             Some(ip) => vec![ip],
-            None => self.resolver.lookup(&proxy.host, true).await.map_err(fault)?,
+            None => {
+                let found = self.resolver.lookup(&proxy.host, true).await;
+                found.map_err(|why| proxy_failed(proxy, target, why))?
+            }
         };
         // A proxy on this host could resolve any name to the daemon.
         let host = self.surroundings().map_err(|error| failed(target, error))?;
         if host.daemon_ports.contains(&target.port) && ips.iter().any(|ip| host.is_own(*ip)) {
             return Err(refused(target, Refusal::Daemon));
         }
-        let addresses: Vec<_> = ips.iter().map(|ip| SocketAddr::new(*ip, proxy.port)).collect();
-        let connected = connect::first(&addresses).await;
-        let (mut stream, address) = connected.map_err(|error| fault(error.to_string()))?;
-        proxy.tunnel(&mut stream, destination).await.map_err(fault)?;
-        Ok((stream, format!("{destination} via {address}")))
+        Ok(ips.iter().map(|ip| SocketAddr::new(*ip, proxy.port)).collect())
     }
 
     /// Read for each dial, since interfaces come and go.
@@ -221,6 +195,21 @@ impl Dialer {
             daemon_ports: self.daemon_ports.lock().unwrap_or_else(PoisonError::into_inner).clone(),
         })
     }
+}
+
+/// Has `proxy`, which is `at` one of these addresses, connect to `destination`.
+async fn tunnel(
+    proxy: &Proxy,
+    at: &[SocketAddr],
+    destination: String,
+) -> io::Result<(TcpStream, String)> {
+    let (mut stream, address) = connect::first(at).await?;
+    proxy.tunnel(&mut stream, &destination).await.map_err(io::Error::other)?;
+    Ok((stream, format!("{destination} via {address}")))
+}
+
+fn proxy_failed(proxy: &Proxy, target: &Target, why: impl std::fmt::Display) -> DialError {
+    failed(target, format!("the proxy {}:{}: {why}", proxy.host, proxy.port))
 }
 
 fn failed(target: &Target, why: impl std::fmt::Display) -> DialError {

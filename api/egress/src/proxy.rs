@@ -2,7 +2,7 @@
 //!
 //! No message repeats the URL, which may hold a password.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use base64::Engine;
 use caisson_policy::{Host, Target};
@@ -13,6 +13,10 @@ use tokio::net::TcpStream;
 
 /// The longest head of an answer to `CONNECT`.
 const MAX_HEAD: usize = 16 << 10;
+
+/// How the operator has names sent to the proxy.
+pub(crate) const JUDGES_ADVICE: &str = "the operator can set proxy_judges_addresses = true under \
+    [upstream], once the proxy itself refuses private addresses";
 
 pub(crate) struct Proxy {
     /// A name, or an address without brackets.
@@ -73,6 +77,9 @@ impl Proxy {
             Some(status @ (401 | 407)) => Err(format!(
                 "it answered {status}; put the right credentials in its URL, as USER:PASSWORD@HOST"
             )),
+            Some(403) if destination.parse::<SocketAddr>().is_ok() => {
+                Err(format!("it answered 403; if it takes only names, {JUDGES_ADVICE}"))
+            }
             Some(status) => Err(format!("it answered {status}")),
             None => Err("its answer is not HTTP".into()),
         }

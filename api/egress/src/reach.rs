@@ -52,6 +52,12 @@ impl Cleared {
     pub(crate) fn address(self) -> SocketAddr {
         self.0
     }
+
+    /// The address, and the IPv4 address that it stands for, if any.
+    pub(crate) fn forms(self) -> impl Iterator<Item = SocketAddr> {
+        let inner = embedded(self.0.ip()).map(|ip| SocketAddr::new(ip.into(), self.0.port()));
+        [self.0].into_iter().chain(inner)
+    }
 }
 
 /// Why an address may not be dialled.

@@ -16,11 +16,17 @@ impl Cell {
         };
         let (policy, tainted) = self.judge();
         policy.judge_dial(target, private, tainted).map_err(denied)?;
-        let barred = |address| policy.judge_address(address);
-        let (stream, address) = self.engine.dialer.dial_unless(target, private, barred).await?;
+        let (dialer, barred) = (&self.engine.dialer, |it| policy.judge_resolved(target, it));
+        let (stream, address) = match self.info().key {
+            Some(_) => dialer.dial_for_key(target, private, barred).await?,
+            None => dialer.dial_unless(target, private, barred).await?,
+        };
         // The policy may have narrowed while the dial was under way.
         let (policy, tainted) = self.judge();
         policy.judge_dial(target, private, tainted).map_err(denied)?;
+        if let Some(Ok(dialled)) = address.split(' ').next().map(str::parse) {
+            policy.judge_resolved(target, dialled).map_err(denied)?;
+        }
         let socket = Some(stream.into_std().map_err(failed)?.into());
         Ok(Response { socket, ..Answer::Connected { address }.into() })
     }

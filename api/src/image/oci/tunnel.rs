@@ -42,7 +42,7 @@ pub(super) struct Tunnel {
 /// Where a pull may go.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reach {
-    /// Public addresses and the operator's `[upstream.hosts]`, with TLS.
+    /// Public addresses, and the ports that `[upstream.hosts]` opens to a key, with TLS.
     Public,
     /// Private addresses too.
     Private,
@@ -143,14 +143,20 @@ impl Shared {
         }
         let host = host.parse().map_err(Error::invalid)?;
         let target = Target { host, port: uri.port_u16().unwrap_or(80) };
-        match self.dialer.dial(&target, self.reach != Reach::Public).await {
+        let dialled = match self.reach {
+            Reach::Public => self.dialer.dial_for_key(&target, false, |_| Ok(())).await,
+            Reach::Private | Reach::PlainLoopback => self.dialer.dial(&target, true).await,
+        };
+        match dialled {
             Ok((stream, _)) => Ok(stream),
             Err(error) => Err(match error.reason {
                 Reason::PrivateAddress => Error::new(
                     Code::Forbidden,
                     format!("{}; pulling from there needs the operator's token", error.message),
                 ),
-                Reason::ForbiddenAddress => Error::new(Code::Forbidden, error.message),
+                Reason::ForbiddenAddress | Reason::PortNotAllowed => {
+                    Error::new(Code::Forbidden, error.message)
+                }
                 _ => Error::new(Code::UpstreamFailed, error.message),
             }),
         }
@@ -184,15 +190,17 @@ mod tests {
     use super::*;
 
     /// Asks a new tunnel for a server that the test has made.
-    async fn ask(reach: Reach, verb: &str, login: bool) -> (Tunnel, TcpStream, TcpListener) {
-        let dialer = Dialer::with_environment(&UpstreamConfig::default(), |_| None).unwrap();
+    async fn ask(reach: Reach, start: &str, login: bool) -> (Tunnel, TcpStream, TcpListener) {
+        let mut config = UpstreamConfig::default();
+        config.hosts.insert("listed.test".parse().unwrap(), Ipv4Addr::LOCALHOST.into());
+        let dialer = Dialer::with_environment(&config, |_| None).unwrap();
         let tunnel = Tunnel::open(dialer.into(), reach).await.unwrap();
         let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (password, address) = tunnel.url["http://".len()..].split_once('@').unwrap();
         let password = STANDARD.encode(if login { password } else { "pull:guess" });
-        let place = server.local_addr().unwrap();
+        let port = server.local_addr().unwrap().port();
         let head =
-            format!("{verb}{place} HTTP/1.1\r\nProxy-Authorization: Basic {password}\r\n\r\n");
+            format!("{start}:{port} HTTP/1.1\r\nProxy-Authorization: Basic {password}\r\n\r\n");
         let mut client = TcpStream::connect(address).await.unwrap();
         client.write_all(head.as_bytes()).await.unwrap();
         (tunnel, client, server)
@@ -200,12 +208,13 @@ mod tests {
 
     #[tokio::test]
     async fn a_scoped_pull_a_plain_request_and_a_stranger_reach_nothing() {
-        for (reach, verb, login, why) in [
-            (Reach::Public, "CONNECT ", true, "needs the operator's token"),
-            (Reach::Private, "GET http://", true, "without TLS"),
-            (Reach::Private, "CONNECT ", false, " 407 "),
+        for (reach, start, login, why) in [
+            (Reach::Public, "CONNECT 127.0.0.1", true, "needs the operator's token"),
+            (Reach::Public, "CONNECT listed.test", true, "not among the ports [80, 443]"),
+            (Reach::Private, "GET http://127.0.0.1", true, "without TLS"),
+            (Reach::Private, "CONNECT 127.0.0.1", false, " 407 "),
         ] {
-            let (tunnel, mut client, server) = ask(reach, verb, login).await;
+            let (tunnel, mut client, server) = ask(reach, start, login).await;
             let mut answer = String::new();
             client.read_to_string(&mut answer).await.unwrap();
             answer.extend(tunnel.refusal().map(|error| error.to_string()));
@@ -216,7 +225,7 @@ mod tests {
 
     #[tokio::test]
     async fn the_operators_pull_arrives_and_an_endless_answer_is_cut() {
-        let (tunnel, mut client, server) = ask(Reach::Private, "CONNECT ", true).await;
+        let (tunnel, mut client, server) = ask(Reach::Private, "CONNECT listed.test", true).await;
         let (mut upstream, _) = server.accept().await.unwrap();
         tokio::spawn(async move { while upstream.write_all(&[0; BUFFER]).await.is_ok() {} });
         let mut buffer = vec![0; BUFFER];

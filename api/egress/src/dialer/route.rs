@@ -1,0 +1,122 @@
+//! Resolves a target and judges each of its addresses. Nothing here connects.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use caisson_policy::{Denial, DialError, Host, HostName, Reason, Target};
+use tokio::time::timeout;
+
+use super::{Dialer, failed, refused};
+use crate::StandIn;
+use crate::proxy::{self, JUDGES_ADVICE, Proxy};
+use crate::reach::Cleared;
+
+/// Behind a proxy, DNS often does not answer for outside names. It gets only this long.
+const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(12);
+/// And only this long where the dial can go on without its answer.
+const OPTIONAL_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What one dial may reach beyond public addresses.
+#[derive(Clone, Copy)]
+pub(super) struct Leave {
+    pub private: bool,
+    /// The operator chose the port.
+    pub by_operator: bool,
+}
+
+pub(super) enum Route<'a> {
+    Direct(Vec<Cleared>),
+    Tunnel(&'a Proxy, Vec<Cleared>),
+    /// The proxy resolves the name, and judges what it finds.
+    TunnelByName(&'a Proxy),
+}
+
+impl Dialer {
+    pub(super) async fn route(
+        &self,
+        target: &Target,
+        leave: Leave,
+        veto: impl Fn(SocketAddr) -> Result<(), Denial>,
+    ) -> Result<Route<'_>, DialError> {
+        let proxy = self.proxy.as_ref().filter(|_| !proxy::exempts(&self.no_proxy, target));
+        let (addresses, private, by_name) = match &target.host {
+            Host::Address(ip) => (vec![*ip], leave.private, false),
+            Host::Name(name) => match self.pinned.get(name) {
+                Some(entry) => match entry.ports(leave.by_operator) {
+                    Some(ports) if !ports.contains(&target.port) => {
+                        return Err(unlisted_port(target, ports));
+                    }
+                    _ => (vec![entry.address], true, false),
+                },
+                None => {
+                    let found = self.resolve(name, leave.private, proxy.is_some()).await;
+                    let reason = Reason::UpstreamUnresolved;
+                    let found = found.map_err(|why| DialError { reason, ..failed(target, why) })?;
+                    (found, leave.private, self.proxy_judges_addresses)
+                }
+            },
+        };
+
+        let host = self.surroundings().map_err(|error| failed(target, error))?;
+        let (mut cleared, mut refusal) = (Vec::new(), None);
+        for ip in addresses {
+            let judged = host.judge(SocketAddr::new(ip, target.port), private);
+            match judged.map(|address| (address, address.forms().try_for_each(&veto))) {
+                Ok((address, Ok(()))) => cleared.push(address),
+                Ok((_, Err(denial))) => refusal = refusal.or(Some(denial.into())),
+                Err(why) => refusal = refusal.or(Some(refused(target, why))),
+            }
+        }
+        let on_loopback = cleared.iter().any(|address| address.address().ip().is_loopback());
+        let proxy = proxy.filter(|_| !on_loopback || self.proxy_serves_loopback);
+        match (proxy, refusal) {
+            (_, Some(refusal)) if cleared.is_empty() => Err(refusal),
+            (None, _) => Ok(Route::Direct(cleared)),
+            // The proxy may pick any of the name's addresses, so all must pass.
+            (Some(_), Some(refusal)) if by_name => Err(refusal),
+            (Some(Err(problem)), _) => Err(failed(target, format!("HTTPS_PROXY: {problem}"))),
+            (Some(Ok(proxy)), _) if by_name => Ok(Route::TunnelByName(proxy)),
+            (Some(Ok(proxy)), _) => {
+                // Few proxies have IPv6.
+                cleared.sort_by_key(|address| address.address().is_ipv6());
+                Ok(Route::Tunnel(proxy, cleared))
+            }
+        }
+    }
+
+    /// The addresses of a name that is not listed. There may be none only if the proxy judges.
+    async fn resolve(
+        &self,
+        name: &HostName,
+        search: bool,
+        proxied: bool,
+    ) -> Result<Vec<IpAddr>, String> {
+        let lookup = self.resolver.lookup(name.as_str(), search);
+        if self.stand_in.is_some() {
+            Ok(vec![StandIn::IP])
+        } else if !proxied {
+            lookup.await
+        } else if self.proxy_judges_addresses {
+            let found = timeout(OPTIONAL_LOOKUP_TIMEOUT, lookup).await;
+            Ok(found.ok().and_then(Result::ok).unwrap_or_default())
+        } else {
+            let found = timeout(PROXIED_LOOKUP_TIMEOUT, lookup).await;
+            found.unwrap_or_else(|_| Err("DNS does not answer".into())).map_err(|why| {
+                format!(
+                    "{why}, so its address cannot be judged; if only the proxy resolves such \
+                     names, {JUDGES_ADVICE}"
+                )
+            })
+        }
+    }
+}
+
+/// The guest reads this, so it does not say which address the name has.
+fn unlisted_port(target: &Target, ports: &[u16]) -> DialError {
+    let Target { host, port } = target;
+    let message = format!(
+        "{target} is not among the ports {ports:?} to which [upstream.hosts] leads that name; the \
+         operator can list it there, as in \"{host}\" = {{ address = \"ADDRESS\", ports = [{port}] }}"
+    );
+    DialError { reason: Reason::PortNotAllowed, message }
+}
