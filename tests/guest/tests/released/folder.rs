@@ -94,7 +94,7 @@ fn work(world: &World, daemon: &Daemon, policy: &Value) -> String {
         "ttl_seconds": 86_400,
         "policy": policy,
     }));
-    job.sh("echo disk >/on-disk; echo memory >/dev/shm/in-memory; sync");
+    job.sh("echo disk >/on-disk; echo memory >/dev/shm/in-memory");
     job.sh(
         "nc -ll -p 7 -e cat >/dev/null 2>&1 & until netstat -ltn | grep -q :7; do sleep 0.1; done",
     );

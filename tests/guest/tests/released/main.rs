@@ -73,6 +73,11 @@ fn old_guest_works(world: &World, daemon: &Daemon, folder: &Folder) {
 
     job.call("PUT", "/files?path=/work/new&mode=600", "written").bytes(204);
     assert_eq!(job.get("/files?path=/work/new").bytes(200), b"written");
+    // The old agent would act with root's rights.
+    for (method, body) in [("PUT", "x"), ("GET", "")] {
+        let refused = job.call(method, "/files?path=/work/new&user=user", body);
+        refused.problem(501, "unsupported", &["disk_only"]);
+    }
     job.get("/stat?path=/work/new").json(200);
     assert_eq!(items(&job.get("/dir?path=/work").json(200)).len(), 1);
     let tar = job.get("/archive?path=/work").bytes(200);
@@ -121,6 +126,8 @@ fn stored_things_work(world: &World, daemon: &Daemon, folder: &Folder) {
     }
     for (new, line, said) in [
         (json!({ "snapshot": "disk" }), "cat /on-disk", "disk\n"),
+        // The guest had not flushed the file when the release took this one.
+        (json!({ "snapshot": "full", "disk_only": true }), "cat /on-disk", "disk\n"),
         (json!({ "image": "small" }), "echo $MOTTO", "small\n"),
         (json!({}), "echo new", "new\n"),
     ] {

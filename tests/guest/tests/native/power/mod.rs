@@ -20,7 +20,7 @@ fn all_that_a_call_acknowledged_survives_a_power_cut() {
     let daemon = disk.world.serve();
     let mut caller = Caller::new(&disk.world, &daemon, random.fork());
     let mut before = view(&daemon);
-    let mut faults = Vec::new();
+    let (mut faults, mut seen) = (Vec::new(), BTreeSet::new());
 
     let further =
         std::iter::repeat_with(|| random.choice(Call::EACH).unwrap()).take(length(0, 200));
@@ -39,7 +39,9 @@ fn all_that_a_call_acknowledged_survives_a_power_cut() {
             && (step < Call::EACH.len() || step % 3 == 0);
         for (when, cut, wake) in [("at once", at_once, wake), ("after a commit", later, false)] {
             for fault in check(&cut.world, &acknowledged, &caller, wake) {
-                faults.push(format!("step {step}, {call:?}, cut {when}: {fault}"));
+                if seen.insert(fault.clone()) {
+                    faults.push(format!("step {step}, {call:?}, cut {when}: {fault}"));
+                }
             }
         }
         before = acknowledged;
