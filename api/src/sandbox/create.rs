@@ -15,6 +15,7 @@ use crate::machine::Machine;
 use crate::model::{
     self, Event, EventKind, NewSandbox, SandboxInfo, SandboxState, Size, SnapshotKind, Spent, Time,
 };
+use crate::snapshot::export::bootable_disk;
 use crate::store::keys::{self, More};
 use crate::store::records::{Accounts, Expanded, Ledger, SandboxRecord, Settings, Stack};
 use crate::store::{self, accounts, sandboxes};
@@ -87,9 +88,11 @@ impl Engine {
         let mut env = self.variables(&snapshot.info.id, snapshot.variables.as_deref())?;
         env.extend(new.env.clone());
         model::check_env(&env).map_err(|error| error.during("with the snapshot's variables"))?;
-        let stack = if boots { snapshot.stack.disk_only() } else { snapshot.stack.clone() };
+        let (stack, _hold) = match boots {
+            true => bootable_disk(self, &snapshot).await?,
+            false => (snapshot.stack.clone(), self.layers.hold(&snapshot.stack)?),
+        };
         let _open = self.enter()?;
-        let _hold = self.layers.hold(&stack)?;
         let machine =
             Machine::start(self, size, &stack).await.map_err(|error| match error.code() {
                 Code::Incompatible => {
