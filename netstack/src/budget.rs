@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 
 use crate::daemon::AnyDaemon;
 use crate::fault::Fault;
+use crate::limits;
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -93,20 +94,26 @@ impl Ledger {
             if short != Spend::default() {
                 let unit = if short.requests > 0 { "requests" } else { "bytes_out" };
                 let owner = if name.is_empty() { "the sandbox" } else { name };
-                let detail =
-                    format!("the budget of {owner} has too little left; raise its `{unit}`");
+                // A rule's account is named for all its paths.
+                let cut = if owner.chars().count() > 200 { "..." } else { "" };
+                let detail = format!(
+                    "the budget of {owner:.200}{cut} has too little left; raise its `{unit}`"
+                );
                 return Err(Fault::denied(Reason::BudgetSpent, detail));
             }
         }
         Ok(())
     }
 
-    /// Empties every account, and tells what each held.
+    /// Empties every account, and tells what each held, as far as one message has room.
     pub fn give_up(&self) -> BTreeMap<String, Spend> {
         for (name, account) in self.accounts.borrow_mut().iter_mut() {
             self.set_aside(name.clone(), std::mem::take(&mut account.held));
         }
-        self.void.take()
+        let mut room = limits::SETTLED_NAME_BYTES;
+        let mut fits =
+            |name: &String| room.checked_sub(name.len()).map(|left| room = left).is_some();
+        self.void.borrow_mut().extract_if(.., |name, _| fits(name)).collect()
     }
 
     fn set_aside(&self, name: String, unused: Spend) {

@@ -119,8 +119,10 @@ impl Gateway {
 impl Core {
     /// Judges again all that is under way.
     pub fn bind(&self) {
-        self.exchanges.all().iter().for_each(|exchange| exchange.judge_again());
-        self.upstreams.close_forbidden(&self.policy.borrow(), self.tainted.get());
+        let exchanges = self.exchanges.all();
+        exchanges.iter().for_each(|exchange| exchange.judge_again());
+        let spared: Vec<_> = exchanges.iter().filter_map(|it| it.only_receives_on()).collect();
+        self.upstreams.close_forbidden(&self.policy.borrow(), self.tainted.get(), &spared);
         self.rules_changed.notify_waiters();
     }
 }

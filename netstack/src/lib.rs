@@ -12,7 +12,7 @@
 //! | `tls` | whether the server name is the name that was looked up |
 //! | `http` or `tunnel` | whether a request is allowed, and what is sent for it |
 //! | `exchange` | whether it may go on: budget, taint and new rules |
-//! | `upstream` | nothing: it holds the one call of [`Daemon::dial`], and verifies certificates |
+//! | `upstream` | whether a socket may stay open; it holds the one call of [`Daemon::dial`], and verifies certificates |
 //! | `mask` | what of a response the guest may not see |
 
 #![forbid(unsafe_code)]
@@ -42,5 +42,6 @@ mod wire;
 
 pub use daemon::{Daemon, Unavailable};
 pub use gateway::Gateway;
+pub use limits::RECORD_JSON_BYTES;
 pub use link::{GUEST_ADDRESS, GUEST_MAC, Link, MTU, ROUTER_ADDRESS, ROUTER_MAC};
 pub use saved::Saved;

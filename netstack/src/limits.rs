@@ -45,8 +45,15 @@ pub(crate) const UPSTREAMS: usize = CONNECTIONS + IDLE_UPSTREAMS;
 pub(crate) const IDLE_UPSTREAMS: usize = 64;
 /// How long an idle connection to an upstream may be used again.
 pub(crate) const UPSTREAM_IDLE: Duration = Duration::from_secs(30);
-/// Forms of secrets that are still masked after they were replaced or their rule was removed.
-pub(crate) const RETIRED_SECRETS: usize = 64;
+/// Secrets that are still masked after they were replaced or their rule was removed. The Base64 of
+/// one counts as another.
+pub(crate) const RETIRED_SECRETS: usize = 512;
+/// Hosts whose list of masks is kept while no response needs it.
+pub(crate) const MASKED_HOSTS: usize = 256;
+/// The heads of all requests under way, with their secrets.
+pub(crate) const ALL_HEADS_BYTES: usize = 2 * REQUESTS * HEAD_BYTES as usize;
+/// The names of the accounts in one report of unused budget. Others wait for the next.
+pub(crate) const SETTLED_NAME_BYTES: usize = 256 << 10;
 
 /// Records that wait to be fetched before all further ones are folded.
 pub(crate) const WAITING_RECORDS: usize = 4096;
@@ -54,5 +61,7 @@ pub(crate) const WAITING_RECORDS: usize = 4096;
 pub(crate) const FOLDS: usize = 8192;
 /// Any text in a record.
 pub(crate) const RECORD_TEXT_BYTES: usize = 1024;
+/// The most that one record takes as JSON: nine texts, at six bytes for each of theirs, and numbers.
+pub const RECORD_JSON_BYTES: usize = 9 * 6 * RECORD_TEXT_BYTES + 1024;
 /// Captured bytes that wait for their reader. Frames beyond are left out.
 pub(crate) const CAPTURE_BYTES: usize = 4 << 20;

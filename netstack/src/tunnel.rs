@@ -6,12 +6,12 @@ use std::pin::Pin;
 
 use caisson_policy::{Attempt, Mode, Passage, Permit, Reason};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::net::unix::{ReadHalf, WriteHalf};
 
 use crate::admit::Origin;
 use crate::exchange::{Exchange, Subject};
 use crate::fault::Fault;
 use crate::tcp::Stream;
+use crate::upstream::Dialled;
 use crate::{tls, trace, upstream};
 
 pub(crate) async fn serve(origin: Origin, mut stream: Stream, mode: Mode, permit: Permit) {
@@ -58,31 +58,29 @@ async fn carry(exchange: &Exchange, guest: &Stream, hello: &[u8]) -> Result<(), 
     let broke =
         |error| Fault::upstream(format_args!("{} broke the connection", exchange.target), &error);
     exchange.pay(1, exchange.target.host.to_string().len() + hello.len()).await?;
-    let (mut socket, address) = upstream::dial(exchange).await?;
-    exchange.note(|facts| facts.address = Some(address));
-    exchange.may_send()?;
+    let socket = upstream::dial(exchange, exchange.permit().private()).await?;
     guest.accept();
-    let (reader, mut writer) = socket.stream.split();
-    writer.write_all(hello).await.map_err(broke)?;
+    let mut upstream = &*socket.dialled;
+    upstream.write_all(hello).await.map_err(broke)?;
     exchange.note_sent(hello.len());
     exchange.note_received(0);
 
     let inbound = async {
         if exchange.will_taint() {
-            reader.readable().await.map_err(broke)?;
+            poll_fn(|cx| upstream.poll_read_ready(cx)).await.map_err(broke)?;
             exchange.taint().await?;
         }
-        receive(exchange, reader, guest).await.map_err(broke)
+        receive(exchange, upstream, guest).await.map_err(broke)
     };
     // An upstream that takes no more may still have something to say, so that error waits.
-    let (sent, ()) = tokio::try_join!(send(exchange, guest, writer), inbound)?;
+    let (sent, ()) = tokio::try_join!(send(exchange, guest, upstream), inbound)?;
     sent.map_err(broke)
 }
 
 async fn send(
     exchange: &Exchange,
     guest: &Stream,
-    mut upstream: WriteHalf<'_>,
+    mut upstream: &Dialled,
 ) -> Result<io::Result<()>, Fault> {
     while let Ok(Some(mut paid)) = guest.peek(<[u8]>::len).await {
         exchange.pay(0, paid).await?;
@@ -107,11 +105,7 @@ async fn send(
     Ok(Ok(()))
 }
 
-async fn receive(
-    exchange: &Exchange,
-    mut upstream: ReadHalf<'_>,
-    guest: &Stream,
-) -> io::Result<()> {
+async fn receive(exchange: &Exchange, mut upstream: &Dialled, guest: &Stream) -> io::Result<()> {
     loop {
         let mut is_upstreams_turn = false;
         let moved = poll_fn(|cx| {

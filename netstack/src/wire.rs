@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::http::Framing;
+use crate::http::{Framing, Streams};
 
 trait Duplex: AsyncRead + AsyncWrite + Unpin {}
 
@@ -19,6 +19,8 @@ pub(crate) struct Wire {
     pub unread: Bytes,
     /// Is shown every byte that is read.
     pub framing: Option<Framing>,
+    /// Likewise, in HTTP/2.
+    pub streams: Option<Streams>,
     /// Whether TLS that ends in a bare FIN is an error. It matters only where nothing else marks
     /// the end of a message, as in some responses.
     pub needs_close_notify: bool,
@@ -32,6 +34,7 @@ impl Wire {
             stream: Box::new(stream),
             unread: Bytes::new(),
             framing: None,
+            streams: None,
             needs_close_notify: false,
             error: None,
         }
@@ -74,9 +77,9 @@ impl AsyncRead for Wire {
         } else {
             ready!(self.fill(cx, room))?;
         }
-        if let Some(framing) = &mut self.framing {
-            framing.read(room.filled().get(start..).unwrap_or_default());
-        }
+        let bytes = room.filled().get(start..).unwrap_or_default();
+        self.framing.iter_mut().for_each(|framing| framing.read(bytes));
+        self.streams.iter_mut().for_each(|streams| streams.read(bytes));
         Poll::Ready(Ok(()))
     }
 }

@@ -119,6 +119,8 @@ impl Allowed {
         self.any(&[SYS_epoll_wait, SYS_epoll_ctl, SYS_getrandom]);
         self.any(&[SYS_read, SYS_readv, SYS_writev, SYS_recvmsg]);
         self.only(SYS_accept4, [equals(0, LISTENER_FD)]);
+        // To reset an upstream that a new policy denies, with what the kernel has not sent yet.
+        self.only(SYS_setsockopt, [equals(1, SOL_SOCKET), equals(2, SO_LINGER)]);
         self.streams();
         self.ioctls(&[IRQ_LINE, FIONBIO]);
     }

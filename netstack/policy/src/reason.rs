@@ -58,6 +58,8 @@ reasons! {
     Tainted = "tainted",
     /// The sandbox's budget, or the rule's, is used up.
     BudgetSpent = "budget_spent",
+    /// The request's rule became stricter before all of the request was sent.
+    RuleChanged = "rule_changed",
     /// The request is malformed, or two parsers could read it differently.
     BadRequest = "bad_request",
     /// One of the gateway's limits was reached.

@@ -16,7 +16,7 @@ use super::{Connection, head, refusal};
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::mask::range::{self, Trim, Wanted};
-use crate::mask::{Decoder, MaskedStream, Masks};
+use crate::mask::{self, Content, Decoder, MaskedStream, Masks};
 use crate::upstream::Client;
 
 pub(super) enum Download {
@@ -32,9 +32,20 @@ pub(super) struct Asked {
     pub connection: Rc<Connection>,
     pub exchange: Rc<Exchange>,
     pub masks: Masks,
+    pub had_secret: bool,
     /// The range that the guest wants, and the margin that was added to it.
     pub range: Option<(Wanted, u64)>,
     pub is_head: bool,
+}
+
+impl Asked {
+    /// Keeps secrets, and the session that one has opened, out of headers or trailers.
+    pub fn conceal(&self, headers: &mut HeaderMap) {
+        if self.had_secret {
+            mask::drop_sessions(headers);
+        }
+        self.masks.mask_headers(headers);
+    }
 }
 
 pub(super) struct Relay {
@@ -110,7 +121,7 @@ pub(super) fn relay(
         }
         _ => drop(headers.remove(header::CONTENT_LENGTH)),
     }
-    masks.mask_headers(headers);
+    asked.conceal(headers);
     // HTTP/1 passes only the trailers that were announced, and HTTP/2 servers announce none.
     if head.version == Version::HTTP_2
         && !is_empty
@@ -130,7 +141,7 @@ pub(super) fn relay(
         asked.connection.clients.put_back(client);
         Download::Own(None)
     } else {
-        let masked = MaskedStream::new(masks.clone());
+        let masked = MaskedStream::new(masks.for_body(Content::of(&head)));
         let (last, is_drained, trailers) = (Bytes::new(), false, None);
         let relay = Relay {
             asked,
@@ -230,7 +241,7 @@ impl Relay {
                 }
                 end => {
                     self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
-                    self.trailers.iter_mut().for_each(|it| self.asked.masks.mask_headers(it));
+                    self.trailers.iter_mut().for_each(|it| self.asked.conceal(it));
                     let finished = self.decoder.as_mut().map_or(Ok(()), Decoder::finish);
                     return Poll::Ready(finished.map(|()| None).map_err(|error| self.cut(&error)));
                 }

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 use std::time::Instant;
 
-use caisson_policy::{Attempt, Facts, Reason, RequestHead};
+use caisson_policy::{Attempt, Facts, Permit, Reason, RequestHead};
 use http::header::{self, HeaderValue};
 use http::request::Parts;
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
 
 use super::download::{self, Asked, Download};
@@ -65,7 +65,7 @@ fn judge(
     head: &mut Parts,
     body: &Source,
     is_ambiguous: bool,
-) -> Result<(Checked, caisson_policy::Permit, Subject), Fault> {
+) -> Result<(Checked, Permit, Subject), Fault> {
     let Origin { core, target, .. } = &connection.origin;
     if is_ambiguous {
         return Err(Fault::denied(
@@ -89,11 +89,8 @@ fn judge(
     if core.exchanges.count() >= limits::REQUESTS {
         return Err(Fault::limit(limits::REQUESTS, "requests and tunnels under way"));
     }
-    Ok((
-        checked,
-        permit,
-        Subject::Request { secure, method: method.clone(), uri: uri.clone(), websocket },
-    ))
+    let (method, uri, headers) = (method.clone(), uri.clone(), headers.clone());
+    Ok((checked, permit, Subject::Request { secure, method, uri, headers, websocket }))
 }
 
 async fn forward(
@@ -111,7 +108,7 @@ async fn forward(
     exchange.pay(1, head_size.saturating_add(length)).await?;
     let upload = Upload::start(exchange, body).await?;
 
-    let masks = core.secrets.borrow_mut().masks(&exchange.target.host);
+    let masks = core.secrets.borrow_mut().masks(&exchange.target.host, exchange.masked.clone());
     let mut range = None;
     if !masks.is_empty() {
         if head.method == Method::TRACE {
@@ -129,14 +126,6 @@ async fn forward(
         let margin = masks.longest() as u64;
         range = range::widen(&mut head, margin).map(|wanted| (wanted, margin));
     }
-    // The rules may have changed while the budget was leased or the body read.
-    let injecting = exchange.permit();
-    if !injecting.injections().is_empty() && !connection.secure {
-        return Err(Fault::denied(Reason::TlsRequired, "a secret is only ever sent over TLS"));
-    }
-    let secret = core.secrets.borrow().inject(&injecting, &mut head.headers)?;
-    exchange.note(|facts| facts.secret = secret);
-
     let is_head = head.method == Method::HEAD;
     let (client, response) =
         send(connection, exchange, checked, Request::from_parts(head, upload)).await?;
@@ -144,8 +133,9 @@ async fn forward(
     exchange.note(|facts| facts.status = Some(response.status().as_u16()));
     exchange.taint().await?;
 
-    let asked =
-        Asked { connection: connection.clone(), exchange: exchange.clone(), masks, range, is_head };
+    let had_secret = !permit.injections().is_empty();
+    let (connection, exchange) = (connection.clone(), exchange.clone());
+    let asked = Asked { connection, exchange, masks, had_secret, range, is_head };
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         return websocket::switch(asked, client, response, checked.websocket);
     }
@@ -156,6 +146,29 @@ async fn forward(
         core.redirects.borrow_mut().note(&permit, location, Instant::now());
     }
     Ok(response)
+}
+
+/// Adds the secrets as they are now, and gives the permit that asked for them.
+fn inject(
+    connection: &Connection,
+    exchange: &Exchange,
+    headers: &mut HeaderMap,
+) -> Result<Rc<Permit>, Fault> {
+    let (core, permit) = (&exchange.core, exchange.permit());
+    if permit.injections().is_empty() {
+        return Ok(permit);
+    } else if !connection.secure {
+        return Err(Fault::denied(Reason::TlsRequired, "a secret is only ever sent over TLS"));
+    }
+    let secret = core.secrets.borrow().inject(&permit, headers)?;
+    if head::headers_size(headers) * core.exchanges.count() > limits::ALL_HEADS_BYTES {
+        return Err(Fault::limit(
+            limits::ALL_HEADS_BYTES,
+            "bytes of headers and secrets under way",
+        ));
+    }
+    exchange.note(|facts| facts.secret = secret);
+    Ok(permit)
 }
 
 /// Sends `request`, and again on a new connection if a reused one had just been closed.
@@ -171,17 +184,22 @@ async fn send(
         Version::HTTP_2 => Wish::Http2,
         _ => Wish::Http1,
     };
+    let mut injected_under = inject(connection, exchange, request.headers_mut())?;
     let mut is_retry = false;
     loop {
         let mut client = connection.clients.get(exchange, wish, is_retry).await?;
-        exchange.note(|facts| facts.address = Some(client.address.to_string()));
+        exchange.goes_over(&client.dialled, client.is_http2());
+        exchange.may_send()?;
+        // A secret may have been replaced or deleted during the dial.
+        if !Rc::ptr_eq(&injected_under, &exchange.permit()) {
+            injected_under = inject(connection, exchange, request.headers_mut())?;
+        }
         let (mut head, upload) = request.into_parts();
         checked
             .address(&mut head, (target, connection.secure), upload.length(), client.is_http2())
             .map_err(|error| Fault::denied(Reason::BadRequest, error.to_string()))?;
         let may_retry = client.is_reused() && !is_retry;
         let spare = (may_retry && upload.is_end_stream()).then(|| head.clone());
-        exchange.may_send()?;
         let mut failure = match client.send(Request::from_parts(head, upload)).await {
             Ok(response) => return Ok((client, response)),
             Err(failure) => failure,

@@ -116,8 +116,9 @@ fn check_authority(authority: &[u8], target: &Target) -> Result<bool, Fault> {
     if is_the_host && port.is_none_or(|port| port.parse() == Ok(target.port)) {
         return Ok(port.is_some());
     }
-    let given = authority.get(..256).unwrap_or(authority).escape_ascii();
-    let detail = format!("the connection is to {target}, but the request names {given}");
+    let shown = authority.get(..256).unwrap_or(authority);
+    let (given, cut) = (shown.escape_ascii(), if shown == authority { "" } else { "..." });
+    let detail = format!("the connection is to {target}, but the request names {given}{cut}");
     Err(Fault::denied(Reason::NameMismatch, detail))
 }
 

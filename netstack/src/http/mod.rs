@@ -9,6 +9,7 @@ mod framing;
 mod head;
 mod refusal;
 mod source;
+mod streams;
 mod upload;
 mod websocket;
 
@@ -18,6 +19,7 @@ use std::error::Error;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
+use std::task::Poll;
 
 use caisson_policy::{Attempt, Passage, Reason};
 use hyper::server::conn::{http1, http2};
@@ -32,6 +34,7 @@ use crate::upstream::Clients;
 use crate::wire::{self, Local, Wire};
 use crate::{limits, tls};
 pub(crate) use framing::Framing;
+pub(crate) use streams::Streams;
 pub(crate) use upload::Upload;
 
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -161,9 +164,13 @@ async fn serve_http1(connection: &Rc<Connection>, mut wire: Wire) -> hyper::Resu
     Ok(())
 }
 
-async fn serve_http2(connection: &Rc<Connection>, wire: Wire) -> hyper::Result<()> {
+async fn serve_http2(connection: &Rc<Connection>, mut wire: Wire) -> hyper::Result<()> {
     let (shared, buffer) = (connection.clone(), connection.flow.buffer);
+    let unserved = Rc::new(Cell::new(0));
+    wire.streams = Some(Streams::new(unserved.clone()));
+    let waiting = unserved.clone();
     let service = service_fn(move |request| {
+        waiting.update(|count| count.saturating_sub(1));
         let response = forward::respond(shared.clone(), request, false);
         async { Ok::<_, Infallible>(response.await) }
     });
@@ -173,7 +180,7 @@ async fn serve_http2(connection: &Rc<Connection>, wire: Wire) -> hyper::Result<(
             .auto_date_header(false)
             .max_concurrent_streams(limits::STREAMS)
             .max_pending_accept_reset_streams(limits::EARLY_RESETS)
-            // Twice the limit, so that `head` sees and traces most heads that are over it.
+            // Twice the limit, so that `head` sees most heads that are over it, and can say so.
             .max_header_list_size(2 * limits::HEAD_BYTES)
             .initial_stream_window_size(stream_window)
             .initial_connection_window_size(window)
@@ -181,11 +188,29 @@ async fn serve_http2(connection: &Rc<Connection>, wire: Wire) -> hyper::Result<(
             .max_send_buf_size(buffer / 2)
             .serve_connection(TokioIo::new(wire), service)
     );
+    let serving = poll_fn(|cx| {
+        let served = server.as_mut().poll(cx);
+        // Unless it cannot write, hyper has by now served each request that it will.
+        let is_settled = match &served {
+            Poll::Pending => !connection.flow.is_backed_up(),
+            Poll::Ready(served) => served.is_ok(),
+        };
+        if is_settled {
+            for _ in 0..unserved.take() {
+                let detail =
+                    "an HTTP/2 request is malformed, far too long, or one too many at once";
+                let fault = Fault::denied(Reason::BadRequest, detail);
+                connection.origin.refuse(Attempt::Request, connection.scheme(), &fault);
+            }
+        }
+        served
+    });
     tokio::select! {
         biased;
-        () = until_forbidden(&connection.origin) => server.as_mut().graceful_shutdown(),
-        served = &mut server => return served,
+        () = until_forbidden(&connection.origin) => {}
+        served = serving => return served,
     }
+    server.as_mut().graceful_shutdown();
     server.await
 }
 

@@ -43,9 +43,10 @@ impl Drop for Source {
     fn drop(&mut self) {
         if let Some(mut body) = self.body.take().filter(|it| self.is_http2 && !it.is_end_stream()) {
             // The stream stays open meanwhile, so the limit on streams bounds these tasks.
-            tokio::task::spawn_local(tokio::time::timeout(limits::LINGER, async move {
+            let drain = async move {
                 while let Some(Ok(_)) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {}
-            }));
+            };
+            tokio::task::spawn_local(async { tokio::time::timeout(limits::LINGER, drain).await });
         }
     }
 }

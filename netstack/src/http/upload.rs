@@ -103,7 +103,10 @@ impl Rest {
             paid?;
         }
         self.exchange.note_sent(size);
-        Poll::Ready(Ok(self.checked.pop_front()))
+        Poll::Ready(Ok(self
+            .checked
+            .pop_front()
+            .map(|it| it.map_data(|data| self.exchange.track(data)))))
     }
 }
 

@@ -24,11 +24,12 @@ pub(super) struct Upgrade {
 
 /// Passes on a 101, if it is to a WebSocket that `was_asked` for and permitted.
 pub(super) fn switch(
-    Asked { connection, exchange, masks, .. }: Asked,
+    asked: Asked,
     client: Client,
     response: Response<Incoming>,
     was_asked: bool,
 ) -> Result<Response<Download>, Fault> {
+    let Asked { exchange, masks, .. } = &asked;
     let (mut head, _) = response.into_parts();
     let headers = &mut head.headers;
     let is_websocket = headers
@@ -40,11 +41,12 @@ pub(super) fn switch(
         return Err(Fault::failed(Reason::UpstreamFailed, detail));
     }
     head::strip_hop(headers);
-    masks.mask_headers(headers);
+    asked.conceal(headers);
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
     head.extensions.clear();
     head.version = Version::HTTP_11;
+    let Asked { connection, exchange, masks, .. } = asked;
     connection.upgrade.set(Some(Upgrade { exchange, masks, client }));
     Ok(Response::from_parts(head, Download::Own(None)))
 }

@@ -1,58 +1,104 @@
 //! The sandbox's secrets: where they are put into requests, and which hosts could give them back.
 //!
 //! A host is masked on all its rules, since it could repeat under one what it was sent under
-//! another. It stays masked for a secret that has since been replaced.
+//! another. It stays masked for a secret that has since been replaced. Each text is held once,
+//! however many rules and hosts have it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use caisson_policy::{Host, HostName, HostPattern, Permit, Policy, Reason, Secret};
 use http::{HeaderMap, HeaderValue};
 
-use super::Masks;
+use super::form::{Content, Form, Text};
+use super::{Forms, Masks};
 use crate::fault::Fault;
 use crate::limits;
 
 #[derive(Default)]
 pub(crate) struct Secrets {
     values: BTreeMap<String, Secret>,
-    /// Each form of each secret with the hosts that get it: the current ones, then the retired.
-    forms: Vec<(HostPattern, String)>,
-    by_host: HashMap<HostName, Masks>,
+    texts: HashMap<Text, Known>,
+    /// How often the secrets have been replaced.
+    generation: u64,
+    by_host: HashMap<HostName, Forms>,
+}
+
+struct Known {
+    forms: Vec<Rc<Form>>,
+    /// Those that get it, or once did.
+    hosts: HashSet<HostPattern>,
+    /// The last generation that had it.
+    generation: u64,
 }
 
 impl Secrets {
     pub fn replace(&mut self, policy: &Policy, values: BTreeMap<String, Secret>) {
-        let mut forms = Vec::new();
+        self.generation += 1;
+        let (mut by_name, mut by_shape) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+        let blank = Secret::new(String::new());
         for (hosts, injection) in policy.injection_forms() {
-            let Some(secret) = values.get(injection.secret()) else { continue };
-            let sent = injection.encoded(secret);
-            let sent = sent.as_deref().map(|base64| base64.trim_end_matches('='));
-            for text in [secret.expose().trim()].into_iter().chain(sent) {
-                forms.extend(spellings(text).map(|form| (hosts.clone(), form)));
-            }
+            by_name.entry(injection.secret()).or_default().push(hosts);
+            let shape = (injection.secret(), injection.header(), injection.value(&blank));
+            by_shape.entry(shape).or_insert((injection, Vec::new())).1.push(hosts);
         }
-        forms.dedup();
-        self.forms.retain(|old| !forms.contains(old));
-        forms.extend(self.forms.drain(..).take(limits::RETIRED_SECRETS));
-        (self.forms, self.values) = (forms, values);
+        for (name, hosts) in by_name {
+            values.get(name).into_iter().for_each(|secret| self.learn(Text::bare(secret), &hosts));
+        }
+        for (injection, hosts) in by_shape.into_values() {
+            let Some(secret) = values.get(injection.secret()) else { continue };
+            Text::sent(injection, secret).into_iter().for_each(|text| self.learn(text, &hosts));
+        }
+        self.values = values;
+        self.forget_oldest();
 
-        self.by_host.retain(|_, masks| Rc::strong_count(&masks.0) > 1);
-        for (name, masks) in &self.by_host {
-            masks.0.borrow_mut().clear();
-            fill(masks, &self.forms, name);
+        self.by_host.retain(|_, forms| Rc::strong_count(forms) > 1);
+        for (name, forms) in &self.by_host {
+            forms.replace(self.forms_for(name));
         }
     }
 
-    pub fn masks(&mut self, host: &Host) -> Masks {
-        // No secret is bound to an address.
-        let Host::Name(name) = host else { return Masks::default() };
-        self.by_host.get(name).cloned().unwrap_or_else(|| {
-            let masks = Masks::default();
-            fill(&masks, &self.forms, name);
-            self.by_host.insert(name.clone(), masks.clone());
-            masks
-        })
+    fn learn(&mut self, text: Text, hosts: &[&HostPattern]) {
+        let known = self.texts.entry(text).or_insert_with_key(|text| {
+            let forms = text.forms().into_iter().map(Rc::new).collect();
+            Known { forms, hosts: HashSet::new(), generation: 0 }
+        });
+        known.generation = self.generation;
+        known.hosts.extend(hosts.iter().copied().cloned());
+        if known.hosts.len() > limits::NAMES {
+            known.hosts = [HostPattern::Any].into();
+        }
+    }
+
+    fn forget_oldest(&mut self) {
+        let generations = self.texts.values().map(|known| known.generation);
+        let mut retired: Vec<_> = generations.filter(|it| *it < self.generation).collect();
+        retired.sort_unstable();
+        if let Some(too_old) = retired.iter().rev().nth(limits::RETIRED_SECRETS) {
+            self.texts.retain(|_, known| known.generation > *too_old);
+        }
+    }
+
+    fn forms_for(&self, name: &HostName) -> Vec<Rc<Form>> {
+        let bound = self.texts.values().filter(|it| it.hosts.iter().any(|it| it.matches(name)));
+        bound.flat_map(|known| known.forms.iter().cloned()).collect()
+    }
+
+    /// The masks for one response of `host`, which count in `masked`.
+    pub fn masks(&mut self, host: &Host, masked: Rc<Cell<u64>>) -> Masks {
+        let forms = match host {
+            // No secret is bound to an address.
+            Host::Address(_) => Forms::default(),
+            Host::Name(name) => self.by_host.get(name).cloned().unwrap_or_else(|| {
+                if self.by_host.len() >= limits::MASKED_HOSTS {
+                    self.by_host.retain(|_, forms| Rc::strong_count(forms) > 1);
+                }
+                let forms = Rc::new(self.forms_for(name).into());
+                self.by_host.entry(name.clone()).or_insert(forms).clone()
+            }),
+        };
+        Masks { forms, content: Content::default(), masked }
     }
 
     /// Sets the headers that `permit` injects, and gives the names of their secrets.
@@ -78,21 +124,4 @@ impl Secrets {
         }
         Ok((!names.is_empty()).then(|| names.join(",")))
     }
-}
-
-fn fill(masks: &Masks, forms: &[(HostPattern, String)], name: &HostName) {
-    let bound = forms.iter().filter(|(hosts, _)| hosts.matches(name));
-    bound.for_each(|(_, form)| masks.add(form.as_bytes()));
-}
-
-/// `text` as it is, and as servers write it in JSON and in URLs. For most keys these are the same.
-fn spellings(text: &str) -> impl Iterator<Item = String> {
-    let json = text.replace('\\', "\\\\").replace('"', "\\\"");
-    let url = text.bytes().map(|byte| match byte {
-        b'-' | b'.' | b'_' | b'~' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => {
-            char::from(byte).into()
-        }
-        _ => format!("%{byte:02X}"),
-    });
-    [text.to_owned(), json.replace('/', "\\/"), json, url.collect()].into_iter()
 }

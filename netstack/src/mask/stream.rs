@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
-use super::{MASK, Masks};
+use super::Masks;
 
 /// Holds back only an end that could be the start of a secret, so other bytes never wait.
 pub(crate) struct MaskedStream {
@@ -38,23 +38,11 @@ impl MaskedStream {
         self.found = still_held.map(|it| it.start.saturating_sub(safe)..it.end - safe).collect();
         self.found.sort_unstable_by_key(|range| (range.start, range.end));
         self.found.dedup();
-        overwrite(bytes, &found)
+        self.masks.overwrite(bytes, found)
     }
 
     /// Gives what was held back, at the end of the stream.
     pub fn finish(&mut self) -> Bytes {
-        overwrite(std::mem::take(&mut self.held).into(), &std::mem::take(&mut self.found))
+        self.masks.overwrite(std::mem::take(&mut self.held).into(), std::mem::take(&mut self.found))
     }
-}
-
-pub(super) fn overwrite(bytes: Bytes, ranges: &[Range<usize>]) -> Bytes {
-    if ranges.is_empty() {
-        return bytes;
-    }
-    let mut bytes = BytesMut::from(bytes);
-    for range in ranges {
-        let end = range.end.min(bytes.len());
-        bytes.get_mut(range.start..end).unwrap_or_default().fill(MASK);
-    }
-    bytes.freeze()
 }

@@ -17,9 +17,8 @@ fn text(length: Range<usize>) -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn masks(secrets: &[impl AsRef<[u8]>]) -> Masks {
-    let masks = Masks::default();
-    secrets.iter().for_each(|secret| masks.add(secret.as_ref()));
-    masks
+    let forms = secrets.iter().map(|secret| Rc::new(Form::new(secret.as_ref(), 0, Content::File)));
+    Masks { forms: Rc::new(RefCell::new(forms.collect())), ..Masks::default() }
 }
 
 fn masked_plainly(secrets: &[Vec<u8>], text: &[u8]) -> Vec<u8> {
@@ -92,15 +91,17 @@ proptest! {
     fn a_body_is_masked_alike_at_every_split(secrets in vec(text(1..6), 1..4), body in text(0..24)) {
         let expected = masked_plainly(&secrets, &body);
         for (first, second) in (0..=body.len()).flat_map(|to| (0..=to).map(move |from| (from, to))) {
-            let mut stream = MaskedStream::new(masks(&secrets));
+            let masks = masks(&secrets);
+            let mut stream = MaskedStream::new(masks.clone());
             let pieces = [&body[..first], &body[first..second], &body[second..]];
             let shown = pieces.map(|piece| stream.push(Bytes::copy_from_slice(piece))).concat();
             prop_assert_eq!(&[&shown[..], &stream.finish()].concat(), &expected);
+            prop_assert_eq!(masks.masked.get(), memchr::memchr_iter(MASK, &expected).count() as u64);
         }
     }
 
     #[test]
-    fn only_the_start_of_a_secret_is_ever_held_back(secrets in vec(text(1..6), 1..4), body in text(0..24)) {
+    fn only_the_start_of_a_secret_is_held_back_at_first(secrets in vec(text(1..6), 1..4), body in text(0..24)) {
         let shown = MaskedStream::new(masks(&secrets)).push(body.clone().into());
         let held = &body[shown.len()..];
         prop_assert!(secrets.iter().any(|secret| secret.starts_with(held) && secret != held));
@@ -131,6 +132,12 @@ proptest! {
             prop_assert!(unpack(coding, &packed[..packed.len() - 1], piece).is_err());
         }
     }
+}
+
+#[test]
+fn a_long_secret_that_repeats_itself_is_masked_in_a_long_run() {
+    let masked = masks(&["x".repeat(8192)]).mask(vec![b'x'; 1 << 20].into());
+    assert!(masked.iter().all(|byte| *byte == MASK));
 }
 
 #[test]

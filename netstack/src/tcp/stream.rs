@@ -22,6 +22,11 @@ fn reset() -> io::Error {
 }
 
 impl Flow {
+    /// Whether bytes wait for the guest to make room.
+    pub fn is_backed_up(&self) -> bool {
+        self.tcp.borrow().writer.is_some()
+    }
+
     /// Ends when either side has reset the connection. For one caller at a time.
     pub async fn broken(&self) {
         poll_fn(|cx| {

@@ -61,6 +61,7 @@ impl Folds {
             folded.count += record.count;
             folded.facts.bytes_out = add(folded.facts.bytes_out, record.facts.bytes_out);
             folded.facts.bytes_in = add(folded.facts.bytes_in, record.facts.bytes_in);
+            folded.facts.masked_bytes = add(folded.facts.masked_bytes, record.facts.masked_bytes);
         } else {
             blur(&mut record, level);
             node.folded = Some(Box::new(record));
@@ -111,7 +112,7 @@ impl Folds {
 
     fn key(&self, record: &Record, level: Level) -> u64 {
         let Facts { reason, detail, host, port, protocol, method, path, rule, .. } = &record.facts;
-        let Facts { address, status, secret, .. } = &record.facts;
+        let Facts { address, status, secret, masked_bytes, .. } = &record.facts;
         let base = (level, record.kind, record.verdict, reason);
         let place = (host, port, protocol, rule);
         match level {
@@ -120,7 +121,7 @@ impl Folds {
             Level::Domain => self.hasher.hash_one((base, record.tag, host.as_deref().map(domain))),
             Level::Host => self.hasher.hash_one((base, record.tag, place)),
             Level::Exact => {
-                let rest = (detail, method, path, address, status, secret);
+                let rest = (detail, method, path, address, status, secret, masked_bytes.is_some());
                 self.hasher.hash_one((base, record.tag, place, rest))
             }
         }
@@ -137,10 +138,10 @@ fn domain(host: &str) -> &str {
 
 /// Leaves in `record` only what everything in a node of `level` has in common.
 fn blur(record: &mut Record, level: Level) {
-    let Facts { reason, host, port, protocol, rule, bytes_out, bytes_in, .. } =
+    let Facts { reason, host, port, protocol, rule, bytes_out, bytes_in, masked_bytes, .. } =
         record.facts.clone();
     let detail = Some("too many to list one by one".to_owned());
-    let common = Facts { reason, detail, bytes_out, bytes_in, ..Facts::default() };
+    let common = Facts { reason, detail, bytes_out, bytes_in, masked_bytes, ..Facts::default() };
     record.facts = match level {
         Level::Exact => return,
         Level::Host => Facts { host, port, protocol, rule, ..common },

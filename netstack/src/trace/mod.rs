@@ -18,6 +18,8 @@ use fold::Folds;
 const WINDOW: Duration = Duration::from_secs(1);
 /// The most records that one batch holds.
 const BATCH: usize = 128;
+/// Ends a text that was cut.
+const CUT: &str = "…";
 
 #[derive(Default)]
 pub(crate) struct Trace {
@@ -52,10 +54,11 @@ impl Trace {
     }
 
     pub fn push(&self, mut record: Record) {
-        let Facts { detail, host, method, path, .. } = &mut record.facts;
-        for text in [detail, host, method, path].into_iter().flatten() {
+        let Facts { detail, host, method, path, rule, address, secret, .. } = &mut record.facts;
+        for text in [detail, host, method, path, rule, address, secret].into_iter().flatten() {
             if text.len() > limits::RECORD_TEXT_BYTES {
-                text.truncate(text.floor_char_boundary(limits::RECORD_TEXT_BYTES));
+                text.truncate(text.floor_char_boundary(limits::RECORD_TEXT_BYTES - CUT.len()));
+                text.push_str(CUT);
                 text.shrink_to_fit();
             }
         }

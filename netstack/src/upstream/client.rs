@@ -17,7 +17,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 
-use super::Socket;
+use super::{Dialled, Socket};
 use crate::daemon::AnyDaemon;
 use crate::exchange::Exchange;
 use crate::fault::Fault;
@@ -45,7 +45,7 @@ pub(super) struct Route {
 
 pub(crate) struct Client {
     pub(super) route: Rc<Route>,
-    pub address: Rc<str>,
+    pub dialled: Rc<Dialled>,
     /// When it last had a request, or `None` if it is new.
     pub(super) used: Cell<Option<Instant>>,
     sender: Sender,
@@ -78,8 +78,8 @@ impl Client {
         } else {
             None
         };
-        let (socket, address) = super::dial(exchange).await?;
-        exchange.note(|facts| facts.address = Some(address.clone()));
+        let socket = super::dial(exchange, route.private).await?;
+        let dialled = socket.dialled.clone();
         let (wire, is_http2) = match config {
             Some(config) => secure(config, &route, socket).await?,
             None => (Wire::new(socket), route.wish == Wish::Http2),
@@ -116,7 +116,7 @@ impl Client {
             });
             Sender::Http1(sender, Task(task))
         };
-        Ok(Self { route: Rc::new(route), address: address.into(), used: Cell::new(None), sender })
+        Ok(Self { route: Rc::new(route), dialled, used: Cell::new(None), sender })
     }
 
     pub fn is_http2(&self) -> bool {
@@ -128,6 +128,9 @@ impl Client {
     }
 
     pub(super) fn is_closed(&self) -> bool {
+        if !self.dialled.is_open() {
+            return true;
+        }
         let is_stale = self.used.get().is_some_and(|used| used.elapsed() > limits::UPSTREAM_IDLE);
         match &self.sender {
             // One that is not ready is still sending a body.
@@ -148,7 +151,7 @@ impl Client {
         let Sender::Http2(sender) = &self.sender else { return None };
         let used = Cell::new(self.used.replace(Some(Instant::now())));
         let sender = Sender::Http2(sender.clone());
-        Some(Self { route: self.route.clone(), address: self.address.clone(), used, sender })
+        Some(Self { route: self.route.clone(), dialled: self.dialled.clone(), used, sender })
     }
 
     pub async fn send(

@@ -1,10 +1,12 @@
 //! The only way out: a socket from the daemon, for an [`Exchange`] that the policy has permitted.
 
 mod client;
+mod dialled;
 mod pool;
 mod socket;
 
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use caisson_policy::Reason;
@@ -15,13 +17,13 @@ use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::limits;
 pub(crate) use client::{Client, Wish};
+pub(crate) use dialled::Dialled;
 pub(crate) use pool::{Clients, Upstreams};
 pub(crate) use socket::Socket;
 
-/// A socket that is connected to the exchange's target, and the address that was dialled.
-pub(crate) async fn dial(exchange: &Exchange) -> Result<(Socket, String), Fault> {
+/// A socket that is connected to the exchange's target. `private` is what its permit says.
+pub(crate) async fn dial(exchange: &Exchange, private: bool) -> Result<Socket, Fault> {
     let (core, target) = (exchange.core.clone(), exchange.target.clone());
-    let private = exchange.permit().private();
     exchange.may_send()?;
     let slot = Semaphore::try_acquire_owned(Arc::clone(&core.upstreams.slots))
         .map_err(|_| Fault::limit(limits::UPSTREAMS, "connections to upstreams"))?;
@@ -38,9 +40,16 @@ pub(crate) async fn dial(exchange: &Exchange) -> Result<(Socket, String), Fault>
         // It may be TCP. Reading, writing and shutting down are the same for both.
         let socket = std::os::unix::net::UnixStream::from(descriptor);
         let stream = socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket));
-        Ok((Socket::new(stream.map_err(unusable)?, slot), address))
+        let dialled = Dialled::new(stream.map_err(unusable)?, target, private, address);
+        Ok(Socket::new(Rc::new(dialled), slot))
     });
-    dialling.await.map_err(|error| unusable(error.into()))?
+    let socket = dialling.await.map_err(|error| unusable(error.into()))??;
+    exchange.core.upstreams.add(socket.dialled.clone());
+    exchange.goes_over(&socket.dialled, false);
+    // The rules may have changed since the daemon judged the address.
+    socket.dialled.judge_address(&exchange.core.policy.borrow())?;
+    exchange.may_send()?;
+    Ok(socket)
 }
 
 fn unusable(error: io::Error) -> Fault {

@@ -12,6 +12,7 @@ use caisson_policy::{Passage, Policy};
 use rustls::ClientConfig;
 use tokio::sync::{Mutex, Notify, OnceCell, Semaphore};
 
+use super::Dialled;
 use super::client::{Client, Route, Wish};
 use crate::exchange::Exchange;
 use crate::fault::Fault;
@@ -25,6 +26,8 @@ pub(crate) struct Upstreams {
     pub(super) slots: Arc<Semaphore>,
     /// Made at the first need, since the roots are large.
     pub(super) tls: OnceCell<Arc<ClientConfig>>,
+    /// Every socket, whoever holds it.
+    dialled: RefCell<Vec<Rc<Dialled>>>,
     idle: RefCell<Vec<Client>>,
     is_swept: Cell<bool>,
     given_away: Notify,
@@ -36,6 +39,7 @@ impl Default for Upstreams {
         Self {
             slots,
             tls: OnceCell::new(),
+            dialled: RefCell::default(),
             idle: RefCell::default(),
             is_swept: Cell::new(false),
             given_away: Notify::new(),
@@ -44,7 +48,21 @@ impl Default for Upstreams {
 }
 
 impl Upstreams {
-    pub fn close_forbidden(&self, policy: &Policy, tainted: bool) {
+    pub(super) fn add(&self, new: Rc<Dialled>) {
+        let mut dialled = self.dialled.borrow_mut();
+        dialled.retain(|it| it.is_open());
+        dialled.push(new);
+    }
+
+    /// Resets each socket that would not be dialled now, unless it is `spared`.
+    pub fn close_forbidden(&self, policy: &Policy, tainted: bool, spared: &[Rc<Dialled>]) {
+        for dialled in self.dialled.borrow().iter() {
+            if !dialled.is_allowed(policy, tainted)
+                && !spared.iter().any(|it| Rc::ptr_eq(it, dialled))
+            {
+                dialled.reset();
+            }
+        }
         self.idle.borrow_mut().retain(|client| is_allowed(client, policy, tainted));
     }
 }

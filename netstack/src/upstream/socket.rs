@@ -7,11 +7,13 @@ use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::UnixStream;
 use tokio::sync::OwnedSemaphorePermit;
+
+use super::Dialled;
 
 const BUFFER: usize = 120 << 10;
 /// A read with this much room goes straight to the socket.
@@ -22,25 +24,32 @@ thread_local! {
     static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
+/// Dropping it closes the connection.
 pub(crate) struct Socket {
-    pub stream: UnixStream,
+    pub dialled: Rc<Dialled>,
     buffer: Vec<u8>,
     unread: Range<usize>,
     _slot: OwnedSemaphorePermit,
 }
 
 impl Socket {
-    pub fn new(stream: UnixStream, slot: OwnedSemaphorePermit) -> Self {
-        Self { stream, buffer: Vec::new(), unread: 0..0, _slot: slot }
+    pub fn new(dialled: Rc<Dialled>, slot: OwnedSemaphorePermit) -> Self {
+        Self { dialled, buffer: Vec::new(), unread: 0..0, _slot: slot }
     }
 
     fn fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.stream.poll_read_ready(cx))?;
+        ready!(self.dialled.poll_read_ready(cx))?;
         self.buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| vec![0; BUFFER]);
         let mut room = ReadBuf::new(&mut self.buffer);
-        let read = Pin::new(&mut self.stream).poll_read(cx, &mut room);
+        let read = Pin::new(&mut &*self.dialled).poll_read(cx, &mut room);
         self.unread = 0..room.filled().len();
         read
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.dialled.close();
     }
 }
 
@@ -53,7 +62,7 @@ impl AsyncRead for Socket {
         let this = self.get_mut();
         let read = match this.unread.is_empty() {
             true if room.remaining() >= LARGE_READ => {
-                return Pin::new(&mut this.stream).poll_read(cx, room);
+                return Pin::new(&mut &*this.dialled).poll_read(cx, room);
             }
             true => this.fill(cx),
             false => Poll::Ready(Ok(())),
@@ -73,19 +82,19 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+        Pin::new(&mut &*self.dialled).poll_write(cx, bytes)
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+        Pin::new(&mut &*self.dialled).poll_write_vectored(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -96,7 +105,7 @@ impl AsyncWrite for Socket {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut &*self.dialled).poll_shutdown(cx)
     }
 }

@@ -99,3 +99,24 @@ fn a_lowered_budget_voids_what_was_leased_under_the_old() {
         assert_eq!(bench.gateway.settle().1[""].requests, 1);
     });
 }
+
+#[test]
+fn unused_budget_is_given_back_in_parts_that_fit_a_message() {
+    let rule = |number: usize| {
+        let paths: Vec<_> =
+            (0..2).map(|it| format!("/{number}/{it}{}", "p".repeat(1900))).collect();
+        let paths = [paths, vec![format!("/{number}")]].concat();
+        json!({ "host": format!("h{number}.test"), "paths": paths, "budget": { "requests": 9 } })
+    };
+    run(json!({ "allow": (0..100).map(rule).collect::<Vec<_>>() }), async |bench| {
+        fund(&bench, 1000, 0);
+        bench.daemon.refusal.set(Some(caisson_policy::Reason::UpstreamUnreachable));
+        for number in 0..100 {
+            let host = format!("h{number}.test");
+            bench.refused(&host, &get(&host, &format!("/{number}"))).await;
+        }
+        let [first, second] = [(); 2].map(|()| bench.gateway.settle().1);
+        assert!(first.keys().map(String::len).sum::<usize>() <= 256 << 10);
+        assert_eq!(first.len() + second.len(), 100);
+    });
+}

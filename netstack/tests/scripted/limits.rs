@@ -109,3 +109,25 @@ fn a_flood_of_http2_resets_ends_the_connection() {
         assert_eq!(bench.denials(), ["limit"]);
     });
 }
+
+#[test]
+fn an_http2_request_that_is_refused_unread_is_traced() {
+    run(site(), async |bench| {
+        let (mut guest, _) = bench.connect("a.test", 80).await;
+        put(&mut guest, PREFACE).await;
+        let get = &b"\x82\x86\x84\x01\x06a.test"[..];
+        // A header of 4,000 bytes for the table, and 40 references to it.
+        let oversized = [get, b"\x40\x01x\x7f\xa1\x1e", &[b'v'; 4000], &[0xbe; 40]].concat();
+        let without_method = get[1..].to_vec();
+        for (stream, block) in [(1u32, oversized), (3, without_method), (5, get.to_vec())] {
+            let length = u32::try_from(block.len()).unwrap().to_be_bytes();
+            let frame = [&length[1..], b"\x01\x05", &stream.to_be_bytes(), &block].concat();
+            for piece in frame.chunks(7) {
+                put(&mut guest, piece).await;
+                tokio::task::yield_now().await;
+            }
+        }
+        bench.daemon.upstream().await;
+        assert_eq!(bench.denials(), ["bad_request"; 2]);
+    });
+}

@@ -1,4 +1,4 @@
-//! The gateway between a scripted guest and scripted upstreams, with no network at all.
+//! The gateway between a scripted guest and scripted upstreams, with no network but loopback.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 #![allow(deprecated, reason = "rustls would have a post-quantum provider chosen")]
@@ -10,6 +10,8 @@ mod arbitrary;
 mod budget;
 mod frames;
 mod limits;
+mod masking;
+mod narrowing;
 mod requests;
 mod rules;
 mod secrets;

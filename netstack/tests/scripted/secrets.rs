@@ -10,7 +10,7 @@ use crate::bench::{Bench, SECRET, get, message, ok, put, run, until};
 
 const MASKED: &str = "*************";
 
-fn api() -> Value {
+pub fn api() -> Value {
     let bearer = json!({ "secret": "key", "header": "Authorization", "format": "Bearer {}" });
     let basic = json!({ "secret": "key", "basic_user": "me" });
     json!({ "allow": [
@@ -22,7 +22,7 @@ fn api() -> Value {
 }
 
 /// Gives the request as the upstream saw it, and `response` as the guest did.
-async fn trip(
+pub async fn trip(
     bench: &Bench,
     host: &'static str,
     request: &str,
@@ -88,12 +88,14 @@ fn a_host_is_masked_in_every_form_on_all_its_rules_and_no_other_host_is() {
 fn a_new_secret_is_sent_at_once_and_the_old_stays_masked() {
     run(api(), async |bench| {
         bench.enforce_regime(
-            json!({ "policy": api(), "tainted": false, "secrets": { "key": "fresh" } }),
+            json!({ "policy": api(), "tainted": false, "secrets": { "key": "sk-77c1e0" } }),
         );
         let (seen, shown) =
-            trip(&bench, "api.test", &get("api.test", "/v1/x"), ok(&format!("fresh {SECRET}")))
+            trip(&bench, "api.test", &get("api.test", "/v1/x"), ok(&format!("sk-77c1e0 {SECRET}")))
                 .await;
-        assert!(seen.contains("Bearer fresh") && shown.ends_with(&format!("***** {MASKED}")));
+        assert!(
+            seen.contains("Bearer sk-77c1e0") && shown.ends_with(&format!("********* {MASKED}"))
+        );
 
         bench.enforce_regime(json!({ "policy": api(), "tainted": false, "secrets": {} }));
         let mut guest = bench.connect_tls("api.test").await;

@@ -129,3 +129,21 @@ fn a_connection_that_stays_open_is_reported_unasked() {
         assert_eq!(bench.gateway.records().await[0].kind, Attempt::Connect);
     });
 }
+
+#[test]
+fn each_text_that_is_cut_in_a_record_is_marked() {
+    let rule = json!({ "host": "a.test", "name": "\"".repeat(2000), "paths": ["/docs"] });
+    run(json!({ "allow": [rule] }), async |bench| {
+        for (length, is_cut) in [(1024, false), (1025, true)] {
+            let (method, path) = ("M".repeat(length), format!("/{}", "p".repeat(length - 1)));
+            bench.refused("a.test", &get("a.test", &path).replace("GET", &method)).await;
+            let facts = bench.records().pop().unwrap().facts;
+            for text in [facts.method.unwrap(), facts.path.unwrap()] {
+                assert_eq!((text.len(), text.ends_with('…')), (1024, is_cut));
+            }
+            assert!(facts.rule.is_some_and(|rule| rule.len() == 1024 && rule.ends_with('…')));
+        }
+        bench.refused("a.test", &get(&"h".repeat(300), "/")).await;
+        assert!(bench.records().pop().unwrap().facts.detail.unwrap().ends_with("h..."));
+    });
+}

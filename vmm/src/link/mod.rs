@@ -26,7 +26,7 @@ use crate::error::{Attempt, Result};
 use crate::seccomp::{self, Role};
 
 /// The most records in a frame, which then fits even if all their text must be escaped.
-const RECORDS_PER_FRAME: usize = 128;
+const RECORDS_PER_FRAME: usize = caisson_wire::MAX_HEAD / caisson_netstack::RECORD_JSON_BYTES;
 
 /// Messages for one daemon. There are only as many as it gave orders, or the gateway has asks.
 type Outbox = UnboundedSender<FromVmm>;

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -35,6 +36,10 @@ pub struct Books {
     pub taints: RefCell<Vec<String>>,
     /// Hold it to keep a taint from being stored.
     pub storing: Mutex<()>,
+    /// Hold it to keep a dial under way.
+    pub dialling: Mutex<()>,
+    /// Makes each pair on loopback, so that the kernel holds what the upstream has no room for.
+    pub uses_tcp: Cell<bool>,
 }
 
 impl Books {
@@ -53,6 +58,8 @@ impl Books {
             left: Cell::default(),
             taints: RefCell::default(),
             storing: Mutex::new(()),
+            dialling: Mutex::new(()),
+            uses_tcp: Cell::new(false),
         }
     }
 
@@ -93,6 +100,16 @@ impl Books {
     }
 }
 
+fn tcp_pair() -> (UnixStream, UnixStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let ours = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let wrap = |stream: TcpStream| {
+        stream.set_nonblocking(true).unwrap();
+        UnixStream::from_std(OwnedFd::from(stream).into()).unwrap()
+    };
+    (wrap(ours), wrap(listener.accept().unwrap().0))
+}
+
 pub struct Scripted(pub Rc<Books>);
 
 impl Daemon for Scripted {
@@ -102,9 +119,11 @@ impl Daemon for Scripted {
         if let Some(reason) = away.or(self.0.refusal.get()) {
             return Err(DialError { reason, message: format!("no way to {target}") });
         }
-        let (ours, theirs) = UnixStream::pair().unwrap();
+        let (ours, theirs) =
+            if self.0.uses_tcp.get() { tcp_pair() } else { UnixStream::pair().unwrap() };
         self.0.upstreams.borrow_mut().push_back(theirs);
         self.0.dialled.notify_waiters();
+        drop(self.0.dialling.lock().await);
         Ok((ours.into_std().unwrap().into(), "192.0.2.1:1".into()))
     }
 

@@ -4,22 +4,24 @@
 //! It charges the budget, brings the taint, is judged again when the rules change, and ends as a
 //! record.
 
+mod rules;
+
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use caisson_policy::{
-    Denial, Facts, Host, HostName, Mode, Passage, Permit, Reason, Record, RequestHead, Spend,
-    Target,
-};
+use bytes::Bytes;
+use caisson_policy::{Facts, Host, HostName, Mode, Permit, Reason, Record, Spend, Target};
 use http::{HeaderMap, Method, Uri};
 use tokio::time::Instant;
 
 use crate::fault::Fault;
 use crate::gateway::Core;
 use crate::trace;
+use crate::upstream::Dialled;
 
 /// An exchange is reported before its end once it has lasted between once and twice this long.
 const LONG: Duration = Duration::from_secs(10);
@@ -45,12 +47,14 @@ impl Exchanges {
 /// What was permitted, kept to be judged again.
 pub(crate) enum Subject {
     Tunnel(Mode),
-    Request { secure: bool, method: Method, uri: Uri, websocket: bool },
+    Request { secure: bool, method: Method, uri: Uri, headers: HeaderMap, websocket: bool },
 }
 
 pub(crate) struct Exchange {
     pub core: Rc<Core>,
     pub target: Target,
+    /// Bytes of the response that were masked since the last report.
+    pub masked: Rc<Cell<u64>>,
     id: u64,
     began: Instant,
     subject: Subject,
@@ -63,6 +67,21 @@ pub(crate) struct Exchange {
     /// Why nothing more may go either way.
     fault: RefCell<Option<Fault>>,
     waker: Cell<Option<Waker>>,
+    /// Its socket, and whether other requests use that at the same time.
+    socket: RefCell<Option<(Rc<Dialled>, bool)>>,
+    /// Each piece of the body that hyper has not yet written holds a clone.
+    unwritten: Arc<()>,
+}
+
+struct Piece {
+    bytes: Bytes,
+    _unwritten: Arc<()>,
+}
+
+impl AsRef<[u8]> for Piece {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 impl Exchange {
@@ -73,6 +92,7 @@ impl Exchange {
         let exchange = Rc::new(Self {
             core: core.clone(),
             target: permit.target().clone(),
+            masked: Rc::default(),
             id,
             began: Instant::now(),
             subject,
@@ -82,6 +102,8 @@ impl Exchange {
             sealed: RefCell::new(None),
             fault: RefCell::new(None),
             waker: Cell::new(None),
+            socket: RefCell::new(None),
+            unwritten: Arc::default(),
         });
         exchanges.open.borrow_mut().insert(id, Rc::downgrade(&exchange));
         if !exchanges.is_watched.replace(true) {
@@ -97,6 +119,17 @@ impl Exchange {
     pub fn note(&self, change: impl FnOnce(&mut Facts)) {
         change(&mut self.record.borrow_mut().facts);
         self.has_news.set(true);
+    }
+
+    /// Notes the socket that carries it, so that a new policy can stop what is on its way there.
+    pub fn goes_over(&self, dialled: &Rc<Dialled>, is_shared: bool) {
+        self.note(|facts| facts.address = Some(dialled.address.clone()));
+        self.socket.replace(Some((dialled.clone(), is_shared)));
+    }
+
+    /// `bytes`, which count as unwritten for as long as they are held.
+    pub fn track(&self, bytes: Bytes) -> Bytes {
+        Bytes::from_owner(Piece { bytes, _unwritten: self.unwritten.clone() })
     }
 
     pub fn note_sent(&self, bytes: usize) {
@@ -191,49 +224,16 @@ impl Exchange {
 
     /// Gives the trace what it does not know yet.
     pub fn report(&self) {
+        if let masked @ 1.. = self.masked.take() {
+            self.note(|facts| facts.masked_bytes = Some(masked));
+        }
         if self.has_news.replace(false) {
             let mut record = self.record.borrow_mut();
             self.core.trace.push(record.clone());
             record.count = 0;
             record.facts.bytes_out = None;
             record.facts.bytes_in = None;
-        }
-    }
-
-    pub fn judge_again(&self) {
-        let (old, tainted) = (self.permit(), self.core.tainted.get());
-        match self.judge(tainted) {
-            Ok(new) if old.private() && !new.private() => {
-                self.fail(Fault::denied(Reason::PrivateAddress, "the rule is no longer `private`"));
-            }
-            Ok(new) if new.taints() && !old.taints() && !tainted => {
-                self.fail(Fault::denied(Reason::Tainted, "the rule now taints; try again"));
-            }
-            Ok(new) => drop(self.permit.replace(Rc::new(new))),
-            // The response that brings a taint is delivered whole.
-            Err(denial) if old.taints() && self.judge(false).is_ok() => {
-                self.sealed.replace(Some(denial.into()));
-            }
-            Err(denial) => drop(self.fail(denial.into())),
-        }
-    }
-
-    fn judge(&self, tainted: bool) -> Result<Permit, Denial> {
-        let (policy, target) = (self.core.policy.borrow(), &self.target);
-        match self.subject {
-            Subject::Request { secure, ref method, ref uri, websocket } => {
-                let headers = &HeaderMap::new();
-                let head = RequestHead { target, secure, method, uri, headers, websocket };
-                self.core.redirects.borrow().judge(&policy, &head, tainted, self.began.into_std())
-            }
-            Subject::Tunnel(mode) => match (mode, policy.judge_connection(target, tainted)?) {
-                (Mode::Tls, Passage::Tls(permit)) | (Mode::Tcp, Passage::Tcp(permit)) => Ok(permit),
-                _ => {
-                    let detail =
-                        format!("the rule for {target} has changed its mode; connect again");
-                    Err(Denial { reason: Reason::ProtocolNotAllowed, detail, rule: None })
-                }
-            },
+            record.facts.masked_bytes = None;
         }
     }
 }
