@@ -89,7 +89,7 @@ impl Machine {
     fn send_layers(&mut self, order: Snapshot) -> Result<()> {
         let Snapshot { disk, memory, whole, resume } = order;
         let mut stage = self.staged.take().filter(|_| !whole);
-        let memory = match memory {
+        let mut memory = match memory {
             Some((socket, gateway)) => {
                 let state = self.save(gateway)?;
                 // After the vCPUs' state: to read that, KVM may write to memory.
@@ -98,24 +98,25 @@ impl Machine {
             }
             None => None,
         };
-        let early = resume && (memory.is_none() || stage.is_some());
-        if early {
-            self.resume_all_but_the_disk();
-        }
-
-        write_disk(&self.bus.block, whole, Stream(disk)).to("send the disk's layer")?;
-        if early {
-            self.bus.block.resume();
-        }
-        if let Some((socket, state)) = memory {
+        let disk = Stream(disk);
+        let send_memory = |(socket, state): (OwnedFd, SavedMachine)| {
             let (state, out) = (state.encode()?, Stream(socket));
             let sent = match whole {
                 true => Changes::write_whole(&self.ram, &state, out),
                 false => self.changes.write(&self.ram, stage.as_ref(), &state, out),
             };
-            sent.to("send the memory's layer")?;
+            sent.to("send the memory's layer")
+        };
+        // Memory that was not copied aside goes first, so that the vCPUs never wait for the disk.
+        memory.take_if(|_| stage.is_none()).map(send_memory).transpose()?;
+        if resume {
+            self.resume_all_but_the_disk();
         }
-        Ok(())
+        write_disk(&self.bus.block, whole, disk).to("send the disk's layer")?;
+        if resume {
+            self.bus.block.resume();
+        }
+        memory.map_or(Ok(()), send_memory)
     }
 
     fn save(&self, gateway: caisson_netstack::Saved) -> Result<SavedMachine> {
