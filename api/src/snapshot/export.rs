@@ -52,7 +52,6 @@ pub(super) async fn layers(
 ///
 /// If the guest did not flush before the snapshot, it does so now, in a throwaway machine. Where
 /// its memory cannot run, the disk is all that there is.
-#[allow(dead_code, reason = "no create calls it yet")]
 pub(crate) async fn bootable_disk(
     engine: &Arc<Engine>,
     record: &SnapshotRecord,
