@@ -38,7 +38,7 @@ fn a_registrys_login_survives_others_policies_and_ends_for_a_revoked_key() {
     // A question, a policy with another credential, and a process with other settings.
     let other = daemon.post("/keys", json!({})).json(201);
     let own = json!({ "grants": [{ "tool": "pip", "secret": "mine" }] });
-    call(&daemon, &other, "POST", "/policy/check", own.clone()).json(200);
+    call(&daemon, &other, "POST", "/policy/check", json!({ "policy": own })).json(200);
     call(&daemon, &other, "POST", "/sandboxes", json!({ "policy": own })).problem(
         400,
         "invalid_policy",
