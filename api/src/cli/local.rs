@@ -1,12 +1,15 @@
 //! Streams from and to this host's files, stdin and stdout.
 
-use std::fs::Permissions;
+use std::ffi::OsStr;
+use std::fs::{File, Metadata, Permissions};
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
-use futures_util::{StreamExt, TryStreamExt};
+use caisson_files::{Draft, look_up, open_folder};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::io::ReaderStream;
 
 use crate::ByteStream;
@@ -28,24 +31,66 @@ pub(super) async fn save(content: ByteStream, path: &Path) -> Result<()> {
     save_as(content, path, 0o600).await
 }
 
-/// The file appears only once it is whole.
+/// The file appears only once it is whole and on the disk. A device or a pipe is written in place.
 pub(super) async fn save_as(content: ByteStream, path: &Path, mode: u32) -> Result<()> {
     if path == Path::new("-") {
         return pour(content, tokio::io::stdout(), path).await;
     }
-    if path.symlink_metadata().is_ok_and(|found| !found.is_file() && !found.is_symlink())
-        || path.starts_with("/dev")
-    {
-        let device =
-            tokio::fs::File::options().write(true).open(path).await.map_err(about(path))?;
+    let whole = std::path::absolute(path).map_err(about(path))?;
+    let (parent, name) = (whole.parent().unwrap_or(&whole), whole.file_name().unwrap_or_default());
+    if path.symlink_metadata().is_ok_and(|found| !is_replaced(&found, parent)) {
+        let mut options = tokio::fs::File::options();
+        let device = options.write(true).truncate(true).open(path).await.map_err(about(path))?;
         return pour(content, device, path).await;
     }
-    let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-    let part =
-        tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder);
-    let (file, part) = part.map_err(about(path))?.into_parts();
-    pour(content, tokio::fs::File::from_std(file), path).await?;
-    part.persist(path).map_err(|error| about(path)(error.error))
+    if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        return Err(about(path)(rustix::io::Errno::NOTDIR.into()));
+    }
+    let folder = open_folder(parent).map_err(about(path))?;
+    let draft = draft_of(&folder, name, mode).map_err(about(path))?;
+    let file = tokio::fs::File::from_std(draft.file().try_clone().map_err(about(path))?);
+    pour(until_interrupted(content)?, file, path).await?;
+    draft.file().sync_all().and_then(|()| draft.publish(name)).map_err(about(path))?;
+    // A folder that may be written to and not read cannot be synced.
+    File::open(parent).map_or(Ok(()), |folder| folder.sync_all()).map_err(about(path))
+}
+
+/// Whether a new file takes the place of `found`. It does that of a link, which a guest may have
+/// chosen, unless the link is the system's own, as `/dev/stdout` and `/dev/fd/3` are.
+fn is_replaced(found: &Metadata, parent: &Path) -> bool {
+    let is_systems = |parent: PathBuf| {
+        let is_on = |top| Path::new(top).metadata().is_ok_and(|top| top.dev() == found.dev());
+        ["/dev", "/proc"].into_iter().any(|top| parent.starts_with(top) && is_on(top))
+    };
+    found.is_file() || (found.is_symlink() && !parent.canonicalize().is_ok_and(is_systems))
+}
+
+/// A draft for `name`, whose mode is no wider than `mode`, nor than that of the file that it
+/// replaces or else than the umask allows.
+pub(super) fn draft_of<'a>(folder: &'a File, name: &OsStr, mode: u32) -> io::Result<Draft<'a>> {
+    let Some(old) = look_up(folder, name)?.filter(|(_, old)| old.is_file()) else {
+        return Draft::new(folder, mode & 0o755);
+    };
+    let draft = Draft::new(folder, 0o600)?;
+    let mode = draft.inherit(&old)? & mode & 0o777;
+    // File systems that keep no modes, such as FAT, refuse. The draft's is narrow enough.
+    let _ = draft.file().set_permissions(Permissions::from_mode(mode));
+    Ok(draft)
+}
+
+/// Fails at SIGINT or SIGTERM, which then cannot end the process between two steps of a write.
+pub(super) fn until_interrupted(content: ByteStream) -> Result<ByteStream> {
+    let signals = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let pieces = stream::try_unfold((content, signals), async |(mut content, mut signals)| {
+        tokio::select! {
+            biased;
+            _ = signals.0.recv() => {}
+            _ = signals.1.recv() => {}
+            piece = content.try_next() => return Ok(piece?.map(|it| (it, (content, signals)))),
+        }
+        Err(Error::invalid("interrupted"))
+    });
+    Ok(pieces.fuse().boxed())
 }
 
 pub(super) async fn pour(

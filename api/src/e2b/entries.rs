@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::accounts::Accounts;
 use super::guest::join;
-use crate::Sandbox;
+use crate::Files;
 use crate::error::Result;
 use crate::model::{FileInfo, FileKind};
 
@@ -15,7 +15,7 @@ const MAX_LINKS: usize = 8;
 
 /// Describes the files of one answer, asking the guest for each further fact only once.
 pub(super) struct Describer<'a> {
-    sandbox: &'a Sandbox,
+    files: &'a Files,
     users: HashMap<u32, String>,
     groups: HashMap<u32, String>,
     /// What the last link led to. Many links in a row often have one target.
@@ -23,16 +23,17 @@ pub(super) struct Describer<'a> {
 }
 
 impl<'a> Describer<'a> {
-    pub async fn new(sandbox: &'a Sandbox) -> Result<Self> {
+    pub async fn new(files: &'a Files) -> Result<Self> {
+        let sandbox = &files.sandbox;
         let (users, groups) =
             tokio::try_join!(Accounts::users(sandbox), Accounts::groups(sandbox))?;
-        Ok(Self { sandbox, users: users.names(), groups: groups.names(), last_target: None })
+        Ok(Self { files, users: users.names(), groups: groups.names(), last_target: None })
     }
 
     /// The entry of the file at `path`.
-    pub async fn one(sandbox: &'a Sandbox, path: &str) -> Result<Value> {
-        let file = sandbox.stat(path).await?;
-        Ok(Self::new(sandbox).await?.describe(path, &file).await)
+    pub async fn one(files: &'a Files, path: &str) -> Result<Value> {
+        let file = files.stat(path).await?;
+        Ok(Self::new(files).await?.describe(path, &file).await)
     }
 
     pub async fn describe(&mut self, path: &str, file: &FileInfo) -> Value {
@@ -69,7 +70,7 @@ impl<'a> Describer<'a> {
         }
         let (mut path, mut kind) = (target.clone(), FileKind::Symlink);
         for _ in 0..MAX_LINKS {
-            let Ok(file) = self.sandbox.stat(&path).await else { break };
+            let Ok(file) = self.files.stat(&path).await else { break };
             kind = file.kind;
             let Some(next) = file.target else { break };
             path = join(&join(&path, ".."), &next);

@@ -36,7 +36,7 @@ struct Place {
 }
 
 async fn entry(visit: &Visit, path: &str) -> Result<Json<Value>> {
-    Ok(Json(json!({ "entry": Describer::one(&visit.guest.sandbox, path).await? })))
+    Ok(Json(json!({ "entry": Describer::one(&visit.files, path).await? })))
 }
 
 async fn stat(visit: Visit, Input(place): Input<Place>) -> Result<Json<Value>> {
@@ -45,10 +45,9 @@ async fn stat(visit: Visit, Input(place): Input<Place>) -> Result<Json<Value>> {
 
 /// Each folder comes before what it holds. Links to folders are not entered.
 async fn list(visit: Visit, Input(place): Input<Place>) -> Result<Response> {
-    let sandbox = &visit.guest.sandbox;
     let root = visit.resolve(&place.path).await?;
-    let mut open = vec![(sandbox.list(&root).await?.into_iter(), root)];
-    let mut describer = Describer::new(sandbox).await?;
+    let mut open = vec![(visit.files.list(&root).await?.into_iter(), root)];
+    let mut describer = Describer::new(&visit.files).await?;
     // Text takes a tenth of the memory that a tree of values would.
     let (mut entries, mut waiting) = (String::new(), 0);
     while let Some((files, folder)) = open.last_mut() {
@@ -60,7 +59,7 @@ async fn list(visit: Visit, Input(place): Input<Place>) -> Result<Response> {
         entries += if entries.is_empty() { "" } else { "," };
         entries += &describer.describe(&path, &file).await.to_string();
         if file.kind == FileKind::Dir && open.len() < place.depth as usize {
-            match sandbox.list(&path).await {
+            match visit.files.list(&path).await {
                 Err(error) if error.code() == Code::NotFound => {}
                 Err(error) => return Err(error),
                 Ok(files) => {
@@ -83,13 +82,13 @@ async fn list(visit: Visit, Input(place): Input<Place>) -> Result<Response> {
 }
 
 async fn make_dir(visit: Visit, Input(place): Input<Place>) -> Result<Response> {
-    let (sandbox, path) = (&visit.guest.sandbox, visit.resolve(&place.path).await?);
+    let path = visit.resolve(&place.path).await?;
     // The last `/` makes the guest follow a link, and refuse what is not a folder.
-    if sandbox.stat(&format!("{path}/")).await.is_ok() {
+    if visit.files.stat(&format!("{path}/")).await.is_ok() {
         let fault = Fault { code: "already_exists", message: format!("{path} exists") };
         return Ok((StatusCode::CONFLICT, Json(fault)).into_response());
     }
-    sandbox.make_dir(&path, Some(&visit.user)).await?;
+    visit.files.make_dir(&path).await?;
     Ok(entry(&visit, &path).await?.into_response())
 }
 
@@ -100,12 +99,11 @@ struct Move {
 }
 
 async fn rename(visit: Visit, Input(request): Input<Move>) -> Result<Json<Value>> {
-    let sandbox = &visit.guest.sandbox;
     let from = visit.resolve(&request.source).await?;
     let to = visit.resolve(&request.destination).await?;
-    sandbox.stat(&from).await?;
-    sandbox.make_dir(&join(&to, ".."), Some(&visit.user)).await?;
-    sandbox.rename(&from, &to).await?;
+    visit.files.stat(&from).await?;
+    visit.files.make_dir(&join(&to, "..")).await?;
+    visit.files.rename(&from, &to).await?;
     entry(&visit, &to).await
 }
 
@@ -113,7 +111,7 @@ async fn remove(visit: Visit, Input(place): Input<Place>) -> Result<Json<Value>>
     if place.path.is_empty() {
         return Err(Error::invalid("give the path to remove"));
     }
-    match visit.guest.sandbox.remove(&visit.resolve(&place.path).await?).await {
+    match visit.files.remove(&visit.resolve(&place.path).await?).await {
         Err(error) if error.code() != Code::NotFound => Err(error),
         _ => Ok(Json(json!({}))),
     }

@@ -13,8 +13,8 @@ use super::accounts::Accounts;
 use super::connect::Fault;
 use super::errors::ended;
 use super::{metrics, process, watch};
-use crate::Sandbox;
 use crate::error::{Error, Result};
+use crate::{Files, Sandbox};
 
 /// Whom E2B's own templates run commands as.
 const USUAL_USER: &str = "user";
@@ -53,7 +53,9 @@ pub(super) struct Guest {
 impl Guest {
     /// Acts as the user of this name; or else as the image's, as `user`, or as root.
     pub async fn visit(self, name: Option<String>) -> Result<Visit> {
-        let known = name.filter(|name| !name.is_empty()).or(self.sandbox.image_user()?);
+        let name = name.filter(|name| !name.is_empty());
+        let files = self.sandbox.files(name.as_deref());
+        let known = name.or(self.sandbox.image_user()?);
         let user = match known.or_else(|| self.memo.default_user.get().cloned()) {
             Some(user) => user,
             None => {
@@ -62,7 +64,7 @@ impl Guest {
                 self.memo.default_user.get_or_init(|| user.into()).clone()
             }
         };
-        Ok(Visit { guest: self, user })
+        Ok(Visit { files: files.owned_by(&user), guest: self, user })
     }
 
     /// Why a stream broke off.
@@ -79,11 +81,12 @@ impl<S: Sync> FromRequestParts<S> for Guest {
     }
 }
 
-/// A call that acts as one of the guest's users. That chooses owners and the home folder; as in
-/// E2B, it limits nothing.
+/// A call that acts as one of the guest's users, which chooses owners and the home folder.
 pub(super) struct Visit {
     pub guest: Guest,
     pub user: String,
+    /// With the rights of the user that the call names. If it names none they are root's, as in E2B.
+    pub files: Files,
 }
 
 impl Visit {

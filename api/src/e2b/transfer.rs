@@ -19,9 +19,9 @@ use serde_json::{Value, json};
 use super::Front;
 use super::errors::unsupported;
 use super::guest::{Guest, Visit};
+use crate::ByteStream;
 use crate::error::{Code, Error, Result};
 use crate::http::extract::{Params, raw, streamed};
-use crate::{ByteStream, FileOptions};
 
 /// How much gzip is expanded at a time. It grows at most about a thousandfold.
 const GZIP_STEP: usize = 4096;
@@ -51,7 +51,7 @@ fn no_path() -> Error {
 async fn download(guest: Guest, Params(query): Params<FileQuery>) -> Result<Response> {
     let visit = guest.visit(query.username).await?;
     let path = visit.resolve(&query.path.ok_or_else(no_path)?).await?;
-    Ok(raw("application/octet-stream", visit.guest.sandbox.download(&path).await?))
+    Ok(raw("application/octet-stream", visit.files.download(&path).await?))
 }
 
 async fn upload(
@@ -83,8 +83,7 @@ async fn write(
     content: impl Stream<Item = Result<Bytes>>,
 ) -> Result<Value> {
     let path = visit.resolve(path).await?;
-    let options = FileOptions { user: Some(visit.user.clone()), mode: None };
-    visit.guest.sandbox.upload(&path, options, content).await?;
+    visit.files.upload(&path, None, content).await?;
     Ok(json!({ "name": path.rsplit('/').next(), "type": "file", "path": path }))
 }
 

@@ -42,10 +42,10 @@ struct Watch {
 }
 
 async fn events(visit: &Visit, watch: Watch) -> Result<BoxStream<'static, Result<Value>>> {
-    let (sandbox, folder) = (visit.guest.sandbox.clone(), visit.resolve(&watch.path).await?);
-    let changes = sandbox.watch(&folder, watch.recursive).await?;
+    let (files, folder) = (visit.files.clone(), visit.resolve(&watch.path).await?);
+    let changes = files.watch(&folder, watch.recursive).await?;
     let describe = move |Change { path: name, kind }| {
-        let (sandbox, path) = (sandbox.clone(), join(&folder, &name));
+        let (files, path) = (files.clone(), join(&folder, &name));
         let (word, remains) = match kind {
             ChangeKind::Create => ("EVENT_TYPE_CREATE", true),
             ChangeKind::Write => ("EVENT_TYPE_WRITE", true),
@@ -56,11 +56,12 @@ async fn events(visit: &Visit, watch: Watch) -> Result<BoxStream<'static, Result
         async move {
             let mut event = json!({ "name": name, "type": word });
             // Looking at the file would wake a sandbox that has just been paused.
-            let runs = || sandbox.info().is_ok_and(|it| it.state == crate::SandboxState::Running);
+            let runs =
+                || files.sandbox.info().is_ok_and(|it| it.state == crate::SandboxState::Running);
             if watch.include_entry
                 && remains
                 && runs()
-                && let Ok(entry) = Describer::one(&sandbox, &path).await
+                && let Ok(entry) = Describer::one(&files, &path).await
             {
                 event["entry"] = entry;
             }

@@ -11,9 +11,9 @@ use utoipa_axum::routes;
 
 use super::extract::{Params, raw, streamed};
 use super::spec::Binary;
+use crate::Sandbox;
 use crate::error::{Error, Result};
 use crate::model::{Change, FileInfo, Page};
-use crate::{FileOptions, Sandbox};
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -35,12 +35,22 @@ pub(super) struct At {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
+struct Access {
+    /// An absolute path in the guest.
+    path: String,
+    /// Whose rights the call has; root's by default.
+    user: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 struct NewFile {
     /// An absolute path in the guest. Missing folders are made.
     path: String,
     /// Its permissions, in octal.
     mode: Option<String>,
-    /// Its owner; root by default.
+    /// Whose rights the call has, and who owns a new file; root by default.
     user: Option<String>,
 }
 
@@ -53,10 +63,10 @@ pub(super) struct Since {
 }
 
 /// Read a file.
-#[utoipa::path(get, path = "/sandboxes/{id}/files", params(At),
+#[utoipa::path(get, path = "/sandboxes/{id}/files", params(Access),
     responses((status = 200, body = Binary, content_type = "application/octet-stream")))]
-async fn read_file(sandbox: Sandbox, Params(at): Params<At>) -> Result<Response> {
-    Ok(raw("application/octet-stream", sandbox.download(&at.path).await?))
+async fn read_file(sandbox: Sandbox, Params(at): Params<Access>) -> Result<Response> {
+    Ok(raw("application/octet-stream", sandbox.files(at.user.as_deref()).download(&at.path).await?))
 }
 
 /// Write a file. If the body breaks off, any old file stays as it was.
@@ -73,41 +83,45 @@ async fn write_file(
             Error::invalid(format!("`mode` must be octal, like 644, not {text:.32?}"))
         })
     };
-    let options = FileOptions { mode: new.mode.map(octal).transpose()?, user: new.user };
-    sandbox.upload(&new.path, options, streamed(body)).await.map(|()| StatusCode::NO_CONTENT)
+    let (files, mode) = (sandbox.files(new.user.as_deref()), new.mode.map(octal).transpose()?);
+    files.upload(&new.path, mode, streamed(body)).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Remove a file, or a folder with all that it holds.
-#[utoipa::path(delete, path = "/sandboxes/{id}/files", params(At), responses((status = 204)))]
-async fn remove_file(sandbox: Sandbox, Params(at): Params<At>) -> Result<StatusCode> {
-    sandbox.remove(&at.path).await.map(|()| StatusCode::NO_CONTENT)
+#[utoipa::path(delete, path = "/sandboxes/{id}/files", params(Access), responses((status = 204)))]
+async fn remove_file(sandbox: Sandbox, Params(at): Params<Access>) -> Result<StatusCode> {
+    sandbox.files(at.user.as_deref()).remove(&at.path).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Describe a file.
-#[utoipa::path(get, path = "/sandboxes/{id}/stat", params(At), responses((status = 200, body = FileInfo)))]
-async fn stat_file(sandbox: Sandbox, Params(at): Params<At>) -> Result<Json<FileInfo>> {
-    sandbox.stat(&at.path).await.map(Json)
+#[utoipa::path(get, path = "/sandboxes/{id}/stat", params(Access), responses((status = 200, body = FileInfo)))]
+async fn stat_file(sandbox: Sandbox, Params(at): Params<Access>) -> Result<Json<FileInfo>> {
+    sandbox.files(at.user.as_deref()).stat(&at.path).await.map(Json)
 }
 
 /// List a folder.
-#[utoipa::path(get, path = "/sandboxes/{id}/dir", params(At), responses((status = 200, body = Page<FileInfo>)))]
-async fn list_dir(sandbox: Sandbox, Params(at): Params<At>) -> Result<Json<Page<FileInfo>>> {
-    sandbox.list(&at.path).await.map(Page::whole).map(Json)
+#[utoipa::path(get, path = "/sandboxes/{id}/dir", params(Access), responses((status = 200, body = Page<FileInfo>)))]
+async fn list_dir(sandbox: Sandbox, Params(at): Params<Access>) -> Result<Json<Page<FileInfo>>> {
+    sandbox.files(at.user.as_deref()).list(&at.path).await.map(Page::whole).map(Json)
 }
 
 /// Read what a folder holds, or one file, as a tar.
-#[utoipa::path(get, path = "/sandboxes/{id}/archive", params(At),
+#[utoipa::path(get, path = "/sandboxes/{id}/archive", params(Access),
     responses((status = 200, body = Binary, content_type = "application/x-tar")))]
-async fn pack(sandbox: Sandbox, Params(at): Params<At>) -> Result<Response> {
-    Ok(raw("application/x-tar", sandbox.pack(&at.path).await?))
+async fn pack(sandbox: Sandbox, Params(at): Params<Access>) -> Result<Response> {
+    Ok(raw("application/x-tar", sandbox.files(at.user.as_deref()).pack(&at.path).await?))
 }
 
-/// Unpack a tar into a folder.
-#[utoipa::path(put, path = "/sandboxes/{id}/archive", params(At),
+/// Unpack a tar into a folder. If the body breaks off, each file is the old one or the new one.
+#[utoipa::path(put, path = "/sandboxes/{id}/archive", params(Access),
     request_body(content((Binary = "application/x-tar"), (Binary = "application/octet-stream"))),
     responses((status = 204)))]
-async fn unpack(sandbox: Sandbox, Params(at): Params<At>, body: Body) -> Result<StatusCode> {
-    sandbox.unpack(&at.path, streamed(body)).await.map(|()| StatusCode::NO_CONTENT)
+async fn unpack(sandbox: Sandbox, Params(at): Params<Access>, body: Body) -> Result<StatusCode> {
+    sandbox
+        .files(at.user.as_deref())
+        .unpack(&at.path, streamed(body))
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// List the files that a sandbox has added, changed and removed.

@@ -68,6 +68,7 @@ impl Session {
             (Reply::Failed { kind, message }, _) => {
                 let code = match kind {
                     Failure::NotFound => Code::NotFound,
+                    Failure::Forbidden => Code::Forbidden,
                     Failure::Exhausted => Code::DiskFull,
                     Failure::Refused => Code::Conflict,
                     Failure::Unsupported => Code::Unsupported,

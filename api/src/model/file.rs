@@ -11,7 +11,7 @@ use super::Time;
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct FileInfo {
-    /// The last part of its path.
+    /// The last part of its path. A byte that is not UTF-8 is written `\xNN`, as calls take it.
     pub name: String,
     /// Its type.
     pub kind: FileKind,
@@ -74,7 +74,7 @@ impl FileKind {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Change {
-    /// Its absolute path.
+    /// Its absolute path. A byte that is not UTF-8 is written `\xNN`, as calls take it.
     pub path: String,
     /// What happened to it.
     pub change: ChangeKind,

@@ -1,17 +1,15 @@
-//! Files in a guest. The agent does the work; the host only passes bytes on.
+//! A sandbox's file calls as root, and what changed on its disk. [`crate::Files`] does the calls.
 
 use bytes::Bytes;
-use caisson_agent_protocol::Request;
+use caisson_agent_protocol::{Request, unescape_path};
+use caisson_files::MAX_PATH;
 use futures_util::{Stream, TryStreamExt, stream};
 
 use super::Sandbox;
-use super::cell::Use;
 use crate::error::{Code, Error, Result};
 use crate::machine::{ByteStream, Session};
 use crate::model::{Change, FileInfo};
 use crate::snapshot::{self, compare};
-
-const MAX_PATH: usize = 4095;
 
 /// How a written file is to be owned and used.
 #[derive(Debug, Clone, Default)]
@@ -19,13 +17,15 @@ const MAX_PATH: usize = 4095;
 pub struct FileOptions {
     /// Its permission bits; by default those that it had, or else 644.
     pub mode: Option<u32>,
-    /// Its owner, as `NAME` or `UID` with an optional `:GROUP`; root by default.
+    /// Whose rights the write has, and who owns a new file: `NAME` or `UID`, with an optional
+    /// `:GROUP`. Root by default.
     pub user: Option<String>,
 }
 
-/// A guest's path, which must be absolute.
+/// A guest's path, which must be absolute. `\xNN` in it is a byte that is not UTF-8.
 pub(crate) fn checked(path: &str) -> Result<String> {
-    if !path.starts_with('/') || path.contains('\0') || path.len() > MAX_PATH {
+    let length = unescape_path(path).as_os_str().len();
+    if !path.starts_with('/') || path.contains('\0') || length > MAX_PATH {
         let rule = format!("be absolute, have no NUL, and be at most {MAX_PATH} bytes");
         return Err(Error::invalid(format!("the path {path:.200?} must {rule}")));
     }
@@ -56,10 +56,7 @@ impl Sandbox {
 
     /// Streams a file out.
     pub async fn download(&self, path: &str) -> Result<ByteStream> {
-        let request = Request::ReadFile { path: checked(path)? };
-        let (mut session, using) = self.session().await?;
-        session.entry(&request).await?;
-        Ok(session.download(using))
+        self.files(None).download(path).await
     }
 
     /// Streams a file in. If `content` fails, any old file stays as it was.
@@ -69,46 +66,33 @@ impl Sandbox {
         options: FileOptions,
         content: impl Stream<Item = Result<Bytes>>,
     ) -> Result<()> {
-        let FileOptions { mode, user } = options;
-        self.send(Request::WriteFile { path: checked(path)?, mode, user }, content).await
+        self.files(options.user.as_deref()).upload(path, options.mode, content).await
     }
 
     /// Streams out a tar of what a folder holds, or of one file. The guest makes it: unpack it
     /// with the care due to hostile input.
     pub async fn pack(&self, path: &str) -> Result<ByteStream> {
-        let path = checked(path)?;
-        let (mut session, using) = self.session().await?;
-        session.entry(&Request::Stat { path: path.clone() }).await?;
-        session.send(&Request::Pack { path }, &[]).await?;
-        Ok(session.download(using))
+        self.files(None).pack(path).await
     }
 
     /// Unpacks a tar into a folder, which is made if it is missing.
     pub async fn unpack(&self, path: &str, tar: impl Stream<Item = Result<Bytes>>) -> Result<()> {
-        self.send(Request::Unpack { path: checked(path)? }, tar).await
+        self.files(None).unpack(path, tar).await
     }
 
     /// Describes a file, without following a last symbolic link.
     pub async fn stat(&self, path: &str) -> Result<FileInfo> {
-        let request = Request::Stat { path: checked(path)? };
-        let (mut session, _using) = self.session().await?;
-        Ok(session.entry(&request).await?.into())
+        self.files(None).stat(path).await
     }
 
     /// What a folder holds, by name.
     pub async fn list(&self, path: &str) -> Result<Vec<FileInfo>> {
-        let request = Request::List { path: checked(path)? };
-        let (session, _using) = self.session().await?;
-        let mut files: Vec<FileInfo> =
-            session.list(&request).await?.into_iter().map(Into::into).collect();
-        files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(files)
+        self.files(None).list(path).await
     }
 
     /// Removes a file, or a folder with all that it holds.
     pub async fn remove(&self, path: &str) -> Result<()> {
-        let request = Request::Remove { path: checked(path)? };
-        self.call(request).await
+        self.files(None).remove(path).await
     }
 
     /// The files that changed since a snapshot, or else since the sandbox was created. A
@@ -132,22 +116,8 @@ impl Sandbox {
         Ok(compare(before, after))
     }
 
-    pub(super) async fn call(&self, request: Request) -> Result<()> {
-        let (mut session, _using) = self.session().await?;
-        session.call(&request).await.map(drop)
-    }
-
-    async fn send(
-        &self,
-        request: Request,
-        content: impl Stream<Item = Result<Bytes>>,
-    ) -> Result<()> {
-        let (session, _using) = self.session().await?;
-        session.upload(&request, content).await
-    }
-
     /// A connection to the agent. It does not hold off a suspend, which would break it.
-    pub(super) async fn session(&self) -> Result<(Session, Use)> {
+    pub(crate) async fn session(&self) -> Result<(Session, impl Send + Sync + use<>)> {
         let awake = self.cell()?.awake().await?;
         Ok((awake.machine.session()?, awake.using))
     }

@@ -38,6 +38,10 @@ impl From<io::Error> for Fault {
             (Some(EAGAIN | EDQUOT | EFBIG | EMFILE | ENFILE | ENOMEM | ENOSPC), _) => {
                 Failure::Exhausted
             }
+            (_, ErrorKind::FileTooLarge) => Failure::Exhausted,
+            (_, ErrorKind::PermissionDenied) => Failure::Forbidden,
+            // A file changed while it was read.
+            (None, ErrorKind::ResourceBusy) => Failure::Refused,
             (_, ErrorKind::NotFound) => Failure::NotFound,
             (_, ErrorKind::BrokenPipe | ErrorKind::ConnectionRefused) => Failure::Refused,
             (Some(libc::EIO | libc::EUCLEAN | libc::EBADMSG), _) => Failure::Other,

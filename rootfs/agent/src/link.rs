@@ -51,7 +51,7 @@ impl Link {
     }
 
     /// Writes `Data` replies. It must be flushed.
-    pub fn download(&self) -> BufWriter<impl Write> {
+    pub fn download(&self) -> BufWriter<Download<'_>> {
         BufWriter::with_capacity(CHUNK, Download(self))
     }
 }
@@ -80,7 +80,7 @@ impl Read for Upload<'_> {
     }
 }
 
-struct Download<'a>(&'a Link);
+pub struct Download<'a>(&'a Link);
 
 impl Write for Download<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

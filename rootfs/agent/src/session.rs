@@ -4,10 +4,11 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use caisson_agent_protocol::{Failure, Reply, Request, Setup, VERSION};
+use caisson_files::hold_drafts;
 
 use crate::commands::Command;
 use crate::fault::{Fault, Result};
-use crate::files::{self, absolute};
+use crate::files::{self, Rights, absolute};
 use crate::link::Link;
 use crate::{Guest, tunnel, usage};
 
@@ -36,10 +37,7 @@ impl Session<'_> {
     fn step(&mut self) -> bool {
         let (result, survives_failure) = match self.link.receive() {
             Ok((request, body)) => {
-                let uploads = matches!(
-                    request,
-                    Request::WriteFile { .. } | Request::Unpack { .. } | Request::ApplyLayer
-                );
+                let uploads = is_upload(&request);
                 (self.carry_out(request, &body), !uploads)
             }
             Err(error) if error.kind() == ErrorKind::InvalidInput => {
@@ -67,6 +65,7 @@ impl Session<'_> {
             Request::Freeze { disk: with_disk } => {
                 commands.freeze()?;
                 if with_disk {
+                    let _no_drafts = hold_drafts();
                     disk.freeze()?;
                 }
             }
@@ -74,7 +73,10 @@ impl Session<'_> {
                 disk.thaw()?;
                 commands.thaw()?;
             }
-            Request::Flush => disk.flush()?,
+            Request::Flush => {
+                let _no_drafts = hold_drafts();
+                disk.flush()?;
+            }
             Request::Scrub => disk.scrub()?,
             Request::Usage => return answer(Reply::Usage(usage::read()?)),
 
@@ -106,28 +108,24 @@ impl Session<'_> {
             Request::Signal { id, signal } => commands.find(&id)?.signal(signal)?,
             Request::Resize { id, size } => commands.find(&id)?.resize(size)?,
 
-            Request::ReadFile { path } => files::read(&absolute(&path)?, link)?,
-            Request::WriteFile { path, mode, user } => {
-                files::write(&absolute(&path)?, &mut link.upload(), mode, user.as_deref())?;
+            Request::AsUser { user, request } => {
+                return file_call(*request, &Rights::of(&user)?, link);
             }
-            Request::Stat { path } => {
-                return answer(Reply::Entries(vec![files::stat(&absolute(&path)?)?]));
-            }
-            Request::List { path } => files::list(&absolute(&path)?, link)?,
-            Request::Remove { path } => files::remove(&absolute(&path)?)?,
-            Request::MakeDir { path, user } => files::make_dir(&absolute(&path)?, user.as_deref())?,
-            Request::Rename { from, to } => files::rename(&absolute(&from)?, &absolute(&to)?)?,
-            Request::Pack { path } => files::pack(&absolute(&path)?, link.download())?,
-            Request::Unpack { path } => files::unpack(&absolute(&path)?, link.upload())?,
+            Request::ReadFile { .. }
+            | Request::WriteFile { .. }
+            | Request::Stat { .. }
+            | Request::List { .. }
+            | Request::Remove { .. }
+            | Request::MakeDir { .. }
+            | Request::Rename { .. }
+            | Request::Pack { .. }
+            | Request::Unpack { .. }
+            | Request::Watch { .. } => return file_call(request, &Rights::ROOT, link),
             Request::ApplyLayer => {
                 identity.forget_files();
                 files::apply_layer(disk.beneath_mounts(), link.upload(), limits.zstd_window_log)?;
             }
             Request::Manifest => files::manifest(disk.beneath_mounts(), link)?,
-            Request::Watch { path, recursive } => {
-                files::watch(&absolute(&path)?, recursive, link)?;
-                return Ok(Next::Close);
-            }
 
             Request::Connect { port } => {
                 tunnel::carry(link, port)?;
@@ -146,5 +144,39 @@ impl Session<'_> {
         // Last, so that no process sees the old time or draws the old random bytes.
         commands.thaw()?;
         Ok(Reply::Ready { version: VERSION })
+    }
+}
+
+fn file_call(request: Request, rights: &Rights, link: &mut Link) -> Result<Next> {
+    match request {
+        Request::ReadFile { path } => files::read(&absolute(&path)?, rights, link)?,
+        Request::WriteFile { path, mode, user } => {
+            files::write(&absolute(&path)?, &mut link.upload(), mode, user.as_deref(), rights)?;
+        }
+        Request::Stat { path } => {
+            return Ok(Next::Answer(Reply::Entries(vec![files::stat(&absolute(&path)?, rights)?])));
+        }
+        Request::List { path } => files::list(&absolute(&path)?, rights, link)?,
+        Request::Remove { path } => files::remove(&absolute(&path)?, rights)?,
+        Request::MakeDir { path, user } => {
+            files::make_dir(&absolute(&path)?, user.as_deref(), rights)?;
+        }
+        Request::Rename { from, to } => files::rename(&absolute(&from)?, &absolute(&to)?, rights)?,
+        Request::Pack { path } => files::pack(&absolute(&path)?, rights, link)?,
+        Request::Unpack { path } => files::unpack(&absolute(&path)?, link.upload(), rights)?,
+        Request::Watch { path, recursive } => {
+            files::watch(&absolute(&path)?, recursive, rights, link)?;
+            return Ok(Next::Close);
+        }
+        _ => return Err(Fault::invalid("only a request about a path can have a user's rights")),
+    }
+    Ok(Next::Answer(Reply::Done))
+}
+
+fn is_upload(request: &Request) -> bool {
+    match request {
+        Request::AsUser { request, .. } => is_upload(request),
+        Request::WriteFile { .. } | Request::Unpack { .. } | Request::ApplyLayer => true,
+        _ => false,
     }
 }

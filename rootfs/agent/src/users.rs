@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::fault::{Fault, Result};
 use crate::files;
 
-/// Who a command runs as, or who owns a new file.
+/// Who a command runs as, or whose rights a file call has.
 #[derive(Debug, PartialEq)]
 pub struct User {
     pub name: String,
@@ -18,11 +18,16 @@ pub struct User {
 impl User {
     /// Finds `NAME`, `UID`, or either with `:GROUP`, as Docker does. No name means root.
     pub fn find(spec: Option<&str>) -> Result<Self> {
-        let read = |path| {
-            let bytes = files::read_small(Path::new(path)).unwrap_or_default();
-            String::from_utf8_lossy(&bytes).into_owned()
-        };
         Self::find_in(spec.unwrap_or_default(), &read("/etc/passwd"), || read("/etc/group"))
+    }
+
+    /// The user with this number, if `/etc/passwd` has one.
+    pub fn listed(uid: u32) -> Result<Option<Self>> {
+        let passwd = read("/etc/passwd");
+        let is_listed = rows(&passwd).any(|row| id(row[2]) == Some(uid) && id(row[3]).is_some());
+        is_listed
+            .then(|| Self::find_in(&uid.to_string(), &passwd, || read("/etc/group")))
+            .transpose()
     }
 
     fn find_in(spec: &str, passwd: &str, read_groups: impl Fn() -> String) -> Result<Self> {
@@ -69,6 +74,10 @@ impl User {
         };
         Ok(Self { name: name.into(), uid, gid, groups: Vec::new(), home: home.into() })
     }
+}
+
+fn read(table: &str) -> String {
+    String::from_utf8_lossy(&files::read_small(Path::new(table)).unwrap_or_default()).into_owned()
 }
 
 /// To the kernel, the highest number means "leave it as it is", and so would mean root.

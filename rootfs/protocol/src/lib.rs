@@ -4,15 +4,21 @@
 //! [`Request`]s in `caisson-wire` frames, and the agent answers them in order, so the daemon may
 //! send several without waiting. Any request may be answered with [`Reply::Failed`].
 //!
+//! Paths are written as by [`escape_path`].
+//!
 //! A snapshot ends every connection, so commands outlive them: the host chooses their ids, and
 //! input and output are counted by offset. Old snapshots hold old agents: add variants and
 //! defaulted fields, and never change one. The daemon trusts nothing in a [`Reply`].
 
 #![forbid(unsafe_code)]
 
+mod path;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+pub use self::path::{escape_path, unescape_path};
 
 /// The version of this protocol, which the agent gives in [`Reply::Ready`].
 pub const VERSION: u32 = 1;
@@ -58,6 +64,7 @@ pub enum Request {
     /// Answered by [`Reply::Entries`] with the file alone, [`Reply::Data`]s and [`Reply::Done`].
     ReadFile { path: String },
     /// Followed by `Data`s and `End`. Makes missing folders, and replaces the file only at `End`.
+    /// `user` owns what root's rights make, and limits nothing: see `AsUser`.
     WriteFile { path: String, mode: Option<u32>, user: Option<String> },
     /// Answered by [`Reply::Entries`] with this one entry. A last symbolic link is not followed.
     Stat { path: String },
@@ -86,6 +93,8 @@ pub enum Request {
     /// [`Reply::Changes`] until the daemon closes the connection. If the folder goes, or changes
     /// come faster than they are read, [`Reply::Failed`] ends the watch.
     Watch { path: String, recursive: bool },
+    /// Carries out a request about a path with the rights of `user`, in place of root's.
+    AsUser { user: String, request: Box<Request> },
     /// Answered by [`Reply::Usage`].
     Usage,
     /// A piece of an upload, in the body. Has no reply.
@@ -180,9 +189,12 @@ pub enum Failure {
     NotFound,
     /// The request cannot be met as it stands: an unknown user, a folder read as a file, a bad tar.
     Invalid,
+    /// The user, or the owner of a link on the way, lacks the right.
+    Forbidden,
     /// The guest is out of disk, memory or processes.
     Exhausted,
-    /// Nothing listens on the port, or the command's input is closed.
+    /// Nothing listens on the port, the command's input is closed, or a file changed while it was
+    /// read.
     Refused,
     /// This agent is older than the request.
     Unsupported,
@@ -221,7 +233,7 @@ pub struct Exit {
 /// A file, as `lstat` sees it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    /// Its name in a listing, or else its path. Bytes that are not UTF-8 are written as `\xNN`.
+    /// Its name in a listing, or else its path.
     pub path: String,
     /// `st_mode`: the type and the permissions.
     pub mode: u32,
@@ -244,7 +256,7 @@ pub struct Entry {
 /// Something that happened in a watched folder.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
-    /// The file, relative to that folder, written as in [`Entry::path`].
+    /// The file, relative to that folder.
     pub path: String,
     /// What happened to it.
     pub kind: ChangeKind,

@@ -12,7 +12,7 @@ use super::arguments::{Call, Encoding, Read, Run, Write};
 use crate::cli::{print, timeline};
 use crate::error::{Code, Error, Result};
 use crate::model::{Event, NewCommand, NewSnapshot};
-use crate::{Caisson, FileOptions, Sandbox, id};
+use crate::{Caisson, Files, Sandbox, id};
 
 /// The most of a file, or of one output, that a result holds: it has to fit in a model's context.
 const MAX_TEXT: usize = 64 << 10;
@@ -38,7 +38,7 @@ impl Tools {
         let sandbox = &unless(cancel, self.sandbox()).await?;
         match call {
             Call::Run(run) => self.run(sandbox, run, id, cancel).await,
-            Call::Read(part) => unless(cancel, read(sandbox, part)).await,
+            Call::Read(part) => unless(cancel, read(self.files(sandbox), part)).await,
             Call::Write(write) => self.write(sandbox, write).await,
             Call::Snapshot(new) => self.snapshot(sandbox, new.name).await,
             Call::Rollback(to) => self.rollback(sandbox, &to.snapshot).await,
@@ -101,8 +101,14 @@ impl Tools {
             "timed_out": info.timed_out,
             "oom_killed": info.oom_killed,
             "denials": info.denials.iter().map(denial).collect::<Value>(),
+            "denials_truncated": info.denials_truncated,
             "tool_call_id": info.tool_call_id,
         }))
+    }
+
+    /// The file tools reach no more than the commands do.
+    fn files(&self, sandbox: &Sandbox) -> Files {
+        sandbox.files(self.defaults.user.as_deref())
     }
 
     async fn write(&self, sandbox: &Sandbox, write: Write) -> Result<Value> {
@@ -114,8 +120,10 @@ impl Tools {
                 .map_err(|error| Error::invalid(error).during("`content` is not base64"))?,
         };
         let written = json!({ "path": path, "bytes": bytes.len() });
-        let options = FileOptions { mode: None, user: self.defaults.user.clone() };
-        sandbox.upload(&path, options, stream::iter([Ok(bytes.into())])).await.map(|()| written)
+        self.files(sandbox)
+            .upload(&path, None, stream::iter([Ok(bytes.into())]))
+            .await
+            .map(|()| written)
     }
 
     async fn snapshot(&self, sandbox: &Sandbox, name: Option<String>) -> Result<Value> {
@@ -149,8 +157,8 @@ async fn unless<T>(cancel: &CancellationToken, work: impl Future<Output = Result
     done.unwrap_or_else(|| Err(Error::new(Code::Conflict, "the call was cancelled")))
 }
 
-async fn read(sandbox: &Sandbox, Read { path, offset }: Read) -> Result<Value> {
-    let (mut pieces, mut skip, mut bytes) = (sandbox.download(&path).await?, offset, Vec::new());
+async fn read(files: Files, Read { path, offset }: Read) -> Result<Value> {
+    let (mut pieces, mut skip, mut bytes) = (files.download(&path).await?, offset, Vec::new());
     while bytes.len() <= MAX_TEXT
         && let Some(piece) = pieces.try_next().await?
     {

@@ -1,83 +1,114 @@
 //! Writing, making, moving and removing.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown, fchown};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use caisson_agent_protocol::CHUNK;
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, utimensat};
+use caisson_agent_protocol::{CHUNK, Failure};
+use caisson_files::{
+    Draft, Found, Walk, handle_path, has_vanished, look_up, open_folder, open_handle,
+    require_regular,
+};
+use rustix::fs::{
+    Access, AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, accessat, renameat, unlinkat, utimensat,
+};
+use rustix::io::Errno;
 
-use super::MAX_LINKS;
-use super::read::{read_small, require_regular};
-use super::walk::{Walk, has_vanished};
+use super::Rights;
+use super::place::{Owner, Place, Way};
+use super::read::read_small;
 use crate::fault::{About, Fault, Result};
 use crate::users::User;
 
-/// How the name of an unfinished upload starts, if its file is new, and if it replaces one.
-pub const DRAFT_OF_NEW: &str = ".caisson-new-";
-pub const DRAFT_OF_REPLACEMENT: &str = ".caisson-replacement-";
-
 /// Replaces a file at once, when all of `content` has come. A link is written through, and what
-/// is not given stays as the old file had it.
+/// is not given stays as the old file had it. Only root's rights can give a file to an `owner`.
 pub fn write(
     path: &Path,
     content: &mut impl Read,
     mode: Option<u32>,
-    user: Option<&str>,
+    owner: Option<&str>,
+    rights: &Rights,
 ) -> Result {
-    replace(path, content, mode, owner(user)?).about(path.display())
+    let owner = ids(owner)?;
+    let place = Place::find(path, rights, Way::MakingFolders(owner));
+    place.and_then(|place| replace(&place, content, mode, owner)).about(path.display())
 }
 
 pub fn write_if_different(path: &Path, mut content: &[u8]) -> Result {
     if read_small(path).is_ok_and(|present| present == content) {
         return Ok(());
     }
-    write(path, &mut content, None, None)
+    write(path, &mut content, None, None, &Rights::ROOT)
 }
 
-pub fn make_dir(path: &Path, user: Option<&str>) -> Result {
-    make_folders(path, owner(user)?).about(path.display())
+pub fn make_dir(path: &Path, owner: Option<&str>, rights: &Rights) -> Result {
+    let way = Way::MakingFolders(ids(owner)?);
+    Place::find(&path.join("."), rights, way).map(drop).about(path.display())
 }
 
-pub fn rename(from: &Path, to: &Path) -> Result {
-    fs::rename(from, to).about(format_args!("cannot move {} to {}", from.display(), to.display()))
+pub fn rename(from: &Path, to: &Path, rights: &Rights) -> Result {
+    let rename = || {
+        let (from, to) = (entry(from, rights)?, entry(to, rights)?);
+        let rights = from.rights.shared_with(to.rights);
+        rights.change(|| Ok(renameat(&from.folder, &from.name, &to.folder, &to.name)?))
+    };
+    rename().about(format_args!("cannot move {} to {}", from.display(), to.display()))
 }
 
-pub fn remove(path: &Path) -> Result {
-    // Without a last `/`, which would make the kernel follow a link to a folder.
+pub fn remove(path: &Path, rights: &Rights) -> Result {
+    let remove = || {
+        let place = entry(path, rights)?;
+        place.open()?;
+        place.rights.change(|| Ok(remove_from(&place.folder, &place.name)?))
+    };
+    remove().about(path.display())
+}
+
+/// The entry that `path` names in its folder. A last `/` does not lead through a link.
+fn entry(path: &Path, rights: &Rights) -> Result<Place> {
     let path: PathBuf = path.components().collect();
     if path.file_name().is_none() {
-        return Err(Fault::invalid(format!("{} cannot be removed", path.display())));
+        return Err(Fault::invalid("this folder cannot be removed or moved"));
     }
-    fs::symlink_metadata(&path).and_then(|_| remove_tree(&path)).about(path.display())
+    Place::find(&path, rights, Way::ToLink)
 }
 
-/// Removes whatever is at `path`, if anything is.
+/// Removes whatever is at a path of the agent's own, if anything is.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    let unless_gone = |result: io::Result<()>| match result {
-        Err(error) if has_vanished(&error) => Ok(()),
-        other => other,
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    unless_gone(open_folder(folder).and_then(|folder| remove_from(&folder, name)))
+}
+
+fn remove_from(folder: &File, name: &OsStr) -> io::Result<()> {
+    let unlink = |folder: &File, name: &OsStr, flags| {
+        unless_gone(unlinkat(folder, name, flags).map_err(Into::into))
     };
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == ErrorKind::IsADirectory => {}
-        other => return unless_gone(other),
+    match unlink(folder, name, AtFlags::empty()) {
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => {}
+        other => return other,
     }
+    let leave = |left: Found| unlink(&left.folder, left.name(), AtFlags::REMOVEDIR);
     // The folders that lead to the walk's present place. Each is empty once the walk leaves it.
-    let mut entered = vec![path.to_owned()];
-    for found in Walk::new(path)? {
+    let mut entered: Vec<Found> = Vec::new();
+    for found in Walk::below(open_handle(folder, name)?.0, "".as_ref())? {
         let found = found?;
-        while let Some(left) = entered.pop_if(|folder| !found.path.starts_with(folder)) {
-            unless_gone(fs::remove_dir(left))?;
+        while let Some(left) = entered.pop_if(|folder| !found.path.starts_with(&folder.path)) {
+            leave(left)?;
         }
         if found.metadata.is_dir() {
-            entered.push(found.path);
+            entered.push(found);
         } else {
-            unless_gone(fs::remove_file(found.path))?;
+            unlink(&found.folder, found.name(), AtFlags::empty())?;
         }
     }
-    entered.iter().rev().try_for_each(|folder| unless_gone(fs::remove_dir(folder)))
+    entered.into_iter().rev().try_for_each(leave)?;
+    unlink(folder, name, AtFlags::REMOVEDIR)
+}
+
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if has_vanished(&error) { Ok(()) } else { Err(error) })
 }
 
 /// Changes what a folder holds, and leaves its time as the image had it.
@@ -93,68 +124,46 @@ pub fn mtime(path: &Path) -> io::Result<Timespec> {
 }
 
 pub fn set_mtime(path: &Path, time: Timespec) -> io::Result<()> {
-    let last_access = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
-    let times = Timestamps { last_access, last_modification: time };
-    Ok(utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    Ok(utimensat(CWD, path, &only_mtime(time), AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
-type Owner = Option<(u32, u32)>;
+pub fn only_mtime(time: Timespec) -> Timestamps {
+    Timestamps { last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT }, last_modification: time }
+}
 
-fn owner(user: Option<&str>) -> Result<Owner> {
+fn ids(user: Option<&str>) -> Result<Owner> {
     user.map(|user| User::find(Some(user)).map(|user| (user.uid, user.gid))).transpose()
 }
 
-fn replace(path: &Path, content: &mut impl Read, mode: Option<u32>, owner: Owner) -> Result {
-    static DRAFTS: AtomicU64 = AtomicU64::new(0);
-    let path = through_links(path)?;
-    let old = fs::metadata(&path).ok();
-    old.as_ref().map(require_regular).transpose()?;
-    let folder = path.parent().unwrap_or(&path);
-    make_folders(folder, owner)?;
-
-    let prefix = if old.is_some() { DRAFT_OF_REPLACEMENT } else { DRAFT_OF_NEW };
-    let (draft, file) = loop {
-        let draft = folder.join(format!("{prefix}{}", DRAFTS.fetch_add(1, Relaxed)));
-        match File::options().write(true).create_new(true).mode(0o600).open(&draft) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            opened => break (draft, opened?),
-        }
-    };
-    let mut finish = || {
-        let mut writer = BufWriter::with_capacity(CHUNK, &file);
-        io::copy(content, &mut writer)?;
-        writer.flush()?;
-        if let Some((uid, gid)) = owner.or(old.as_ref().map(|old| (old.uid(), old.gid()))) {
-            fchown(&file, Some(uid), Some(gid))?;
-        }
-        let mode = mode.or(old.as_ref().map(MetadataExt::mode)).unwrap_or(0o644);
-        file.set_permissions(Permissions::from_mode(mode & 0o7777))?;
-        fs::rename(&draft, &path)
-    };
-    Ok(finish().inspect_err(|_| drop(fs::remove_file(&draft)))?)
-}
-
-/// Where the links at the end of `path` lead, which need not exist.
-fn through_links(path: &Path) -> io::Result<PathBuf> {
-    let mut path = path.to_owned();
-    for _ in 0..=MAX_LINKS {
-        let Ok(target) = fs::read_link(&path) else { return Ok(path) };
-        path.pop();
-        path.push(target);
-    }
-    Err(rustix::io::Errno::LOOP.into())
-}
-
-fn make_folders(path: &Path, owner: Owner) -> io::Result<()> {
-    let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.is_dir()).collect();
-    for folder in missing.into_iter().rev() {
-        match (fs::create_dir(folder), owner) {
-            (Err(_), _) if folder.is_dir() => {}
-            (Ok(()), Some((uid, gid))) => chown(folder, Some(uid), Some(gid))?,
-            (made, _) => made?,
+fn replace(place: &Place, content: &mut impl Read, mode: Option<u32>, owner: Owner) -> Result {
+    let Place { folder, name, rights } = place;
+    let old = rights.read(|| Ok(look_up(folder, name)?))?;
+    let is_own = old.as_ref().is_none_or(|(_, old)| rights.covers(old.uid()));
+    if let Some((handle, old)) = &old {
+        require_regular(old)?;
+        let path = handle_path(handle);
+        rights.change(|| Ok(accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)?))?;
+        if !is_own && mode.is_some_and(|mode| mode != old.mode() & 0o7777) {
+            return Err(Fault::new(Failure::Forbidden, "only its owner may change its mode"));
         }
     }
-    Ok(())
+    // Whoever may write to a file may do so in any folder, and does not become its owner.
+    let maker = if old.is_some() { &Rights::ROOT } else { rights };
+    let draft = maker.change(|| Ok(Draft::new(folder, 0o600)?))?;
+    let mut writer = BufWriter::with_capacity(CHUNK, draft.file());
+    io::copy(content, &mut writer)?;
+    writer.flush()?;
+    drop(writer);
+
+    let inherited = old.as_ref().map(|old| draft.inherit(old)).transpose()?;
+    if let Some((uid, gid)) = owner.filter(|_| rights.is_root()) {
+        fchown(draft.file(), Some(uid), Some(gid))?;
+    }
+    let mode = mode.or(inherited).unwrap_or(0o644);
+    // As in the kernel, another's write clears the set-id bits.
+    let (setter, mode) = if is_own { (rights, mode & 0o7777) } else { (maker, mode & 0o1777) };
+    setter.change(|| Ok(draft.file().set_permissions(Permissions::from_mode(mode))?))?;
+    maker.change(|| Ok(draft.publish_by_rename(name)?))
 }
 
 #[cfg(test)]
@@ -163,13 +172,15 @@ mod tests {
 
     use super::*;
 
+    const ROOT: &Rights = &Rights::ROOT;
+
     #[test]
     fn a_write_goes_through_a_link_and_keeps_the_mode() {
         let root = tempfile::tempdir().unwrap();
         let (link, file) = (root.path().join("link"), root.path().join("new/folder/file"));
         symlink("new/folder/file", &link).unwrap();
-        write(&link, &mut &b"one"[..], Some(0o750), None).unwrap();
-        write(&link, &mut &b"two"[..], None, None).unwrap();
+        write(&link, &mut &b"one"[..], Some(0o750), None, ROOT).unwrap();
+        write(&link, &mut &b"two"[..], None, None, ROOT).unwrap();
         assert_eq!(fs::read(&file).unwrap(), b"two");
         assert_eq!(fs::metadata(&file).unwrap().mode() & 0o7777, 0o750);
         assert!(link.is_symlink());
@@ -182,7 +193,7 @@ mod tests {
         fs::write(&file, "old").unwrap();
         // Reading a folder fails.
         let mut broken = b"new".chain(File::open(&root).unwrap());
-        write(&file, &mut broken, None, None).unwrap_err();
+        write(&file, &mut broken, None, None, ROOT).unwrap_err();
         assert_eq!(fs::read(&file).unwrap(), b"old");
         assert_eq!(fs::read_dir(&root).unwrap().count(), 1);
     }
@@ -192,12 +203,12 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let at = |name| root.path().join(name);
         for file in ["kept/file", "tree/a/b/file", "tree/ab/file", "tree/file"] {
-            write(&at(file), &mut io::empty(), None, None).unwrap();
+            write(&at(file), &mut io::empty(), None, None, ROOT).unwrap();
         }
         symlink(at("kept"), at("tree/a/link")).unwrap();
         symlink(at("kept"), at("link")).unwrap();
-        remove(&at("tree")).unwrap();
-        remove(&at("link/")).unwrap();
+        remove(&at("tree"), ROOT).unwrap();
+        remove(&at("link/"), ROOT).unwrap();
         assert_eq!(fs::read_dir(&root).unwrap().count(), 1);
         assert!(at("kept/file").exists());
     }

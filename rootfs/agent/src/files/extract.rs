@@ -1,4 +1,6 @@
-//! Puts the members of an archive below a folder, which no name or link in it can leave.
+//! Puts the members of an OCI layer below a folder, which no name or link in it can leave. Owners,
+//! extended attributes and whiteouts count, and a member replaces whatever has its name. No command
+//! runs meanwhile.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -7,36 +9,24 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, lchown, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use caisson_agent_protocol::{CHUNK, Failure};
+use caisson_agent_protocol::CHUNK;
+use caisson_files::Walk;
+use caisson_files::archive::{Member, malformed, relative};
 use rustix::fs::{CWD, FileType, Mode, Timespec, XattrFlags};
 use rustix::io::Errno;
 use tar::EntryType;
 
 use super::MAX_LINKS;
-use super::archive::{Member, malformed};
 use super::change::{keeping_mtime, mtime, remove_tree, set_mtime};
-use super::walk::Walk;
-use crate::fault::{Fault, Result};
+use crate::fault::Result;
 
-/// The most files in one archive.
-const MAX_MEMBERS: usize = 1_500_000;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Style {
-    /// Files as the agent's own, merged into what is there.
-    Copy,
-    /// An OCI layer: owners, extended attributes and whiteouts count, and a member replaces
-    /// whatever has its name.
-    Layer,
-}
-
 pub struct Extractor<'a> {
     root: &'a Path,
-    style: Style,
     /// Hashes of the paths that this archive made, which its whiteouts must spare.
     made: HashSet<u64>,
     hasher: RandomState,
@@ -49,31 +39,25 @@ struct Folder {
     name: PathBuf,
     path: PathBuf,
     /// The time to give it back when its members are in.
-    mtime: Option<Timespec>,
+    mtime: Timespec,
 }
 
 impl<'a> Extractor<'a> {
-    pub fn new(root: &'a Path, style: Style) -> Self {
+    pub fn new(root: &'a Path) -> Self {
         let (made, hasher) = Default::default();
-        Self { root, style, made, hasher, current: None, buffer: vec![0; CHUNK] }
+        Self { root, made, hasher, current: None, buffer: vec![0; CHUNK] }
     }
 
     pub fn add(&mut self, member: &Member, content: &mut dyn Read) -> Result {
-        if self.made.len() >= MAX_MEMBERS {
-            let message = format!("the archive has over {MAX_MEMBERS} files; split it");
-            return Err(Fault::new(Failure::Exhausted, message));
-        }
         let name = relative(&member.path)?;
         let (Some(folder), Some(last)) = (name.parent(), name.file_name()) else {
-            if self.style == Style::Layer && member.kind.is_dir() {
+            if member.kind.is_dir() {
                 self.leave_folder()?;
-                self.set_metadata(self.root, member)?;
+                set_metadata(self.root, member)?;
             }
             return Ok(());
         };
-        if let Some(hidden) = last.as_bytes().strip_prefix(WHITEOUT)
-            && self.style == Style::Layer
-        {
+        if let Some(hidden) = last.as_bytes().strip_prefix(WHITEOUT) {
             return Ok(self.white_out(folder, hidden)?);
         }
         let path = self.enter_folder(folder)?.join(last);
@@ -89,8 +73,8 @@ impl<'a> Extractor<'a> {
     /// Must be called after the last member.
     pub fn leave_folder(&mut self) -> io::Result<()> {
         match self.current.take() {
-            Some(Folder { path, mtime: Some(time), .. }) => set_mtime(&path, time),
-            _ => Ok(()),
+            Some(Folder { path, mtime, .. }) => set_mtime(&path, mtime),
+            None => Ok(()),
         }
     }
 
@@ -103,12 +87,8 @@ impl<'a> Extractor<'a> {
         if !path.is_dir() {
             fs::create_dir_all(&path)?;
         }
-        let mut keeps_time = self.made.contains(&self.hasher.hash_one(&path));
-        if self.style == Style::Layer {
-            keeps_time = true;
-            self.made.extend(path.ancestors().map(|folder| self.hasher.hash_one(folder)));
-        }
-        let mtime = keeps_time.then(|| mtime(&path)).transpose()?;
+        self.made.extend(path.ancestors().map(|folder| self.hasher.hash_one(folder)));
+        let mtime = mtime(&path)?;
         self.current = Some(Folder { name: name.into(), path: path.clone(), mtime });
         Ok(path)
     }
@@ -130,18 +110,13 @@ impl<'a> Extractor<'a> {
             }
             _ => return Err(malformed("this member is of an unknown type")),
         }
-        self.set_metadata(path, member)
+        set_metadata(path, member)
     }
 
     fn fill(&mut self, mut file: File, mut left: u64, content: &mut dyn Read) -> io::Result<()> {
         while left > 0 {
             let piece = &mut self.buffer[..usize::try_from(left).unwrap_or(CHUNK).min(CHUNK)];
-            content.read_exact(piece).map_err(|error| match error.kind() {
-                ErrorKind::UnexpectedEof => {
-                    malformed("the archive ends in the middle of this file")
-                }
-                _ => error,
-            })?;
+            content.read_exact(piece)?;
             file.write_all(piece)?;
             left -= piece.len() as u64;
         }
@@ -149,17 +124,9 @@ impl<'a> Extractor<'a> {
     }
 
     fn replace(&mut self, path: &Path, member: &Member, content: &mut dyn Read) -> io::Result<()> {
-        let present = fs::symlink_metadata(path)?;
-        match (self.style, member.kind.is_dir(), present.is_dir()) {
-            (Style::Layer, true, true) => {
-                clear_attributes(path, &mut self.buffer);
-                return self.set_metadata(path, member);
-            }
-            (Style::Copy, true, true) => return self.set_metadata(path, member),
-            // A copy of `bin/` must not undo a system's `bin -> usr/bin`.
-            (Style::Copy, true, false) if path.is_dir() => return Ok(()),
-            (Style::Copy, false, true) => return Err(Errno::ISDIR.into()),
-            _ => {}
+        if member.kind.is_dir() && fs::symlink_metadata(path)?.is_dir() {
+            clear_attributes(path, &mut self.buffer);
+            return set_metadata(path, member);
         }
         // GNU tar writes a file that was named twice as a link to itself.
         if member.kind.is_hard_link() && self.link_target(member)? == path {
@@ -172,27 +139,6 @@ impl<'a> Extractor<'a> {
         let target = relative(&member.target)?;
         let folder = resolve(self.root, target.parent().unwrap_or(&target))?;
         Ok(folder.join(target.file_name().unwrap_or_default()))
-    }
-
-    fn set_metadata(&self, path: &Path, member: &Member) -> io::Result<()> {
-        // The owner comes first: changing it clears set-id bits and capabilities.
-        let is_layer = self.style == Style::Layer;
-        if is_layer {
-            lchown(path, Some(member.uid), Some(member.gid))?;
-        }
-        if !member.kind.is_symlink() {
-            // A copy belongs to root, so its set-id bits would mean more than they did.
-            let mode = if is_layer { member.mode } else { member.mode & 0o1777 };
-            fs::set_permissions(path, Permissions::from_mode(mode))?;
-        }
-        for (name, value) in member.attributes.iter().filter(|_| is_layer) {
-            match rustix::fs::lsetxattr(path, name.as_slice(), value, XattrFlags::empty()) {
-                // Another system's attribute, or one that Linux does not allow on this type.
-                Err(Errno::NOTSUP | Errno::PERM) => {}
-                other => other?,
-            }
-        }
-        set_mtime(path, member.mtime)
     }
 
     /// Removes what earlier layers have at a name, or with `OPAQUE`, in the whole folder.
@@ -226,6 +172,22 @@ impl<'a> Extractor<'a> {
     }
 }
 
+fn set_metadata(path: &Path, member: &Member) -> io::Result<()> {
+    // The owner comes first: changing it clears set-id bits and capabilities.
+    lchown(path, Some(member.uid), Some(member.gid))?;
+    if !member.kind.is_symlink() {
+        fs::set_permissions(path, Permissions::from_mode(member.mode))?;
+    }
+    for (name, value) in &member.attributes {
+        match rustix::fs::lsetxattr(path, name.as_slice(), value, XattrFlags::empty()) {
+            // Another system's attribute, or one that Linux does not allow on this type.
+            Err(Errno::NOTSUP | Errno::PERM) => {}
+            other => other?,
+        }
+    }
+    set_mtime(path, member.mtime)
+}
+
 /// A mount point, such as `/proc`, can only be emptied. Says whether `path` is gone.
 fn remove_unless_mounted(path: &Path) -> io::Result<bool> {
     match remove_tree(path) {
@@ -239,16 +201,6 @@ fn clear_attributes(path: &Path, buffer: &mut [u8]) {
     for name in buffer[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
         let _ = rustix::fs::lremovexattr(path, name);
     }
-}
-
-/// A member's name without a leading `/` or `./`.
-fn relative(name: &Path) -> io::Result<PathBuf> {
-    let parts = name.components().filter_map(|part| match part {
-        Component::Normal(part) => Some(Ok(part)),
-        Component::ParentDir => Some(Err(malformed("a name in an archive may not hold `..`"))),
-        _ => None,
-    });
-    parts.collect()
 }
 
 /// Follows the links in `name` as if `root` were `/`. What it leads to need not exist.

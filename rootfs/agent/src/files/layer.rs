@@ -1,37 +1,26 @@
-//! Unpacks uploads: an image's layer, or a plain copy. Either may be compressed.
+//! Applies an image's layer, and decompresses uploads.
 
-use std::fs;
 use std::io::{BufReader, Cursor, Read};
 use std::path::Path;
 
 use caisson_agent_protocol::CHUNK;
+use caisson_files::archive;
 use flate2::bufread::MultiGzDecoder;
 
-use super::archive;
-use super::extract::{Extractor, Style};
+use super::extract::Extractor;
 use crate::fault::{About, Result};
-
-/// The window of a copy: 8 MiB, which is all that `zstd -19` needs.
-const COPY_WINDOW_LOG: u32 = 23;
 
 /// Applies an OCI layer to the tree at `root`. A zstd window may be up to 2^`window_log` bytes.
 pub fn apply_layer(root: &Path, source: impl Read, window_log: u32) -> Result {
-    extract(Extractor::new(root, Style::Layer), decompress(source, window_log)?)
-}
-
-/// Unpacks a tar into a folder, which is made if it is missing.
-pub fn unpack(folder: &Path, source: impl Read) -> Result {
-    let made = fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder));
-    let root = made.about(folder.display())?;
-    extract(Extractor::new(&root, Style::Copy), decompress(source, COPY_WINDOW_LOG)?)
-}
-
-fn extract(mut extractor: Extractor<'_>, tar: impl Read) -> Result {
-    archive::read(tar, |member, content| extractor.add(member, content))?;
+    let mut extractor = Extractor::new(root);
+    // Some builders leave a tar's end out, and a layer's digest shows that it is whole.
+    let _ = archive::read(decompress(source, window_log)?, |member, content| {
+        extractor.add(member, content).about(member.path.display())
+    })?;
     Ok(extractor.leave_folder()?)
 }
 
-fn decompress<'a>(mut source: impl Read + 'a, window_log: u32) -> Result<Box<dyn Read + 'a>> {
+pub fn decompress<'a>(mut source: impl Read + 'a, window_log: u32) -> Result<Box<dyn Read + 'a>> {
     let mut magic = Vec::new();
     source.by_ref().take(4).read_to_end(&mut magic)?;
     let whole = Cursor::new(magic.clone()).chain(source);

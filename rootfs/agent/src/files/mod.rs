@@ -1,60 +1,39 @@
-//! Files, folders and archives. The agent acts as root: a `user` only owns what is made.
+//! Files, folders and archives. A call has root's rights or a user's, and behind a link no more
+//! than those of the link's owner.
 
-mod archive;
 mod change;
 mod extract;
 mod layer;
-mod pack;
+mod place;
 mod read;
-mod walk;
+mod rights;
+mod unpack;
 mod watch;
 
-use std::fmt::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use caisson_agent_protocol::unescape_path;
+use caisson_files::MAX_PATH;
+pub use caisson_files::Walk;
 
 pub use self::change::{
     keeping_mtime, make_dir, remove, remove_tree, rename, write, write_if_different,
 };
-pub use self::layer::{apply_layer, unpack};
-pub use self::pack::pack;
-pub use self::read::{list, manifest, read, read_small, stat};
-pub use self::walk::Walk;
+pub use self::layer::apply_layer;
+pub use self::read::{list, manifest, pack, read, read_small, stat};
+pub use self::rights::Rights;
+pub use self::unpack::unpack;
 pub use self::watch::watch;
 use crate::fault::{Fault, Result};
 
 /// The most symbolic links that one path may pass through, as in the kernel.
 const MAX_LINKS: usize = 40;
-const MAX_PATH: usize = 4095;
 
 /// A path from a request. A relative one starts at the root.
-pub fn absolute(path: &str) -> Result<PathBuf> {
-    if path.is_empty() || path.len() > MAX_PATH || path.contains('\0') {
+pub fn absolute(text: &str) -> Result<PathBuf> {
+    let path = unescape_path(text);
+    if text.is_empty() || path.as_os_str().len() > MAX_PATH || text.contains('\0') {
         return Err(Fault::invalid(format!("a path is 1 to {MAX_PATH} bytes, none of them NUL")));
     }
     Ok(Path::new("/").join(path))
-}
-
-/// A path for a reply, with bytes that are not UTF-8 as `\xNN`.
-fn text(path: &Path) -> String {
-    let mut text = String::new();
-    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
-        text.push_str(chunk.valid());
-        for byte in chunk.invalid() {
-            let _ = write!(text, "\\x{byte:02x}");
-        }
-    }
-    text
-}
-
-#[cfg(test)]
-mod tests {
-    use std::ffi::OsStr;
-
-    use super::*;
-
-    #[test]
-    fn bytes_that_are_not_text_are_escaped() {
-        assert_eq!(text(OsStr::from_bytes(b"caf\xc3\xa9\xff.txt").as_ref()), "café\\xff.txt");
-    }
 }

@@ -1,83 +1,109 @@
-//! Reading files and listing folders.
+//! Reading files, and listing and packing folders.
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Read, Write};
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use caisson_agent_protocol::{Entry, Reply};
+use caisson_agent_protocol::{Entry, Reply, escape_path};
+use caisson_files::{
+    PackError, Walk, WholeFile, is_kernel_made, open_folder, open_regular, require_regular,
+};
 
-use super::text;
-use super::walk::{Walk, has_vanished};
+use super::Rights;
+use super::place::{Place, Way};
 use crate::fault::{About, Result};
-use crate::link::Link;
+use crate::link::{Download, Link};
 
 /// The most that the agent reads of a file for its own use, such as `/etc/passwd`.
 const MAX_SMALL_FILE: u64 = 4 << 20;
-/// A frame of entries is sent once it is about this long.
+/// A frame of entries is sent once it is about this long. Even at six bytes of JSON for each of
+/// these, and with the longest path and target after them, that is far below a frame's limit.
 const BATCH_BYTES: usize = 64 << 10;
 const BYTES_PER_ENTRY: usize = 160;
 
-pub fn read(path: &Path, link: &Link) -> Result {
-    let (mut file, metadata) = open_regular(path).about(path.display())?;
-    link.send(&Reply::Entries(vec![entry(path, path, &metadata)]))?;
-    let mut download = link.download();
-    io::copy(&mut file, &mut download).about(path.display())?;
-    Ok(download.flush()?)
+pub fn read(path: &Path, rights: &Rights, link: &Link) -> Result {
+    let read = || {
+        let Place { folder, name, rights } = Place::find(path, rights, Way::ThroughLink)?;
+        // Some of the kernel's files ask who reads them, and not only who opened them.
+        rights.read(|| {
+            let (mut file, metadata) = open_regular(&folder, &name)?;
+            link.send(&Reply::Entries(vec![entry(path, &file, &metadata)]))?;
+            download(link, |out| {
+                match is_kernel_made(&file)? {
+                    true => io::copy(&mut file, out)?,
+                    false => io::copy(&mut WholeFile::new(file)?, out)?,
+                };
+                Ok(())
+            })
+        })
+    };
+    read().about(path.display())
+}
+
+pub fn pack(path: &Path, rights: &Rights, link: &Link) -> Result {
+    let place = Place::find(path, rights, Way::ThroughLink).about(path.display())?;
+    let pack = |out: &mut BufWriter<_>| {
+        caisson_files::pack(&place.folder, &place.name, out, |_, _| {}).or_else(|failed| {
+            let PackError { member, cause } = failed;
+            Err(cause).about(path.join(member).components().as_path().display())
+        })
+    };
+    place.rights.read(|| download(link, pack))
+}
+
+/// Sends what `write` writes. If that fails, what is still buffered is dropped.
+fn download<'a>(
+    link: &'a Link,
+    write: impl FnOnce(&mut BufWriter<Download<'a>>) -> Result,
+) -> Result {
+    let mut out = link.download();
+    let written = write(&mut out).and_then(|()| Ok(out.flush()?));
+    drop(out.into_parts());
+    written
 }
 
 pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
-    let (file, metadata) = open_regular(path)?;
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    let file = File::options().read(true).custom_flags(flags).open(path)?;
+    let metadata = file.metadata()?;
+    require_regular(&metadata)?;
     let size = metadata.len().min(MAX_SMALL_FILE);
     let mut bytes = Vec::with_capacity(size.try_into().unwrap_or_default());
     file.take(size).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-/// Opens a file for reading, and refuses at once a pipe or a device, which might never end.
-pub fn open_regular(path: &Path) -> io::Result<(File, Metadata)> {
-    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-    let file = File::options().read(true).custom_flags(flags).open(path)?;
-    let metadata = file.metadata()?;
-    require_regular(&metadata)?;
-    Ok((file, metadata))
-}
-
-pub fn require_regular(metadata: &Metadata) -> io::Result<()> {
-    let cause = match metadata.file_type() {
-        kind if kind.is_file() => return Ok(()),
-        kind if kind.is_dir() => "this is a folder, not a file",
-        _ => "this is a device, a pipe or a socket, not a regular file",
+pub fn stat(path: &Path, rights: &Rights) -> Result<Entry> {
+    let describe = |place: Place| {
+        let (handle, metadata) = place.open()?;
+        place.rights.read(|| Ok(entry(path, &handle, &metadata)))
     };
-    Err(io::Error::new(ErrorKind::InvalidInput, cause))
+    Place::find(path, rights, Way::ToLink).and_then(describe).about(path.display())
 }
 
-pub fn stat(path: &Path) -> Result<Entry> {
-    Ok(entry(path, path, &fs::symlink_metadata(path).about(path.display())?))
-}
-
-pub fn list(path: &Path, link: &Link) -> Result {
-    let entries = fs::read_dir(path).about(path.display())?.map(|item| {
-        let item = item?;
-        Ok(entry(item.file_name().as_ref(), &item.path(), &item.metadata()?))
-    });
-    send_entries(entries, link).about(path.display())
+pub fn list(path: &Path, rights: &Rights, link: &Link) -> Result {
+    let list = |Place { folder, rights, .. }| {
+        Rights::read(&rights, || send_entries(Walk::below(folder, "".as_ref())?, false, link))
+    };
+    Place::find(&path.join("."), rights, Way::ThroughLink).and_then(list).about(path.display())
 }
 
 /// Lists everything below `root`, with paths as if that were `/`.
 pub fn manifest(root: &Path, link: &Link) -> Result {
-    let entries = Walk::new(root)?.map(|found| {
-        let found = found?;
-        let name = Path::new("/").join(found.path.strip_prefix(root).unwrap_or(&found.path));
-        Ok(entry(&name, &found.path, &found.metadata))
-    });
-    send_entries(entries, link).about("cannot list the disk")
+    let walk = Walk::below(open_folder(root)?, "/".as_ref())?;
+    send_entries(walk, true, link).about("cannot list the disk")
 }
 
-fn send_entries(entries: impl Iterator<Item = io::Result<Entry>>, link: &Link) -> io::Result<()> {
+fn send_entries(mut walk: Walk, recursive: bool, link: &Link) -> Result {
     let (mut batch, mut bytes) = (Vec::new(), 0);
-    for entry in entries.filter(|entry| !entry.as_ref().is_err_and(has_vanished)) {
-        let entry = entry?;
+    while let Some(found) = walk.next().transpose()? {
+        if !recursive {
+            walk.skip_folder();
+        }
+        let entry = entry(&found.path, &found.handle, &found.metadata);
         bytes += BYTES_PER_ENTRY + entry.path.len() + entry.target.as_ref().map_or(0, String::len);
         batch.push(entry);
         if bytes >= BATCH_BYTES {
@@ -85,15 +111,15 @@ fn send_entries(entries: impl Iterator<Item = io::Result<Entry>>, link: &Link) -
             bytes = 0;
         }
     }
-    if batch.is_empty() { Ok(()) } else { link.send(&Reply::Entries(batch)) }
+    if batch.is_empty() { Ok(()) } else { Ok(link.send(&Reply::Entries(batch))?) }
 }
 
-fn entry(name: &Path, path: &Path, metadata: &Metadata) -> Entry {
+fn entry(name: &Path, handle: &File, metadata: &Metadata) -> Entry {
     let nanoseconds =
         |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
-    let target = metadata.is_symlink().then(|| fs::read_link(path).ok()).flatten();
+    let target = metadata.is_symlink().then(|| rustix::fs::readlinkat(handle, "", []).ok());
     Entry {
-        path: text(name),
+        path: escape_path(name),
         mode: metadata.mode(),
         uid: metadata.uid(),
         gid: metadata.gid(),
@@ -101,6 +127,6 @@ fn entry(name: &Path, path: &Path, metadata: &Metadata) -> Entry {
         inode: metadata.ino(),
         mtime_ns: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
         ctime_ns: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
-        target: target.as_deref().map(text),
+        target: target.flatten().map(|it| escape_path(OsStr::from_bytes(it.as_bytes()).as_ref())),
     }
 }

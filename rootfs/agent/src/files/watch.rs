@@ -2,26 +2,29 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::fs::{self, File};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use caisson_agent_protocol::{Change, ChangeKind, Failure, Reply};
+use caisson_agent_protocol::{Change, ChangeKind, Failure, Reply, escape_path};
+use caisson_files::{DRAFT_OF_NEW, DRAFT_OF_REPLACEMENT, Walk, handle_path};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
-use super::change::{DRAFT_OF_NEW, DRAFT_OF_REPLACEMENT};
-use super::text;
-use super::walk::{Walk, has_vanished};
+use super::Rights;
+use super::place::{Place, Way};
 use crate::fault::{About, Fault, Result};
 use crate::link::Link;
 
 /// The most folders in one recursive watch.
 const MAX_FOLDERS: usize = 32_768;
-/// The most changes in one frame, which holds that many of the longest paths.
-const BATCH: usize = 128;
+/// The most changes in one frame, which holds that many of the longest paths at six bytes of JSON
+/// for each of theirs.
+const BATCH: usize = 64;
 
 const WANTED: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::MODIFY)
@@ -42,7 +45,17 @@ const KINDS: [(ReadFlags, ChangeKind); 6] = [
 ];
 
 /// Sends `Done`, and then changes until the daemon closes the connection.
-pub fn watch(root: &Path, recursive: bool, link: &Link) -> Result {
+pub fn watch(path: &Path, recursive: bool, rights: &Rights, link: &Link) -> Result {
+    let Place { folder, rights, .. } =
+        Place::find(&path.join("."), rights, Way::ThroughLink).about(path.display())?;
+    // The kernel does not report the removal of a folder that is held open.
+    let root = fs::read_link(handle_path(&folder))?;
+    drop(folder);
+    rights.read(|| report_changes(&root, recursive, link))
+}
+
+/// `root` holds no link.
+fn report_changes(root: &Path, recursive: bool, link: &Link) -> Result {
     let inotify = &inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
     let (folders, changes) = Default::default();
     let mut watcher = Watcher { root, recursive, link, inotify, folders, changes, upload: None };
@@ -105,6 +118,9 @@ impl Watcher<'_> {
         let path = folder.join(OsStr::from_bytes(name));
 
         // An upload shows as a write to its file, and not as the draft that carried it.
+        if is_unnamed(name, flags) && self.root.join(&path).symlink_metadata().is_err() {
+            return Ok(());
+        }
         if let Some(is_new) = draft(name) {
             if flags.contains(ReadFlags::MOVED_FROM) {
                 self.upload = Some((event.cookie(), is_new));
@@ -125,7 +141,8 @@ impl Watcher<'_> {
         match (self.recursive && flags.contains(ReadFlags::ISDIR), kind) {
             (true, ChangeKind::Create) => match self.add_tree(&path, true) {
                 // It has gone again, and a later event says so.
-                Err(_) if !self.root.join(&path).is_dir() => {}
+                Err(_) if !self.root.join(&path).symlink_metadata().is_ok_and(|it| it.is_dir()) => {
+                }
                 Err(fault) if fault.kind == Failure::NotFound => {}
                 other => other?,
             },
@@ -141,37 +158,37 @@ impl Watcher<'_> {
 
     /// Watches a folder. If it `is_new`, what got into it before the watch is reported as created.
     fn add_tree(&mut self, folder: &Path, is_new: bool) -> Result {
-        self.add_folder(folder)?;
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let path = self.root.join(folder);
+        let handle = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into();
+        self.add_folder(folder, &handle)?;
         if !self.recursive {
             return Ok(());
         }
-        for found in Walk::new(&self.root.join(folder))? {
+        for found in Walk::below(handle, folder)? {
             let found = found?;
-            let path = found.path.strip_prefix(self.root).unwrap_or(&found.path);
+            let path = &found.path;
             if is_new && path.file_name().and_then(|name| draft(name.as_bytes())).is_none() {
                 self.report(path, ChangeKind::Create)?;
             }
             if found.metadata.is_dir() {
-                match self.add_folder(path) {
-                    Err(error) if has_vanished(&error) => {}
-                    other => other.about(format_args!("a watch holds {MAX_FOLDERS} folders"))?,
-                }
+                self.add_folder(path, &found.handle).about(path.display())?;
             }
         }
         Ok(())
     }
 
-    fn add_folder(&mut self, folder: &Path) -> std::io::Result<()> {
+    fn add_folder(&mut self, folder: &Path, handle: &File) -> Result {
         if self.folders.len() >= MAX_FOLDERS {
-            return Err(Errno::MFILE.into());
+            return Err(Errno::MFILE).about(format_args!("a watch holds {MAX_FOLDERS} folders"));
         }
-        let watch = inotify::add_watch(self.inotify, self.root.join(folder), WANTED)?;
+        let watch = inotify::add_watch(self.inotify, handle_path(handle), WANTED)?;
         self.folders.insert(watch, folder.into());
         Ok(())
     }
 
     fn report(&mut self, path: &Path, kind: ChangeKind) -> Result {
-        self.changes.push(Change { path: text(path), kind });
+        self.changes.push(Change { path: escape_path(path), kind });
         if self.changes.len() < BATCH { Ok(()) } else { self.flush() }
     }
 
@@ -181,6 +198,12 @@ impl Watcher<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether this may be a change to a draft that has no name yet, which the kernel calls `#INODE`.
+fn is_unnamed(name: &[u8], flags: ReadFlags) -> bool {
+    flags.intersects(ReadFlags::ATTRIB | ReadFlags::MODIFY)
+        && name.strip_prefix(b"#").is_some_and(|inode| inode.iter().all(u8::is_ascii_digit))
 }
 
 /// If this is the name of an unfinished upload, whether its file is new.

@@ -1,5 +1,6 @@
 //! Layers and copies, unpacked into a temporary folder.
 
+use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
@@ -8,7 +9,7 @@ use tar::{Builder, EntryType, Header};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::files::{Walk, pack};
+use crate::files::{Rights, Walk};
 
 const MTIME: i64 = 1_000_000_000;
 
@@ -50,6 +51,10 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 fn apply(root: &TempDir, layer: &[u8]) -> Result {
     apply_layer(root.path(), layer, 23)
+}
+
+fn unpack(folder: &Path, tar: &[u8]) -> Result {
+    crate::files::unpack(folder, tar, &Rights::ROOT)
 }
 
 fn image(layers: &[&[&str]]) -> TempDir {
@@ -123,7 +128,7 @@ fn binary_attributes_and_exact_times_survive() {
 
     // Not every file system that holds temporary files has attributes, so they are read here.
     let mut attributes = Vec::new();
-    archive::read(&tar[..], |member, _| {
+    let _ = archive::read(&tar[..], |member, _| -> Result {
         attributes.extend(member.attributes.clone());
         Ok(())
     })
@@ -179,12 +184,28 @@ fn a_copy_merges_and_knows_no_whiteouts() {
 }
 
 #[test]
+fn a_copy_that_is_cut_anywhere_fails_and_leaves_each_file_old_or_new() {
+    let whole = tar(&["./a", "./b"]);
+    for cut in [0, 100, 512, 513, 1024, 1536, 1538, 2048, 2100] {
+        let root = image(&[&["a", "b"]]);
+        assert_eq!(unpack(root.path(), &whole[..cut]).unwrap_err().kind, Failure::Invalid);
+        assert_eq!(names(&root), ["a", "b"]);
+        for (name, end) in [("a", 515), ("b", 1539)] {
+            let expected = if cut < end { name.into() } else { format!("./{name}") };
+            assert_eq!(fs::read_to_string(root.path().join(name)).unwrap(), expected);
+        }
+    }
+    unpack(tempdir().unwrap().path(), &tar(&[])).unwrap();
+}
+
+#[test]
 fn a_packed_folder_unpacks_to_the_same_tree() {
     let (source, copy) =
         (image(&[&["d/f", "h => d/f", "s -> /x", "p|", "e/"]]), tempdir().unwrap());
     fs::write(source.path().join("long".repeat(50)), "content").unwrap();
     let mut packed = Vec::new();
-    pack(source.path(), &mut packed).unwrap();
+    let folder = caisson_files::open_folder(source.path()).unwrap();
+    caisson_files::pack(&folder, ".".as_ref(), &mut packed, |_, _| {}).unwrap();
     unpack(copy.path(), &packed[..]).unwrap();
     assert_eq!(names(&copy), names(&source));
     assert_eq!(stat(&copy, "h").ino(), stat(&copy, "d/f").ino());

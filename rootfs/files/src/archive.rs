@@ -8,18 +8,23 @@ use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Dev, Timespec, makedev};
 use tar::{Archive, Entry, EntryType, Header};
 
-use crate::fault::{About, Result};
+use crate::MAX_PATH;
 
+/// The most members of one archive.
+pub const MAX_MEMBERS: usize = 1_500_000;
 /// The most bytes of names and attributes that describe one member.
 const MAX_HEADERS: usize = 1 << 20;
 const BLOCK: usize = 512;
+/// The PAX comment on a folder that was packed empty.
+pub(crate) const CONTENT_LEFT_OUT: &[u8] = b"left out: what the kernel shows in this folder";
 
 /// A member of an archive, apart from its content.
+#[allow(missing_docs, reason = "these are a tar's own fields")]
 pub struct Member {
     pub path: PathBuf,
     pub kind: EntryType,
@@ -32,28 +37,82 @@ pub struct Member {
     pub mtime: Timespec,
     pub device: Dev,
     pub attributes: Vec<(Vec<u8>, Vec<u8>)>,
+    /// It is a folder whose content [`pack`](crate::pack) left out.
+    pub is_emptied: bool,
+}
+
+/// How an archive stopped.
+#[derive(PartialEq)]
+#[must_use = "an archive with no end may have been cut"]
+pub enum End {
+    /// With the block of zeros that ends a tar.
+    Marked,
+    /// Between two members, or before the first.
+    Missing,
+}
+
+impl End {
+    /// Fails unless the archive is known to be whole.
+    pub fn require(self) -> io::Result<()> {
+        let cause = "the archive is empty, or is cut short: it lacks the zeros that end a tar";
+        if self == Self::Marked { Ok(()) } else { Err(malformed(cause)) }
+    }
 }
 
 /// Visits each member, and then reads `source` to its end, where a decompressor checks its sum.
-pub fn read(
+/// A member's content fails if the archive ends within it.
+pub fn read<E: From<io::Error>>(
     mut source: impl Read,
-    mut visit: impl FnMut(&Member, &mut dyn Read) -> Result,
-) -> Result {
-    const BAD: &str = "cannot read the archive as a tar";
-    let headers = RefCell::new(None);
+    mut visit: impl FnMut(&Member, &mut dyn Read) -> Result<(), E>,
+) -> Result<End, E> {
+    let bad = |error: io::Error| {
+        io::Error::new(error.kind(), format!("cannot read the archive as a tar: {error}"))
+    };
+    let headers = RefCell::new(Some(Vec::new()));
     let mut archive = Archive::new(Tap { source: &mut source, kept: &headers });
-    let mut entries = archive.entries().about(BAD)?;
-    loop {
-        headers.replace(Some(Vec::new()));
-        let Some(mut entry) = entries.next().transpose().about(BAD)? else { break };
-        let kept = headers.take().unwrap_or_default();
-        if !entry.header().entry_type().is_pax_global_extensions() {
-            let member = describe(&entry, pax_records(&kept)).about(BAD)?;
-            visit(&member, &mut entry).about(member.path.display())?;
+    for (count, entry) in archive.entries().map_err(bad)?.enumerate() {
+        let (mut entry, kept) = (entry.map_err(bad)?, headers.take().unwrap_or_default());
+        if count == MAX_MEMBERS {
+            let cause = format!("the archive has over {MAX_MEMBERS} files; split it");
+            return Err(io::Error::new(ErrorKind::FileTooLarge, cause).into());
         }
-        io::copy(&mut entry, &mut io::sink()).about(BAD)?;
+        if !entry.header().entry_type().is_pax_global_extensions() {
+            let member = describe(&entry, pax_records(&kept)).map_err(bad)?;
+            visit(&member, &mut Content { entry: &mut entry, left: member.size })?;
+        }
+        io::copy(&mut entry, &mut io::sink()).map_err(bad)?;
+        headers.replace(Some(Vec::new()));
     }
-    io::copy(&mut source, &mut io::sink()).map(drop).about(BAD)
+    // All that was read after the last member: its padding, which is under a block, and the end.
+    let is_marked = headers.take().unwrap_or_default().len() >= BLOCK;
+    io::copy(&mut source, &mut io::sink()).map_err(bad)?;
+    Ok(if is_marked { End::Marked } else { End::Missing })
+}
+
+/// A member's name without a leading `/` or `./`.
+pub fn relative(name: &Path) -> io::Result<PathBuf> {
+    let parts = name.components().filter_map(|part| match part {
+        Component::Normal(part) => Some(Ok(part)),
+        Component::ParentDir => Some(Err(malformed("a name in an archive may not hold `..`"))),
+        _ => None,
+    });
+    parts.collect()
+}
+
+struct Content<R> {
+    entry: R,
+    left: u64,
+}
+
+impl<R: Read> Read for Content<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.entry.read(buffer)?;
+        if count == 0 && self.left > 0 && !buffer.is_empty() {
+            return Err(malformed("the archive ends in the middle of this file"));
+        }
+        self.left = self.left.saturating_sub(count as u64);
+        Ok(count)
+    }
 }
 
 /// Keeps a copy of what is read while `kept` is set.
@@ -110,6 +169,7 @@ fn describe(entry: &Entry<'_, impl Read>, mut records: &[u8]) -> io::Result<Memb
         mtime: Timespec { tv_sec: header.mtime().unwrap_or(0).cast_signed(), tv_nsec: 0 },
         device: makedev(number(header.device_major()), number(header.device_minor())),
         attributes: Vec::new(),
+        is_emptied: false,
     };
     while records.first().is_some_and(|byte| *byte != 0) {
         let bad = || malformed("a PAX record is malformed");
@@ -121,6 +181,7 @@ fn describe(entry: &Entry<'_, impl Read>, mut records: &[u8]) -> io::Result<Memb
             b"uid" => member.uid = text()?.parse().map_err(|_| bad())?,
             b"gid" => member.gid = text()?.parse().map_err(|_| bad())?,
             b"mtime" => member.mtime = time(text()?).ok_or_else(bad)?,
+            b"comment" => member.is_emptied = value == CONTENT_LEFT_OUT,
             _ if key.starts_with(b"GNU.sparse.") => {
                 return Err(malformed(
                     "it has a sparse file in PAX form; pack it without --sparse",
@@ -131,6 +192,9 @@ fn describe(entry: &Entry<'_, impl Read>, mut records: &[u8]) -> io::Result<Memb
                 member.attributes.extend(name.map(|name| (name.to_vec(), value.to_vec())));
             }
         }
+    }
+    if member.path.as_os_str().len().max(member.target.as_os_str().len()) > MAX_PATH {
+        return Err(malformed(&format!("a member has a name of over {MAX_PATH} bytes")));
     }
     Ok(member)
 }
@@ -154,6 +218,7 @@ fn time(decimal: &str) -> Option<Timespec> {
     Some(Timespec { tv_sec, tv_nsec })
 }
 
+/// The error for an archive that breaks the format or a limit.
 pub fn malformed(cause: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, cause)
 }
