@@ -55,7 +55,6 @@ impl Command {
         Self { sandbox: sandbox.clone(), id: id.into(), run }
     }
 
-    #[allow(dead_code)]
     pub(super) fn list(sandbox: &Sandbox, filter: &ListFilter) -> Result<Page<CommandInfo>> {
         let mut page =
             sandbox.engine().store.read(|db| commands::list(db, sandbox.id(), filter))?;

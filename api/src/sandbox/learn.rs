@@ -66,3 +66,19 @@ fn record(event: Event) -> Option<Record> {
     let Event { time, verdict, count, facts, .. } = event;
     Some(Record { time_ms: time.unix_ms(), tag: 0, kind, verdict: verdict?, count, facts })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_total_that_makes_no_rule_is_named() {
+        let mut total = Event::note(EventKind::Request, "", Some(TOTAL.into()));
+        (total.verdict, total.count) = (Some(Verdict::Allow), 7);
+        total.facts.host = Some("api.test".into());
+        let note = uncovered(&record(total.clone()).unwrap()).unwrap();
+        assert!(note.contains("7 requests to api.test"), "{note}");
+        total.facts.path = Some("/same".into());
+        assert_eq!(uncovered(&record(total).unwrap()), None);
+    }
+}

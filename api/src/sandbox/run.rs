@@ -107,7 +107,11 @@ impl Cell {
             false => {
                 let mut spec = PolicySpec::default();
                 spec.grants.clone_from(&new.grants);
-                Some(self.engine.admit(caller, &self.owner(), &spec).await?)
+                let granted = self.engine.admit(caller, &self.owner(), &spec).await?;
+                let base = self.state.lock().record.expanded.policy.clone();
+                caisson_policy::check_addition(&base, &spec.grants, &granted.policy)
+                    .map_err(Error::policy)?;
+                Some(granted)
             }
         };
         if self.status()? != SandboxState::Running {

@@ -61,7 +61,6 @@ impl Cell {
 
     /// Syncs the output of the commands that run, which the agent may have dropped. The next
     /// durable commit covers what this stores.
-    #[allow(dead_code)]
     pub(in crate::sandbox) async fn sync_output(&self) -> Result<()> {
         let mut runs = self.state.lock().runs.clone();
         runs.retain(|run| run.spools.iter().any(|spool| spool.extent().length > 0));

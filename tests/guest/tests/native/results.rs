@@ -119,7 +119,7 @@ fn a_result_has_the_last_output_of_children_and_marks_what_it_leaves_out() {
     sandbox.sh(&format!("kill {busy}"));
 
     let denied = sandbox.run(
-        json!({ "shell": "for n in $(seq 120); do true 2>&- >&- <&-; nc $n.test 80 2>&-; done" }),
+        json!({ "shell": "for n in $(seq 120); do nc $n.test 80 2>&-; done" }),
     );
     assert_eq!(denied["denials"].as_array().unwrap().len(), 100);
     assert_eq!(denied["denials_truncated"], true);
