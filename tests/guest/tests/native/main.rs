@@ -22,3 +22,4 @@ mod results;
 mod saved_disks;
 #[path = "../direct/standalone.rs"]
 mod standalone;
+mod upstreams;

@@ -11,6 +11,10 @@ fn serve() -> (World, Daemon) {
     let world = World::new();
     let allowed = world.host("allowed.test");
     world.configure(&format!("[e2b]\ndefault_policy = {{ allow = ['{allowed}'] }}\n"));
+    // A key reaches only the ports that an entry of `[upstream.hosts]` names.
+    let config = std::fs::read_to_string(world.path("config.toml")).unwrap();
+    let site = format!("'127.0.0.1:{}'", world.site.port());
+    world.write("config.toml", config.replace("'127.0.0.1'", &site));
     let mut daemon = world.serve();
     daemon.token = world.cli(&["key", "create", "--name", "e2b"]).ok().trim().into();
     let sandbox = daemon.create(json!({}));
