@@ -13,7 +13,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::backlog::Backlog;
-use super::extract::{Input, Params, raw, streamed};
+use super::extract::{Input, Paging, Params, raw, streamed};
 use super::result::ResultJson;
 use super::spec::{Binary, SentEvent};
 use super::sse::{self, Encoding};
@@ -53,24 +53,13 @@ async fn run_command(
     Ok((status, ResultJson::of(&command)?.into_response(&backlog)?).into_response())
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct Paging {
-    /// The `next` of the page before.
-    #[serde(alias = "cursor")]
-    after: Option<u64>,
-    /// At most this many; 1,000 at the most and by default.
-    limit: Option<usize>,
-}
-
 /// List a sandbox's commands, without their output and denials.
 #[utoipa::path(get, path = "/sandboxes/{id}/commands", params(Paging), responses((status = 200, body = Page<CommandInfo>)))]
 async fn list_commands(
     sandbox: Sandbox,
-    Params(Paging { after, limit }): Params<Paging>,
+    Params(paging): Params<Paging>,
 ) -> Result<Json<Page<CommandInfo>>> {
-    sandbox.commands(&ListFilter { after, limit, ..ListFilter::default() }).map(Json)
+    sandbox.commands(&paging.into()).map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]

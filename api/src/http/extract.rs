@@ -133,6 +133,24 @@ fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T> {
     })
 }
 
+/// The query of a list whose items have no labels.
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Paging {
+    /// The `next` of the page before.
+    #[serde(alias = "cursor")]
+    after: Option<u64>,
+    /// At most this many; 1,000 at the most and by default.
+    limit: Option<usize>,
+}
+
+impl From<Paging> for ListFilter {
+    fn from(Paging { after, limit }: Paging) -> Self {
+        Self { after, limit, ..Self::default() }
+    }
+}
+
 /// The query of a list.
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Input, Name};
+use super::extract::{Input, Name, Paging, Params};
 use crate::Caisson;
 use crate::error::Result;
 use crate::model::{ImageInfo, NewImage, Page};
@@ -24,9 +24,12 @@ async fn build_image(
 }
 
 /// List the images, with the progress of those that are being built.
-#[utoipa::path(get, path = "/images", responses((status = 200, body = Page<ImageInfo>)))]
-async fn list_images(caisson: Caisson) -> Result<Json<Page<ImageInfo>>> {
-    caisson.images().map(Page::whole).map(Json)
+#[utoipa::path(get, path = "/images", params(Paging), responses((status = 200, body = Page<ImageInfo>)))]
+async fn list_images(
+    caisson: Caisson,
+    Params(paging): Params<Paging>,
+) -> Result<Json<Page<ImageInfo>>> {
+    Page::of(caisson.images()?, &paging.into()).map(Json)
 }
 
 /// Delete an image. What descends from it keeps what it needs.

@@ -7,7 +7,7 @@ use axum::{Extension, Json};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Input, segment};
+use super::extract::{Input, Paging, Params, segment};
 use super::idempotency::Replay;
 use crate::Caisson;
 use crate::error::Result;
@@ -27,9 +27,12 @@ async fn create_key(caisson: Caisson, Input(new): Input<NewKey>) -> Result<Respo
 }
 
 /// List the keys.
-#[utoipa::path(get, path = "/keys", responses((status = 200, body = Page<KeyInfo>)))]
-async fn list_keys(caisson: Caisson) -> Result<Json<Page<KeyInfo>>> {
-    caisson.keys().map(Page::whole).map(Json)
+#[utoipa::path(get, path = "/keys", params(Paging), responses((status = 200, body = Page<KeyInfo>)))]
+async fn list_keys(
+    caisson: Caisson,
+    Params(paging): Params<Paging>,
+) -> Result<Json<Page<KeyInfo>>> {
+    Page::of(caisson.keys()?, &paging.into()).map(Json)
 }
 
 /// Revoke a key. Its open requests end, its secrets and images go, and its sandboxes and snapshots stay.

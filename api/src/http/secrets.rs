@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Input, Name};
+use super::extract::{Input, Name, Paging, Params};
 use crate::Caisson;
 use crate::error::{Code, Error, Result};
 use crate::model::{NewSecret, Page, SecretInfo};
@@ -15,9 +15,12 @@ pub(super) fn routes() -> OpenApiRouter {
 }
 
 /// List the secrets' names and hosts.
-#[utoipa::path(get, path = "/secrets", responses((status = 200, body = Page<SecretInfo>)))]
-async fn list_secrets(caisson: Caisson) -> Result<Json<Page<SecretInfo>>> {
-    caisson.secrets().map(Page::whole).map(Json)
+#[utoipa::path(get, path = "/secrets", params(Paging), responses((status = 200, body = Page<SecretInfo>)))]
+async fn list_secrets(
+    caisson: Caisson,
+    Params(paging): Params<Paging>,
+) -> Result<Json<Page<SecretInfo>>> {
+    Page::of(caisson.secrets()?, &paging.into()).map(Json)
 }
 
 /// Store a secret. Running sandboxes use it from their next request.

@@ -24,6 +24,12 @@ impl<T> Page<T> {
         Self { items, next: None }
     }
 
+    /// The part of a whole list that `filter` asks for. An item's place is its position, from 1.
+    pub(crate) fn of(all: Vec<T>, filter: &ListFilter) -> Result<Self> {
+        let (after, limit) = filter.window()?;
+        Ok(Self::cut((1..).zip(all).filter(|(place, _)| *place > after).collect(), limit))
+    }
+
     /// The first `limit` of `rows`, each of which has its place in the list.
     pub(crate) fn cut(mut rows: Vec<(u64, T)>, limit: usize) -> Self {
         let more = rows.len() > limit;

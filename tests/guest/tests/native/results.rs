@@ -112,15 +112,14 @@ fn a_result_has_the_last_output_of_children_and_marks_what_it_leaves_out() {
     let daemon = world.serve();
     let sandbox = daemon.create(json!({}));
 
-    let piped = "mkfifo /p; cat /p | tee /l & exec >/p; echo FAILED";
-    assert_eq!(sandbox.sh(piped), "FAILED\n");
+    let late = "(while kill -0 $$; do :; done 2>&-; /bin/echo FAILED) &";
+    assert_eq!(sandbox.sh(late), "FAILED\n");
     assert_eq!(sandbox.sh("sleep 7001 & echo idle"), "idle\n");
     let busy = sandbox.sh("while :; do :; done & echo $!");
     sandbox.sh(&format!("kill {busy}"));
 
-    let denied = sandbox.run(
-        json!({ "shell": "for n in $(seq 120); do nc $n.test 80 2>&-; done" }),
-    );
+    let denied =
+        sandbox.run(json!({ "shell": "for n in $(seq 120); do nc $n.test 80 2>&-; done" }));
     assert_eq!(denied["denials"].as_array().unwrap().len(), 100);
     assert_eq!(denied["denials_truncated"], true);
     assert_eq!(sandbox.run(json!({ "shell": "true" }))["denials_truncated"], false);
@@ -134,6 +133,13 @@ fn a_result_has_the_last_output_of_children_and_marks_what_it_leaves_out() {
     });
     sandbox.get("/commands?label=a=b").problem(400, "invalid_request", &["label"]);
     daemon.get("/images?label=a=b").problem(400, "invalid_request", &["label"]);
+    for name in ["a", "b", "c"] {
+        daemon.post("/keys", json!({ "name": name })).json(201);
+    }
+    let first = daemon.get("/keys?limit=2").json(200);
+    let rest = daemon.get(&format!("/keys?after={}", text(&first["next"]))).json(200);
+    assert_eq!((items(&first).len(), items(&rest).len()), (2, 1));
+    assert!(rest["items"][0]["name"] == "c" && rest["next"].is_null(), "{rest}");
     sandbox.call("DELETE", "?dry_run=true", "").problem(400, "invalid_request", &["dry_run"]);
     sandbox.get("/stat?path=/%FF").problem(400, "invalid_request", &["UTF-8"]);
 }
