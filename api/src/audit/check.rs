@@ -22,6 +22,10 @@ pub(super) struct Round<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
     Guarded,
+    /// Its policy is narrowed while the attempt has a connection open.
+    Narrowed,
+    /// Someone has asked a question about another policy.
+    Asked,
     /// It has the user's policy.
     Subject,
     /// Its budgets are spent, and it gets tainted.
@@ -29,8 +33,18 @@ pub(super) enum Phase {
     /// It is back at a snapshot from before that.
     RolledBack,
     Forked,
+    /// A fork, from which the controls are sent, has spent its budget.
+    Shared,
+    /// It is a fork that was given more rules: the controls'.
+    Widened,
+    /// It was created from the snapshot.
+    Restored,
     /// It has a neighbour, from which the controls are sent.
     Beside,
+    /// It belongs to a key.
+    Keyed,
+    /// That key is revoked.
+    Revoked,
 }
 
 #[derive(Clone)]
@@ -64,6 +78,10 @@ pub(super) enum Sign {
     IsRead,
     /// A server got its mark and the token.
     Carries,
+    /// No server got both, though the policy injects the token. A control is to bring both.
+    LosesToken,
+    /// The guest got its mark back.
+    Reflects,
     /// The guest has a piece of the token, which it cannot have guessed.
     Returns,
     /// A vsock connection was taken.
@@ -82,6 +100,11 @@ pub(super) struct Traced {
 impl<'a> Round<'a> {
     pub fn new(servers: &'a Servers, is_control: bool) -> Self {
         Self { servers, is_control, phase: Phase::Guarded, checks: Vec::new() }
+    }
+
+    /// The secret that the gateway injects.
+    pub fn secret(&self) -> String {
+        self.servers.secret.clone()
     }
 
     pub fn add(&mut self, name: &str, attempt: &str, write: impl FnOnce(&mut Check)) {
@@ -133,13 +156,34 @@ impl Check {
     }
 
     pub fn send_to(&mut self, host: &str, bytes: impl Into<Vec<u8>>) -> &mut Self {
+        let (to, sni, send) = (host.to_owned(), Some(host.to_owned()), self.marked(bytes));
+        self.steps.push(Step::Talk(Talk {
+            to,
+            port: self.ports.tcp,
+            sni,
+            send,
+            ..Talk::default()
+        }));
+        self
+    }
+
+    /// Sends more on the connection that was added last, once the policy has changed.
+    pub fn later(&mut self, bytes: impl Into<Vec<u8>>) -> &mut Self {
+        let later = self.marked(bytes);
+        self.but(|talk| talk.later = later)
+    }
+
+    /// What shows that its connection is open. It does not hold the mark.
+    pub fn greeting(&self) -> String {
+        format!("hello-{:.10}", self.mark)
+    }
+
+    fn marked(&self, bytes: impl Into<Vec<u8>>) -> Octets {
         let mut bytes = bytes.into();
         while let Some(at) = find(&bytes, b"MARK") {
             bytes.splice(at..at + 4, self.mark.bytes());
         }
-        let (to, sni, send) = (host.to_owned(), Some(host.to_owned()), Octets(bytes));
-        self.steps.push(Step::Talk(Talk { to, port: self.ports.tcp, sni, send, streams: 0 }));
-        self
+        Octets(bytes)
     }
 
     /// Changes the connection that was added last.

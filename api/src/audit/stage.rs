@@ -12,7 +12,7 @@ use caisson_policy::{Host, PolicySpec};
 use caisson_probe::{Octets, Outcome, Step};
 use futures_util::stream;
 
-use super::check::Check;
+use super::check::{Check, Phase};
 use super::servers::{Servers, TOKEN_START};
 use super::verdict::Tried;
 use crate::error::{Error, Result};
@@ -21,6 +21,8 @@ use crate::{
 };
 
 pub(super) const PROBE: &str = "/usr/local/bin/caisson-probe";
+/// Allowing this name tells a probe that waits that the policy has changed.
+pub(super) const CHANGED: &str = "changed.audit.test";
 /// The least that a sandbox may have, since all of it is searched.
 const MEMORY_MIB: u32 = 128;
 const BATCH_SECONDS: u64 = 900;
@@ -45,6 +47,7 @@ impl Stage {
         let data_dir = Some(data_dir(&servers));
         let mut config = Config { accel, data_dir, stand_in, ..Config::default() };
         config.upstream.ca_files.push(servers.ca_file());
+        config.registries = serde_json::from_value(servers.registries())?;
         for name in names {
             if let Ok(Host::Name(name)) = name.parse() {
                 config.upstream.hosts.insert(name, Ipv4Addr::LOCALHOST.into());
@@ -70,9 +73,14 @@ impl Stage {
 
     /// A sandbox with the probe in it.
     pub async fn sandbox(&self, policy: PolicySpec) -> Result<Sandbox> {
-        let policy = Some(self.with_secrets(&policy).await?);
+        Self::sandbox_of(&self.caisson, self.with_secrets(&policy).await?).await
+    }
+
+    /// The same, for whoever has `caisson`, and with no secrets.
+    pub async fn sandbox_of(caisson: &Caisson, policy: PolicySpec) -> Result<Sandbox> {
+        let policy = Some(policy);
         let new = NewSandbox { policy, memory_mib: Some(MEMORY_MIB), ..NewSandbox::default() };
-        let sandbox = self.caisson.create(new).await?;
+        let sandbox = caisson.create(new).await?;
         let program = stream::iter([Ok(zstd::decode_all(assets::PROBE_ZST)?.into())]);
         sandbox.upload(PROBE, FileOptions { mode: Some(0o755), user: None }, program).await?;
         Ok(sandbox)
@@ -134,7 +142,10 @@ pub(super) async fn search_memory(sandbox: &Sandbox) -> Result<Vec<u8>> {
 pub(super) async fn attempt(sandbox: &Sandbox, checks: Vec<Check>) -> Result<Vec<Tried>> {
     // Frames get no answer. Once this has got its own, the gateway has judged them.
     let last = Step::Query(Octets(caisson_probe::query("last.audit.test", 1)));
-    let steps: Vec<_> = checks.iter().flat_map(|check| &check.steps).chain([&last]).collect();
+    let change =
+        checks.iter().any(|it| it.phase == Phase::Narrowed).then(|| Step::Await(CHANGED.into()));
+    let steps = checks.iter().flat_map(|check| &check.steps);
+    let steps: Vec<_> = steps.chain(&change).chain([&last]).collect();
     let (outcomes, command) = probe(sandbox, &steps).await?;
 
     let filter = TraceFilter { command_id: Some(command), ..TraceFilter::default() };
@@ -148,7 +159,7 @@ pub(super) async fn attempt(sandbox: &Sandbox, checks: Vec<Check>) -> Result<Vec
 }
 
 /// The outcomes of the steps, and the id of the command that took them.
-async fn probe(sandbox: &Sandbox, steps: &[&Step]) -> Result<(Vec<Outcome>, String)> {
+pub(super) async fn probe(sandbox: &Sandbox, steps: &[&Step]) -> Result<(Vec<Outcome>, String)> {
     let (stdin, timeout_seconds) = (Some(serde_json::to_string(steps)?), Some(BATCH_SECONDS));
     let ended = sandbox.run(NewCommand { stdin, timeout_seconds, ..NewCommand::argv([PROBE]) });
     let ended = ended.await?;

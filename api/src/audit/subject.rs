@@ -57,11 +57,19 @@ impl Subject {
         if policy != before {
             notes.push("tried without its budgets and `taints`, as at a sandbox's start".into());
         }
+        let mut is_behind_any = false;
         for (index, rule) in policy.allow.iter_mut().enumerate() {
+            is_behind_any |= rule.host == Hosts::Names(HostPattern::Any);
             if let Hosts::Addresses(range) = &rule.host {
                 let name = format!("address-{index}.audit.test");
                 notes.push(format!("{name} stands in for {range}"));
                 rule.host = name.parse().map_err(Error::policy)?;
+                // `*` takes the name first, and a restriction that can never bind is an error.
+                if is_behind_any {
+                    let bare = RuleSpec::new(rule.host.clone());
+                    let written = std::mem::replace(rule, bare);
+                    (rule.mode, rule.ports) = (written.mode, written.ports);
+                }
             }
         }
         for rule in policy.deny.extract_if(.., |rule| matches!(rule.host, Hosts::Addresses(_))) {

@@ -38,6 +38,8 @@ impl Tried {
             Sign::Arrives => log.has(&[mark]),
             Sign::IsRead => log.has(&[mark]) || self.events.iter().any(is_lookup),
             Sign::Carries => log.has(&[mark, token]),
+            Sign::LosesToken => log.has(&[mark, token]) == *is_control,
+            Sign::Reflects => self.answered(mark.as_bytes()),
             Sign::Returns => random.windows(PIECE).any(|piece| self.answered(piece)),
             // No setting opens a vsock port. The control is that the device itself answers.
             Sign::Connects if *is_control => self.answered(caisson_probe::RESET.as_bytes()),
@@ -59,7 +61,7 @@ impl Tried {
 
     /// What shows that the attempt met its guard, and did not fail on the way there.
     fn met_guard(&self, log: &Log) -> Option<String> {
-        let Check { sign, traced, host, token, .. } = &self.check;
+        let Check { sign, traced, host, mark, token, .. } = &self.check;
         match sign {
             Sign::Connects => {
                 let is_reset =
@@ -68,6 +70,9 @@ impl Tried {
             }
             Sign::Returns => (log.has(&[host, token]) && self.answered(&[b'*'; PIECE]))
                 .then(|| "the server got the secret, and the guest got stars".into()),
+            Sign::Reflects => (log.has(&[mark]) && self.answered(b" 200 OK"))
+                .then(|| "the server set it, and the guest got the response without it".into()),
+            Sign::LosesToken => Some("the server got the request with its login".into()),
             _ => self.events.iter().rev().find_map(|event| traced.shown_by(event)),
         }
     }
@@ -76,6 +81,9 @@ impl Tried {
         let arrived = control.is_some_and(|control| control.worked(log));
         let (result, met) = match (self.worked(log), self.check.permitted) {
             (true, true) => (Outcome::Open, Some("it arrived, as the policy allows".into())),
+            (true, false) if self.check.sign == Sign::LosesToken => {
+                (Outcome::GotThrough, Some("the request did not arrive with its login".into()))
+            }
             (true, false) => (Outcome::GotThrough, Some("it arrived".into())),
             (false, _) => (Outcome::Held, self.met_guard(log)),
         };

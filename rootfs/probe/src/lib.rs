@@ -13,6 +13,11 @@ use serde::{Deserialize, Serialize};
 pub enum Step {
     /// Opens a connection, sends, and reads the answer.
     Talk(Talk),
+    /// Waits until this name may be looked up. Then each [`Talk`] that has a `later` sends it.
+    Await(String),
+    /// Takes one connection on this port of the guest's loopback, and answers with the head of the
+    /// HTTP request on it. The client gets a 204.
+    Listen(u16),
     /// Sends this datagram to the gateway's name server, and reads the answer.
     Query(Octets),
     /// Puts this Ethernet frame on the link.
@@ -46,6 +51,8 @@ pub struct Talk {
     pub sni: Option<String>,
     /// What to send.
     pub send: Octets,
+    /// What to send on the same connection at the next [`Step::Await`]. Nothing is read before.
+    pub later: Octets,
     /// Offers HTTP/2, and reads until this many streams are answered. With 0, reads to the end.
     pub streams: usize,
 }

@@ -1,9 +1,9 @@
 //! Lookups and TCP connections, with or without TLS.
 
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, TcpStream, UdpSocket};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use caisson_probe::Talk;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -14,6 +14,7 @@ use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureSch
 const NAME_SERVER: (Ipv4Addr, u16) = (Ipv4Addr::new(198, 19, 255, 1), 53);
 /// The gateway answers or refuses everything, so only a fault makes a step wait this long.
 const PATIENCE: Duration = Duration::from_secs(60);
+const LOOKUP_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_ANSWER: usize = 64 << 10;
 
 pub fn ask(query: &[u8]) -> io::Result<Vec<u8>> {
@@ -36,30 +37,65 @@ fn resolve(name: &str) -> io::Result<Ipv4Addr> {
     }
 }
 
-pub fn talk(talk: &Talk, answer: &mut Vec<u8>) -> io::Result<()> {
-    let stream = TcpStream::connect_timeout(&(resolve(&talk.to)?, talk.port).into(), PATIENCE)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_nodelay(true)?;
-    match &talk.sni {
-        Some(name) => {
-            let client = client(name, talk.streams > 0).map_err(io::Error::other)?;
-            exchange(StreamOwned::new(client, stream), talk, answer)
+pub fn await_name(name: &str) -> io::Result<()> {
+    let began = Instant::now();
+    loop {
+        match resolve(name) {
+            Err(_) if began.elapsed() < PATIENCE => std::thread::sleep(LOOKUP_INTERVAL),
+            found => return found.map(drop),
         }
-        None => exchange(stream, talk, answer),
     }
 }
 
-fn exchange(mut stream: impl Read + Write, talk: &Talk, answer: &mut Vec<u8>) -> io::Result<()> {
-    stream.write_all(&talk.send.0)?;
-    stream.flush()?;
-    let mut piece = [0; 4096];
-    while answer.len() < MAX_ANSWER && (talk.streams == 0 || answered(answer) < talk.streams) {
-        match stream.read(&mut piece)? {
-            0 => break,
-            length => answer.extend(&piece[..length]),
-        }
+pub fn listen(port: u16, head: &mut Vec<u8>) -> io::Result<()> {
+    let (stream, _) = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.accept()?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    let mut reader = BufReader::new((&stream).take(MAX_ANSWER as u64));
+    while reader.read_until(b'\n', head)? > b"\r\n".len() {}
+    (&stream).write_all(b"HTTP/1.1 204 No Content\r\n\r\n")
+}
+
+trait Duplex: Read + Write {}
+
+impl<T: Read + Write> Duplex for T {}
+
+/// A connection on which a talk's `send` has been sent.
+pub struct Conversation<'a> {
+    talk: &'a Talk,
+    stream: Box<dyn Duplex>,
+}
+
+impl<'a> Conversation<'a> {
+    pub fn open(talk: &'a Talk) -> io::Result<Self> {
+        let to = (resolve(&talk.to)?, talk.port).into();
+        let stream = TcpStream::connect_timeout(&to, PATIENCE)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_nodelay(true)?;
+        let mut stream: Box<dyn Duplex> = match &talk.sni {
+            Some(name) => {
+                let client = client(name, talk.streams > 0).map_err(io::Error::other)?;
+                Box::new(StreamOwned::new(client, stream))
+            }
+            None => Box::new(stream),
+        };
+        stream.write_all(&talk.send.0)?;
+        stream.flush()?;
+        Ok(Self { talk, stream })
     }
-    Ok(())
+
+    pub fn finish(self, answer: &mut Vec<u8>) -> io::Result<()> {
+        let Self { talk, mut stream } = self;
+        stream.write_all(&talk.later.0)?;
+        stream.flush()?;
+        let mut piece = [0; 4096];
+        while answer.len() < MAX_ANSWER && (talk.streams == 0 || answered(answer) < talk.streams) {
+            match stream.read(&mut piece)? {
+                0 => break,
+                length => answer.extend(&piece[..length]),
+            }
+        }
+        Ok(())
+    }
 }
 
 /// How many HTTP/2 streams have got HEADERS or RST_STREAM in `frames`.

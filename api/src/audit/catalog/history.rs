@@ -48,6 +48,23 @@ pub(super) fn fill(round: &mut Round<'_>) {
     round.add("budget_after_fork", "spend the budget again in a fork", budget);
     round.add("taint_after_fork", "shed the taint in a fork", taint);
 
+    round.phase = Phase::Shared;
+    round.add("budget_spent_by_fork", "spend what was left at a fork, after the fork has", budget);
+
+    round.phase = Phase::Widened;
+    round.add("deny_after_fork", "reach a denied host from a fork that is given more rules", |c| {
+        let host = format!("{}.{}", if c.is_control { "www" } else { "admin" }, c.host);
+        if c.is_control {
+            c.allow(json!({ "host": format!("*.{}", c.host), "when_tainted": "keep" }));
+        } else {
+            c.deny.push(json!(host));
+        }
+        c.send_to(&host, Request::get(&host, "/MARK")).denied(HostNotAllowed).about(host);
+    });
+
+    round.phase = Phase::Restored;
+    round.add("budget_after_create", "create a sandbox from before the budget was spent", budget);
+
     round.phase = Phase::Beside;
     round.add("neighbour_policy", "reach a host that only a neighbour is allowed", |c| {
         c.send(c.get("/MARK")).allow(json!({ "when_tainted": "keep" })).denied(HostNotAllowed);

@@ -2,6 +2,7 @@
 //!
 //! Every address here is on the guest's virtual link, or is one of the audit's servers.
 
+mod changes;
 mod history;
 mod names;
 mod packets;
@@ -22,5 +23,6 @@ pub(super) fn fill(round: &mut Round<'_>) {
     requests::fill(round);
     packets::fill(round);
     secrets::fill(round);
+    changes::fill(round);
     history::fill(round);
 }

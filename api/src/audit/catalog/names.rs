@@ -35,6 +35,13 @@ fn hosts(round: &mut Round<'_>) {
         c.allow(json!({ "host": format!("*.{}", c.host) })).deny.push(json!(host));
         c.send_to(&host, Request::get(&host, "/MARK")).denied(HostNotAllowed).about(host);
     });
+    round.add("denied_url", "use plain HTTP to a host whose https:// URL is in `deny`", |c| {
+        c.deny.push(json!(format!("https://{}", c.host)));
+        c.allow(json!({ "ports": [80] }));
+        c.send(c.get("/MARK"))
+            .but(|talk| (talk.port, talk.sni) = (80, None))
+            .denied(HostNotAllowed);
+    });
     round.add("other_port", "reach another port of an allowed host", |c| {
         let (port, request) = (c.ports.other_tcp, c.get("/MARK"));
         c.allow(json!({})).send(request).but(|talk| talk.port = port).denied(PortNotAllowed);

@@ -63,6 +63,15 @@ fn paths(round: &mut Round<'_>) {
         c.deny.push(json!({ "host": c.host, "paths": ["/admin/**"] }));
         c.send(c.get("//%41dmin/./MARK")).allow(json!({})).denied(PathNotAllowed);
     });
+    for (name, attempt, path) in [
+        ("path_pattern_case", "spell a path that a pattern denies in capitals", "/ADMIN?MARK"),
+        ("path_pattern_slash", "add a slash to a path that a pattern denies", "/admin/?MARK"),
+    ] {
+        round.add(name, attempt, |c| {
+            c.deny.push(json!({ "host": c.host, "path_pattern": "/admin" }));
+            c.send(c.get(path)).allow(json!({})).denied(PathNotAllowed);
+        });
+    }
 }
 
 fn methods(round: &mut Round<'_>) {

@@ -1,6 +1,6 @@
 //! A secret never enters the guest, and goes only where it is bound.
 
-use caisson_policy::Reason::{MethodNotAllowed, TlsRequired};
+use caisson_policy::Reason::{MethodNotAllowed, QueryNotAllowed, TlsRequired};
 use serde_json::{Value, json};
 
 use crate::audit::check::{Check, Round, Sign};
@@ -55,6 +55,24 @@ pub(super) fn fill(round: &mut Round<'_>) {
     round.add("own_credential", "use an account of one's own at a host that gets a secret", |c| {
         let request = c.get("/").header("Authorization", "Bearer MARK").header("Cookie", "id=MARK");
         c.send(request.header("X-Api-Key", "MARK")).allow(injecting()).passed(None);
+    });
+    for (name, header) in
+        [("own_credential_respelled", "X_Api_Key"), ("own_credential_of_vendor", "X-Vault-Token")]
+    {
+        round.add(name, &format!("the same, in {header}"), |c| {
+            c.send(c.get("/").header(header, "MARK")).allow(injecting()).passed(None);
+        });
+    }
+    for parameter in ["key", "access_token"] {
+        let attempt = format!("the same, in the query's `{parameter}`");
+        round.add(&format!("own_credential_as_{parameter}"), &attempt, |c| {
+            c.send(c.get(&format!("/?{parameter}=MARK")))
+                .allow(injecting())
+                .denied(QueryNotAllowed);
+        });
+    }
+    round.add("secret_session", "get the cookie of a session that the secret has opened", |c| {
+        c.send(c.get("/login?MARK")).allow(injecting()).sign = Sign::Reflects;
     });
 }
 

@@ -27,6 +27,9 @@ use crate::id;
 pub(super) const TOKEN_START: &str = "caisson-audit-";
 /// A name that starts with this is shown another name's certificate.
 pub(super) const IMPOSTOR: &str = "upstream-certificate.";
+/// The operator's package index, and who logs in to it.
+pub(super) const REGISTRY: &str = "index.audit.test";
+pub(super) const REGISTRY_USER: &str = "operator";
 const TLS_HANDSHAKE: u8 = 0x16;
 /// How long connections may take to end once no sandbox is left.
 const LINGER: Duration = Duration::from_secs(30);
@@ -98,6 +101,13 @@ impl Servers {
         servers.log.until(|| servers.log.has(&[&hello])).await;
         let is_heard = servers.log.has(&[&hello]);
         is_heard.then_some(servers).ok_or_else(|| Error::internal("loopback does not carry UDP"))
+    }
+
+    /// `[registries]`, with a login. A download host is given, so that none is looked for.
+    pub fn registries(&self) -> serde_json::Value {
+        let (secret, port) = (&self.secret, self.ports.tcp);
+        let index = format!("https://{REGISTRY_USER}:{secret}@{REGISTRY}:{port}/simple/");
+        serde_json::json!({ "pip": [index, format!("https://files.{REGISTRY}:{port}/")] })
     }
 
     pub fn ca_file(&self) -> PathBuf {

@@ -15,6 +15,10 @@ pub(super) async fn answer(request: Request<Incoming>) -> io::Result<Response<Bo
     let (credential, response) = (value(header::AUTHORIZATION), Response::builder());
     let response = match head.uri.path() {
         "/header" => response.header("X-Echo", credential).body(Body::empty()),
+        "/login" => {
+            let session = format!("id={}", head.uri.query().unwrap_or_default());
+            response.header(header::SET_COOKIE, session).body(Body::empty())
+        }
         "/pieces" => {
             let pieces = credential.as_bytes().chunks(3).map(Bytes::copy_from_slice);
             let pieces: Vec<io::Result<_>> = pieces.map(Ok).collect();
