@@ -131,8 +131,6 @@ impl World {
         let hosts = ["allowed", "other", "files"]
             .map(|name| format!("'{name}.test' = '127.0.0.1'\n"))
             .concat();
-        // A key reaches only the ports that an entry names.
-        let hosts = format!("{hosts}'keyed.test' = '127.0.0.1:{}'\n", self.site.port());
         let ca = self.ca.file();
         self.write(
             "config.toml",
