@@ -44,7 +44,7 @@ fn what_the_vmm_still_has_is_saved_whole() {
     let world = World::new();
     let daemon = world.serve();
     let sandbox = daemon.create(json!({}));
-    sandbox.sh("echo on-disk >/file; echo in-memory >/dev/shm/file");
+    sandbox.sh("echo on-disk >/file; echo in-memory >/dev/shm/file; sync");
     let is_whole = |sandbox: &Sandbox| {
         let line = "echo 1 >/proc/sys/vm/drop_caches; cat /file /dev/shm/file";
         assert_eq!(sandbox.sh(line), "on-disk\nin-memory\n");
@@ -83,7 +83,7 @@ fn a_sandbox_that_has_lost_pages_is_refused_by_name_and_a_stop_keeps_the_rest() 
     let world = World::new();
     let daemon = world.serve();
     let [by_disk, by_memory] = [(); 2].map(|()| daemon.create(json!({})));
-    by_disk.sh("echo on-disk >/file");
+    by_disk.sh("echo on-disk >/file; sync");
     // More than a VMM copies when it starts.
     by_memory.sh("yes in-memory | head -c 65536 >/dev/shm/x; cd /dev/shm; for i in 1 2 3 4 5 6 7; do cat x x >y; mv y x; done");
     let [disk, _] = suspend(&world, &by_disk);
