@@ -53,10 +53,11 @@ fn each_file_of_a_disturbed_copy_is_whole_and_no_draft_is_left() {
     let sandbox = daemon.create(json!({ "name": "box" }));
     let (mut rng, mut faults) = (seeded(), Vec::new());
     for (number, (way, event)) in ROUNDS.repeat(length(1, 15)).into_iter().enumerate() {
-        let found = round(&world, &daemon, &sandbox, &mut rng, way, event);
+        let found = round(&world, &daemon, &sandbox, &mut rng, number, (way, event));
         faults.extend(found.iter().map(|fault| format!("{number} {way:?} {event:?}: {fault}")));
         fs::remove_dir_all(world.path("tree")).unwrap();
-        sandbox.call("DELETE", "/files?path=/tree", "").bytes(204);
+        // The agent may still be writing what a broken copy had sent, so each round has a folder.
+        sandbox.sh(&format!("rm -rf /{}", number.wrapping_sub(1)));
     }
     assert!(faults.is_empty(), "{faults:#?}");
 }
@@ -67,20 +68,22 @@ fn round(
     daemon: &Daemon,
     sandbox: &Sandbox<'_>,
     rng: &mut Rng,
-    way: Way,
-    event: Event,
+    number: usize,
+    (way, event): (Way, Event),
 ) -> Vec<String> {
     let large = if event == Event::FilesChange { OVER_BUFFERS } else { 3 << 20 };
     let (old, new) = trees(rng, large);
+    let folder = format!("/{number}/tree");
     let (local, guest) = if way == Way::In { (&new, &old) } else { (&old, &new) };
     for (path, content) in local {
         world.write(&format!("tree/{path}"), content);
     }
-    sandbox.call("PUT", "/archive?path=/tree", tar(guest)).bytes(204);
+    sandbox.call("PUT", &format!("/archive?path={folder}"), tar(guest)).bytes(204);
 
     // The small files are under 1 MiB together, so this is always in the large one.
     let relay = Relay::start(daemon, way, rng.usize(3 << 19..5 << 19));
-    let ends = if way == Way::In { ["tree/.", "box:/tree"] } else { ["box:/tree/.", "tree"] };
+    let remote = format!("box:{folder}/.");
+    let ends = if way == Way::In { ["tree/.", &remote] } else { [&remote, "tree"] };
     let mut copy = world.command(&["cp", ends[0], ends[1]]);
     copy.env("CAISSON_URL", &relay.url).env("CAISSON_TOKEN", &daemon.token);
     let copy = copy.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
@@ -97,13 +100,13 @@ fn round(
             let script = change(rng, &mut changed);
             match way {
                 Way::In => drop(Ran::of(world.program("sh").args(["-ec", &script]), b"").ok()),
-                Way::Out => drop(sandbox.sh(&format!("set -e; cd /; {script}"))),
+                Way::Out => drop(sandbox.sh(&format!("set -e; cd /{number}; {script}"))),
             }
         }
         Event::Snapshot => {
             let snapshot = sandbox.snapshot(json!({ "kind": "disk" }));
             let booted = daemon.create(json!({ "snapshot": snapshot["id"], "disk_only": true }));
-            faults = compare(&guest_tree(&booted), &old, &[&old, &new]);
+            faults = compare(&guest_tree(&booted, &folder), &old, &[&old, &new]);
             faults.iter_mut().for_each(|fault| *fault += ", in the snapshot");
             booted.delete();
         }
@@ -114,7 +117,7 @@ fn round(
         faults.push("the copy succeeded".into());
     }
 
-    let arrived = || if way == Way::In { guest_tree(sandbox) } else { local_tree(world) };
+    let arrived = || if way == Way::In { guest_tree(sandbox, &folder) } else { local_tree(world) };
     let judge = || match succeeded {
         true => compare(&arrived(), &new, &[&new, &changed]),
         false => compare(&arrived(), &old, &[&old, &new, &changed]),
@@ -202,8 +205,8 @@ fn files_in(tar: &[u8]) -> Tree {
     tree
 }
 
-fn guest_tree(sandbox: &Sandbox<'_>) -> Tree {
-    files_in(&sandbox.get("/archive?path=/tree").bytes(200))
+fn guest_tree(sandbox: &Sandbox<'_>, folder: &str) -> Tree {
+    files_in(&sandbox.get(&format!("/archive?path={folder}")).bytes(200))
 }
 
 fn local_tree(world: &World) -> Tree {
