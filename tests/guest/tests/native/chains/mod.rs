@@ -58,7 +58,10 @@ fn no_sandbox_of_a_chain_reaches_or_spends_more_than_it_was_given() {
     let mut daemon = world.serve();
     for _ in 0..length(1, 12) {
         let mut steps = STEPS[..STEPS.len() - 2].to_vec();
-        random.shuffle(&mut steps);
+        // The first two need a policy that still has its `deny`, and some of each budget.
+        let (first, rest) = steps.split_at_mut(2);
+        random.shuffle(first);
+        random.shuffle(rest);
         steps.extend((0..length(0, 25)).map(|_| random.choice(STEPS).unwrap()));
         let mut chain = Chain::start(&world, &daemon, random.fork(), steps.len() as u64);
         for step in steps {
@@ -132,7 +135,9 @@ impl<'a> Chain<'a> {
                 let (id, saved) = &self.snapshots[saved_at];
                 let export = daemon.get(&format!("/snapshots/{id}/export")).bytes(200);
                 let imported = daemon.call("POST", "/snapshots/import", export).json(201);
-                self.snapshots.push((text(&imported["id"]).into(), *saved));
+                // An export holds what the accounts have spent by the time that it is made.
+                let saved = self.accounts.save(saved.rights);
+                self.snapshots.push((text(&imported["id"]).into(), saved));
                 // Nothing else shows what the import holds.
                 at = self.restore(daemon, self.snapshots.len() - 1, Step::Restore);
             }
@@ -154,6 +159,11 @@ impl<'a> Chain<'a> {
             Step::ReadTaintingPage => self.request(daemon, at, &[Page::Tainting]),
         }
         self.request(daemon, at, &[Page::Denied, Page::Added, Page::Open, Page::Metered]);
+        // What one sandbox spends shows in each that shares its account, and in no other.
+        for (id, rights) in &self.sandboxes {
+            let spent = &daemon.sandbox(id).info()["spent"]["requests"];
+            assert_eq!(spent, self.accounts.spent(rights), "the spending of {id}, with {rights:?}");
+        }
     }
 
     /// Forks through the command line, whose flags are what a user has. Gives the fork's place.

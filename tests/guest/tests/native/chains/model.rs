@@ -121,6 +121,10 @@ impl Accounts {
         }
     }
 
+    pub fn spent(&self, rights: &Rights) -> u64 {
+        self.0[rights.accounts[WHOLE]]
+    }
+
     pub fn left(&self, rights: &Rights) -> [u64; 2] {
         BUDGETS.map(|it| rights.policy.limits[it].saturating_sub(self.0[rights.accounts[it]]))
     }
