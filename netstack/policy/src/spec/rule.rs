@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::DeserializeSeed;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::table::{Table, Word};
+use super::table::{SplitHost, Table, Word};
 use super::{BudgetSpec, is_default};
 use crate::{Hosts, PolicyError};
 
@@ -16,7 +16,7 @@ use crate::{Hosts, PolicyError};
 #[serde(remote = "Self")]
 #[non_exhaustive]
 pub struct RuleSpec {
-    /// A name, `*.name`, `*`, an address or a CIDR range.
+    /// A name, `*.name`, `*`, an address or a CIDR range. It may be written with `:PORT`.
     #[cfg_attr(feature = "schema", schema(value_type = String))]
     pub host: Hosts,
     /// What the trace calls the rule, in place of its position.
@@ -124,6 +124,21 @@ impl Table for RuleSpec {
 
     fn to_short(&self) -> Option<String> {
         (*self == Self::new(self.host.clone())).then(|| self.host.to_string())
+    }
+
+    fn split_host(text: &str) -> Result<SplitHost, PolicyError> {
+        text.parse().map(Self::into_host)
+    }
+
+    fn with_port(self, port: u16) -> Result<Self, PolicyError> {
+        if self.ports.as_ref().is_some_and(|ports| *ports != [port]) {
+            return Err(PolicyError::new(format!(
+                "`host` names port {port}, and `ports` says otherwise; write `host = \"{}\"`, \
+                 and list each port in `ports`",
+                self.host
+            )));
+        }
+        Ok(Self { ports: Some(vec![port]), ..self })
     }
 
     fn finish(self) -> Result<Self, PolicyError> {

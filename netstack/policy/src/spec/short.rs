@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer};
 
 use super::RuleSpec;
-use super::table::{Derived, Table, TableVisitor};
+use super::table::{Derived, SplitHost, Table, TableVisitor};
 use crate::PolicyError;
 use crate::text::shown;
 
@@ -24,6 +24,11 @@ impl RuleSpec {
     /// Reads the short form of a rule in `deny`, where a URL closes every port unless it names one.
     pub fn parse_denied(text: &str) -> Result<Self, PolicyError> {
         Self::parse_short(text, false)
+    }
+
+    /// All that a short form says.
+    pub(super) fn into_host(self) -> SplitHost {
+        (self.host.to_string(), self.ports.and_then(|mut ports| ports.pop()))
     }
 
     fn parse_short(text: &str, scheme_sets_port: bool) -> Result<Self, PolicyError> {
@@ -85,6 +90,14 @@ impl Table for Denied {
 
     fn from_short(text: &str) -> Option<Result<Self, PolicyError>> {
         Some(RuleSpec::parse_denied(text).map(Self))
+    }
+
+    fn split_host(text: &str) -> Result<SplitHost, PolicyError> {
+        RuleSpec::parse_denied(text).map(RuleSpec::into_host)
+    }
+
+    fn with_port(self, port: u16) -> Result<Self, PolicyError> {
+        self.0.with_port(port).map(Self)
     }
 
     fn finish(self) -> Result<Self, PolicyError> {

@@ -9,6 +9,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess
 use crate::PolicyError;
 use crate::text::{shown, suggestion};
 
+pub(crate) type SplitHost = (String, Option<u16>);
+
 /// A table whose fields serde derives, under `#[serde(remote = "Self")]`.
 pub(crate) trait Table: Sized {
     /// What to call it when something else stands in its place.
@@ -22,6 +24,16 @@ pub(crate) trait Table: Sized {
     /// The short form, where it says all.
     fn to_short(&self) -> Option<String> {
         None
+    }
+
+    /// Reads the field `host`: the host alone, and the port that it names, where it may name one.
+    fn split_host(text: &str) -> Result<SplitHost, PolicyError> {
+        Ok((text.to_owned(), None))
+    }
+
+    /// Takes that port, once the other fields are known.
+    fn with_port(self, _port: u16) -> Result<Self, PolicyError> {
+        Ok(self)
     }
 
     /// Tidies and checks what was read, while the reader still knows the line.
@@ -79,17 +91,28 @@ impl<'de, T: Derived> Visitor<'de> for TableVisitor<T> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-        T::from_fields(Fields { map, known: &[] })?.finish().map_err(de::Error::custom)
+        let mut port = None;
+        let fields = Fields { map, known: &[], field: "", split: T::split_host, port: &mut port };
+        let table = T::from_fields(fields)?;
+        let table = match port {
+            Some(port) => table.with_port(port),
+            None => Ok(table),
+        };
+        table.and_then(T::finish).map_err(de::Error::custom)
     }
 }
 
 /// A map whose keys are checked against the fields that the derived code asks for.
-struct Fields<A> {
+struct Fields<'a, A> {
     map: A,
     known: &'static [&'static str],
+    /// The one whose value comes next.
+    field: &'static str,
+    split: fn(&str) -> Result<SplitHost, PolicyError>,
+    port: &'a mut Option<u16>,
 }
 
-impl<'de, A: MapAccess<'de>> Deserializer<'de> for Fields<A> {
+impl<'de, A: MapAccess<'de>> Deserializer<'de> for Fields<'_, A> {
     type Error = A::Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, A::Error> {
@@ -111,7 +134,7 @@ impl<'de, A: MapAccess<'de>> Deserializer<'de> for Fields<A> {
     }
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Fields<A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Fields<'_, A> {
     type Error = A::Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(
@@ -119,11 +142,30 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Fields<A> {
         seed: K,
     ) -> Result<Option<K::Value>, A::Error> {
         let key = self.map.next_key_seed(Word { kind: "field", known: self.known })?;
-        key.map(|index| seed.deserialize(self.known[index].into_deserializer())).transpose()
+        let Some(index) = key else { return Ok(None) };
+        self.field = self.known[index];
+        seed.deserialize(self.field.into_deserializer()).map(Some)
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
-        self.map.next_value_seed(seed)
+        if self.field != "host" {
+            return self.map.next_value_seed(seed);
+        }
+        let (host, port) = self.map.next_value_seed(HostField(self.split))?;
+        *self.port = port;
+        seed.deserialize(host.into_deserializer())
+    }
+}
+
+/// Splits a `host` while the reader still knows its line.
+struct HostField(fn(&str) -> Result<SplitHost, PolicyError>);
+
+impl<'de> DeserializeSeed<'de> for HostField {
+    type Value = SplitHost;
+
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<SplitHost, D::Error> {
+        let text: String = serde::Deserialize::deserialize(from)?;
+        self.0(&text).map_err(de::Error::custom)
     }
 }
 

@@ -85,7 +85,32 @@ fn a_url_where_a_host_belongs_is_understood_or_explained() {
         let error = rule(text).unwrap_err();
         assert!(error.contains(advice) && !error.contains("hunter2"), "{error}");
     }
-    assert!(fault("allow = [{ host = 'https://a.test/' }]").contains("write `a.test`"));
+    assert!(fault("allow = [{ host = 'https://a.test/v1' }]").contains("paths = ["));
+}
+
+#[test]
+fn a_tables_host_means_what_the_same_string_does_alone() {
+    for (list, written, meant) in [
+        ("allow", "host = 'A.test:8443'", "host = 'a.test', ports = [8443]"),
+        ("allow", "ports = [8443], host = '*.a.test:8443'", "host = '*.a.test', ports = [8443]"),
+        (
+            "allow",
+            "host = 'a.test:22', mode = 'tcp'",
+            "host = 'a.test', ports = [22], mode = 'tcp'",
+        ),
+        ("allow", "host = '[2001:db8::1]:8443'", "host = '2001:db8::1', ports = [8443]"),
+        ("allow", "host = 'https://a.test/'", "host = 'a.test', ports = [443]"),
+        ("deny", "host = 'a.test:8443'", "host = 'a.test', ports = [8443]"),
+        ("deny", "host = 'https://a.test'", "host = 'a.test'"),
+    ] {
+        let [written, meant] = [written, meant].map(|it| spec(&format!("{list} = [{{ {it} }}]")));
+        assert_eq!(written, meant);
+    }
+    assert_eq!(spec(r#"{"allow": [{"host": "a.test:8443"}]}"#), spec("allow = ['a.test:8443']"));
+    assert_eq!(spec("allow = [{ host = '2001:db8::1:80' }]").allow[0].ports, None);
+    assert!(fault("deny = [{ host = 'a.test:1', ports = [1, 2] }]").contains("names port 1, and"));
+    let error = fault("[[allow]]\nname = 'a'\nhost = 'a.test:0'");
+    assert!(error.starts_with("policy.toml:3: ") && error.contains("1 to 65535"), "{error}");
 }
 
 #[test]
