@@ -16,7 +16,7 @@ use crate::HostEntry;
 pub struct UpstreamConfig {
     /// PEM files of roots to trust, beside the system's and `SSL_CERT_FILE`.
     pub ca_files: Vec<PathBuf>,
-    /// A proxy to tunnel through, as `http://[USER:PASSWORD@]HOST[:PORT]`. Else `HTTPS_PROXY`.
+    /// A proxy, as `http://[USER:PASSWORD@]HOST[:PORT]`. Else `HTTPS_PROXY` and `HTTP_PROXY`.
     pub proxy: Option<String>,
     /// The proxy is given names, and is trusted to keep them from private and denied addresses.
     /// Otherwise it is given only addresses that were judged here.

@@ -6,12 +6,18 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use rustix::net::sockopt;
 use tokio::net::TcpStream;
 
 /// An address that has not answered for this long gets the next one as a rival.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Whoever runs a name's DNS chooses how many addresses it has. No more than these are tried.
 const MAX_ADDRESSES: usize = 8;
+/// How often a quiet connection is probed. Some NATs forget one after a minute, and the guest's own
+/// probes end at the gateway.
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// Unanswered probes after which the connection is given up.
+const KEEP_ALIVE_PROBES: u32 = 20;
 
 pub(crate) async fn first(addresses: &[SocketAddr]) -> io::Result<(TcpStream, SocketAddr)> {
     let connect = |address| async move {
@@ -20,6 +26,10 @@ pub(crate) async fn first(addresses: &[SocketAddr]) -> io::Result<(TcpStream, So
     };
     let (stream, address) = race(addresses, HEAD_START, connect).await?;
     stream.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(&stream, true)?;
+    sockopt::set_tcp_keepidle(&stream, KEEP_ALIVE)?;
+    sockopt::set_tcp_keepintvl(&stream, KEEP_ALIVE)?;
+    sockopt::set_tcp_keepcnt(&stream, KEEP_ALIVE_PROBES)?;
     Ok((stream, address))
 }
 

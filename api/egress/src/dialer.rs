@@ -6,20 +6,22 @@
 //! A proxy is asked for those addresses too. Only one that the operator trusts to judge addresses is
 //! given the name, and then a name that this host knows to be private is still refused.
 
+mod proxied;
 mod route;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use caisson_policy::{Denial, DialError, HostName, Reason, Target};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 
-use self::route::{Leave, Route};
-use crate::proxy::Proxy;
+use self::route::Route;
+use crate::proxy::{MAX_RELAYS, Proxy, Relay, Relays};
 use crate::reach::{Cleared, Refusal, Surroundings};
 use crate::resolver::Resolver;
 use crate::roots::Roots;
@@ -27,14 +29,58 @@ use crate::{ConfigError, HostEntry, StandIn, UpstreamConfig, connect};
 
 /// The longest that a dial takes, from the lookup to the proxy's answer.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
-/// A proxy that has not reached one address in this time is asked for the next as well.
-const TUNNEL_HEAD_START: Duration = Duration::from_secs(2);
+
+/// Whom a connection is for, and what it will carry.
+#[derive(Clone, Copy, Default)]
+pub struct Purpose<'a> {
+    /// The address need not be a public one.
+    pub private: bool,
+    /// A key owns it. A listed name whose entry names no ports then leads only to 80 and 443, unless
+    /// there is `private`, which only the operator can give.
+    pub for_key: bool,
+    /// It will carry HTTP, with or without TLS. If that takes a relay, it is one of these.
+    pub http: Option<&'a Relays>,
+}
+
+impl Purpose<'_> {
+    fn may_be_plain_http(self, target: &Target) -> bool {
+        self.http.is_some() && target.port != 443
+    }
+}
+
+/// A way to an upstream.
+#[derive(Debug)]
+pub enum Connection {
+    /// Its bytes reach the upstream as they are, perhaps through a proxy's tunnel.
+    Tcp(TcpStream),
+    /// It takes plain HTTP/1, which a task of this process hands to a proxy.
+    Relayed(UnixStream),
+}
+
+impl Connection {
+    /// The socket, for another process or runtime.
+    pub fn into_fd(self) -> io::Result<OwnedFd> {
+        match self {
+            Self::Tcp(stream) => stream.into_std().map(Into::into),
+            Self::Relayed(stream) => stream.into_std().map(Into::into),
+        }
+    }
+}
+
+struct Dialled {
+    stream: TcpStream,
+    address: String,
+    /// If set, `stream` ends at a proxy, and only this may write to it.
+    relay: Option<Relay>,
+}
 
 /// Resolves, judges and connects. One serves all sandboxes.
 pub struct Dialer {
     pinned: BTreeMap<HostName, HostEntry>,
     /// An unusable `HTTPS_PROXY` fails the dials that need it, not sandboxes that need no network.
     proxy: Option<Result<Proxy, String>>,
+    /// Likewise `HTTP_PROXY`.
+    plain_proxy: Option<Result<Proxy, String>>,
     /// Loopback means this host, so only a proxy that the operator put on it is asked for that.
     proxy_serves_loopback: bool,
     proxy_judges_addresses: bool,
@@ -47,7 +93,7 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    /// A dialer for `config` and this process's `HTTPS_PROXY`, `NO_PROXY` and `SSL_CERT_FILE`.
+    /// A dialer for `config` and this process's proxy variables and `SSL_CERT_FILE`.
     pub fn new(config: &UpstreamConfig) -> Result<Self, ConfigError> {
         Self::with_environment(config, |name| std::env::var(name).ok())
     }
@@ -61,10 +107,14 @@ impl Dialer {
         let either_case = |name: &str| set(name).or_else(|| set(&name.to_ascii_lowercase()));
         let configured = config.proxy.as_deref().map(Proxy::parse);
         let configured = configured.transpose().map_err(ConfigError::Proxy)?;
+        let named_by = |variable: &str| {
+            Some(Proxy::parse(&either_case(variable)?).map_err(|why| format!("{variable}: {why}")))
+        };
         Ok(Self {
             pinned: config.hosts.clone(),
             proxy_serves_loopback: configured.as_ref().is_some_and(Proxy::is_on_loopback),
-            proxy: configured.map(Ok).or_else(|| Some(Proxy::parse(&either_case("HTTPS_PROXY")?))),
+            plain_proxy: named_by("HTTP_PROXY").filter(|_| configured.is_none()),
+            proxy: configured.map(Ok).or_else(|| named_by("HTTPS_PROXY")),
             proxy_judges_addresses: config.proxy_judges_addresses,
             no_proxy: either_case("NO_PROXY").unwrap_or_default(),
             daemon_ports: Mutex::default(),
@@ -104,37 +154,47 @@ impl Dialer {
         target: &Target,
         private: bool,
     ) -> Result<(TcpStream, String), DialError> {
-        self.dial_unless(target, private, |_| Ok(())).await
+        let purpose = Purpose { private, ..Purpose::default() };
+        self.connect(target, purpose, |_| Ok(())).await.map(|it| (it.stream, it.address))
     }
 
-    /// The same, but `veto` sees each address before any packet goes to it. This is how a policy's
-    /// `deny` ranges bind the names that resolve into them.
-    pub async fn dial_unless(
-        &self,
-        target: &Target,
-        private: bool,
-        veto: impl Fn(SocketAddr) -> Result<(), Denial>,
-    ) -> Result<(TcpStream, String), DialError> {
-        self.connect(target, Leave { private, by_operator: true }, veto).await
-    }
-
-    /// The same for a sandbox or a pull that a key owns. A listed name whose entry names no ports
-    /// leads it only to 80 and 443, unless it has `private`, which only the operator can give.
+    /// The same for a pull that a key owns. `veto` sees each address before any packet goes to it.
+    /// This is how a policy's `deny` ranges bind the names that resolve into them.
     pub async fn dial_for_key(
         &self,
         target: &Target,
         private: bool,
         veto: impl Fn(SocketAddr) -> Result<(), Denial>,
     ) -> Result<(TcpStream, String), DialError> {
-        self.connect(target, Leave { private, by_operator: private }, veto).await
+        let purpose = Purpose { private, for_key: true, http: None };
+        self.connect(target, purpose, veto).await.map(|it| (it.stream, it.address))
+    }
+
+    /// The same for any [`Purpose`].
+    pub async fn open(
+        &self,
+        target: &Target,
+        purpose: Purpose<'_>,
+        veto: impl Fn(SocketAddr) -> Result<(), Denial>,
+    ) -> Result<(Connection, String), DialError> {
+        let Dialled { stream, address, relay } = self.connect(target, purpose, veto).await?;
+        let Some((relays, relay)) = purpose.http.zip(relay) else {
+            return Ok((Connection::Tcp(stream), address));
+        };
+        let near = relays.start(stream, relay).map_err(|error| failed(target, error))?;
+        let near = near.ok_or_else(|| DialError {
+            reason: Reason::Limit,
+            message: format!("{MAX_RELAYS} connections carry plain HTTP to the proxy; close some"),
+        })?;
+        Ok((Connection::Relayed(near), address))
     }
 
     async fn connect(
         &self,
         target: &Target,
-        leave: Leave,
+        purpose: Purpose<'_>,
         veto: impl Fn(SocketAddr) -> Result<(), Denial>,
-    ) -> Result<(TcpStream, String), DialError> {
+    ) -> Result<Dialled, DialError> {
         self.stand_in.iter().for_each(|stand_in| stand_in.note(target));
         let addresses = |cleared: Vec<Cleared>| -> Vec<_> {
             match &self.stand_in {
@@ -142,48 +202,24 @@ impl Dialer {
                 None => cleared.into_iter().map(Cleared::address).collect(),
             }
         };
+        let plain = purpose.may_be_plain_http(target);
         let dial = async {
-            match self.route(target, leave, veto).await? {
+            match self.route(target, purpose, veto).await? {
                 Route::Direct(cleared) => {
                     let connected = connect::first(&addresses(cleared)).await;
                     let (stream, address) = connected.map_err(|error| failed(target, error))?;
-                    Ok((stream, address.to_string()))
+                    Ok(Dialled { stream, address: address.to_string(), relay: None })
                 }
                 Route::Tunnel(proxy, cleared) => {
-                    let at = self.locate(proxy, target).await?;
-                    let open = |to: SocketAddr| tunnel(proxy, &at, to.to_string());
-                    let opened = connect::race(&addresses(cleared), TUNNEL_HEAD_START, open).await;
-                    Ok(opened.map_err(|why| proxy_failed(proxy, target, why))?.0)
+                    self.by_address(proxy, target, &addresses(cleared), plain).await
                 }
-                Route::TunnelByName(proxy) => {
-                    let at = self.locate(proxy, target).await?;
-                    let opened = tunnel(proxy, &at, target.to_string()).await;
-                    opened.map_err(|why| proxy_failed(proxy, target, why))
-                }
+                Route::TunnelByName(proxy) => self.by_name(proxy, target, plain).await,
             }
         };
         timeout(self.patience, dial).await.unwrap_or_else(|_| {
             let message = format!("cannot reach {target}: no answer in {:?}", self.patience);
             Err(DialError { reason: Reason::UpstreamTimeout, message })
         })
-    }
-
-    /// The proxy is the operator's choice, so its own address is not judged.
-    async fn locate(&self, proxy: &Proxy, target: &Target) -> Result<Vec<SocketAddr>, DialError> {
-        let pinned = || Some(self.pinned.get(&proxy.host.parse::<HostName>().ok()?)?.address);
-        let ips = match proxy.host.parse().ok().or_else(pinned) {
-            Some(ip) => vec![ip],
-            None => {
-                let found = self.resolver.lookup(&proxy.host, true).await;
-                found.map_err(|why| proxy_failed(proxy, target, why))?
-            }
-        };
-        // A proxy on this host could resolve any name to the daemon.
-        let host = self.surroundings().map_err(|error| failed(target, error))?;
-        if host.daemon_ports.contains(&target.port) && ips.iter().any(|ip| host.is_own(*ip)) {
-            return Err(refused(target, Refusal::Daemon));
-        }
-        Ok(ips.iter().map(|ip| SocketAddr::new(*ip, proxy.port)).collect())
     }
 
     /// Read for each dial, since interfaces come and go.
@@ -195,21 +231,6 @@ impl Dialer {
             daemon_ports: self.daemon_ports.lock().unwrap_or_else(PoisonError::into_inner).clone(),
         })
     }
-}
-
-/// Has `proxy`, which is `at` one of these addresses, connect to `destination`.
-async fn tunnel(
-    proxy: &Proxy,
-    at: &[SocketAddr],
-    destination: String,
-) -> io::Result<(TcpStream, String)> {
-    let (mut stream, address) = connect::first(at).await?;
-    proxy.tunnel(&mut stream, &destination).await.map_err(io::Error::other)?;
-    Ok((stream, format!("{destination} via {address}")))
-}
-
-fn proxy_failed(proxy: &Proxy, target: &Target, why: impl std::fmt::Display) -> DialError {
-    failed(target, format!("the proxy {}:{}: {why}", proxy.host, proxy.port))
 }
 
 fn failed(target: &Target, why: impl std::fmt::Display) -> DialError {

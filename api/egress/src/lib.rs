@@ -21,6 +21,7 @@ mod stand_in;
 pub use authority::{Authority, AuthorityError};
 pub use config::{ConfigError, UpstreamConfig};
 pub use crypto::tls_provider;
-pub use dialer::Dialer;
+pub use dialer::{Connection, Dialer, Purpose};
 pub use hosts::HostEntry;
+pub use proxy::Relays;
 pub use stand_in::StandIn;

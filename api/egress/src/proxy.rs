@@ -2,6 +2,9 @@
 //!
 //! No message repeats the URL, which may hold a password.
 
+mod relay;
+
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use base64::Engine;
@@ -11,19 +14,26 @@ use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+pub use self::relay::Relays;
+pub(crate) use self::relay::{MAX_RELAYS, Relay};
+
 /// The longest head of an answer to `CONNECT`.
 const MAX_HEAD: usize = 16 << 10;
 
 /// How the operator has names sent to the proxy.
 pub(crate) const JUDGES_ADVICE: &str = "the operator can set proxy_judges_addresses = true under \
     [upstream], once the proxy itself refuses private addresses";
+const LOGIN_ADVICE: &str = "put the right credentials in its URL, as USER:PASSWORD@HOST";
+
+/// The kind of error with which a proxy declines a tunnel, as opposed to failing to make it.
+pub(crate) const NO_TUNNEL: io::ErrorKind = io::ErrorKind::Unsupported;
 
 pub(crate) struct Proxy {
     /// A name, or an address without brackets.
     pub(crate) host: String,
     pub(crate) port: u16,
-    /// The whole header line, or nothing.
-    authorization: String,
+    /// The Base64 of its user and password.
+    login: Option<String>,
 }
 
 impl Proxy {
@@ -41,48 +51,54 @@ impl Proxy {
         let host = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
         let port = if authority.host() == place { Some(80) } else { authority.port_u16() };
         let port = port.filter(|&port| port != 0 && !host.is_empty()).ok_or_else(malformed)?;
-        let mut authorization = String::new();
-        if !login.is_empty() {
+        let login = (!login.is_empty()).then(|| {
             let login = if login.contains(':') { login.into() } else { format!("{login}:") };
             let login: Vec<u8> = percent_decode_str(&login).collect();
-            let basic = base64::engine::general_purpose::STANDARD.encode(login);
-            authorization = format!("Proxy-Authorization: Basic {basic}\r\n");
-        }
-        Ok(Self { host, port, authorization })
+            base64::engine::general_purpose::STANDARD.encode(login)
+        });
+        Ok(Self { host, port, login })
     }
 
     pub(crate) fn is_on_loopback(&self) -> bool {
         self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
 
+    /// What carries requests for `target` to `destination` without a tunnel.
+    pub(crate) fn relay(&self, target: &Target, destination: String) -> Relay {
+        Relay { target: target.clone(), destination, login: self.login.clone() }
+    }
+
     /// Turns a connection to the proxy into one to `destination`.
-    pub(crate) async fn tunnel(&self, to: &mut TcpStream, destination: &str) -> Result<(), String> {
-        let Self { authorization, .. } = self;
+    pub(crate) async fn tunnel(&self, to: &mut TcpStream, destination: &str) -> io::Result<()> {
+        let header = |login| format!("Proxy-Authorization: Basic {login}\r\n");
+        let authorization = self.login.as_ref().map(header).unwrap_or_default();
         let request =
             format!("CONNECT {destination} HTTP/1.1\r\nHost: {destination}\r\n{authorization}\r\n");
-        let broke = |error| format!("it broke off: {error}");
+        let broke = |error| io::Error::other(format!("it broke off: {error}"));
         to.write_all(request.as_bytes()).await.map_err(broke)?;
         // Byte by byte: what follows the head is the upstream's, which may speak first.
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") && !head.ends_with(b"\n\n") {
             if head.len() == MAX_HEAD {
-                return Err(format!("its answer has a head of more than {MAX_HEAD} bytes"));
+                let why = format!("its answer has a head of more than {MAX_HEAD} bytes");
+                return Err(io::Error::other(why));
             }
             head.push(to.read_u8().await.map_err(broke)?);
         }
         let mut headers = [httparse::EMPTY_HEADER; 128];
         let mut response = httparse::Response::new(&mut headers);
-        match response.parse(&head).ok().and(response.code) {
-            Some(200..300) => Ok(()),
-            Some(status @ (401 | 407)) => Err(format!(
-                "it answered {status}; put the right credentials in its URL, as USER:PASSWORD@HOST"
-            )),
+        let status = response.parse(&head).ok().and(response.code);
+        let why = match status {
+            Some(200..300) => return Ok(()),
+            Some(status @ (401 | 407)) => format!("it answered {status}; {LOGIN_ADVICE}"),
             Some(403) if destination.parse::<SocketAddr>().is_ok() => {
-                Err(format!("it answered 403; if it takes only names, {JUDGES_ADVICE}"))
+                format!("it answered 403; if it takes only names, {JUDGES_ADVICE}")
             }
-            Some(status) => Err(format!("it answered {status}")),
-            None => Err("its answer is not HTTP".into()),
-        }
+            Some(status) => format!("it answered {status}"),
+            None => "its answer is not HTTP".into(),
+        };
+        let declined = matches!(status, Some(400 | 403 | 405 | 501));
+        Err(io::Error::new(if declined { NO_TUNNEL } else { io::ErrorKind::Other }, why))
     }
 }
 
@@ -127,7 +143,7 @@ mod tests {
             ("http://token@proxy:1", "proxy", 1, Some("dG9rZW46")),
         ] {
             let proxy = Proxy::parse(url).unwrap();
-            let sent = proxy.authorization.split_whitespace().last();
+            let sent = proxy.login.as_deref();
             assert_eq!((proxy.host.as_str(), proxy.port, sent), (host, port, basic));
         }
     }

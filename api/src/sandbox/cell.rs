@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use caisson_egress::Relays;
 use caisson_policy::{Policy, PolicySpec};
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -33,6 +34,7 @@ pub(crate) struct Cell {
     pub(super) state: Mutex<State>,
     pub(super) trace: Trace,
     pub(super) output: Arc<Allowance>,
+    pub(super) relays: Relays,
     /// Rings when the record or the machine changes.
     pub(super) changed: watch::Sender<()>,
 }
@@ -96,6 +98,7 @@ impl Cell {
             state: Mutex::new(state),
             trace: Trace::new(engine.store.clone(), id.clone()),
             output: Allowance::new(engine.config.limits.output_mib.saturating_mul(1 << 20)),
+            relays: Relays::default(),
             changed: watch::Sender::new(()),
             id,
         }))

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use caisson_egress::{Authority, Dialer, UpstreamConfig};
+use caisson_egress::{Authority, Dialer, Relays, UpstreamConfig};
 use caisson_policy::{Host, Policy, Record, Regime, Secret, Target};
 use rustix::process::{Resource, Rlimit};
 use rustls::pki_types::CertificateDer;
@@ -68,7 +68,9 @@ impl Rig {
 
         let (namespace, tap) = Namespace::create(authority.pem());
         let books = Arc::default();
-        let worker = Worker::start(RigDaemon { dialer, authority, books: Arc::clone(&books) }, tap);
+        let daemon =
+            RigDaemon { dialer, authority, relays: Relays::default(), books: Arc::clone(&books) };
+        let worker = Worker::start(daemon, tap);
         Self { worker, namespace, books, roots: roots.into() }
     }
 
@@ -77,11 +79,12 @@ impl Rig {
         self.serve_from(host, port, LISTED, server_port);
     }
 
-    /// The same, with the dialer asked for `server`: [`LISTED`], [`LISTED_V6`], or a loopback
-    /// address, which needs `private`.
+    /// The same, with the dialer asked for `server`: [`LISTED`] or [`LISTED_V6`]; or `localhost`
+    /// or a loopback address, which need `private`.
     pub fn serve_from(&self, host: &str, port: u16, server: &str, server_port: u16) {
         let address = server.parse::<std::net::IpAddr>().ok().filter(|ip| ip.is_loopback());
-        assert!(address.is_some() || [LISTED, LISTED_V6].contains(&server), "not on loopback");
+        let names = [LISTED, LISTED_V6, "localhost"];
+        assert!(address.is_some() || names.contains(&server), "not on loopback");
         let server = address.map_or_else(|| Host::Name(server.parse().unwrap()), Host::Address);
         let server = Target { host: server, port: server_port };
         self.books.lock().unwrap().routes.insert((host.into(), port), server);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use caisson_policy::{Denial, DialError, Host, HostName, Reason, Target};
 use tokio::time::timeout;
 
-use super::{Dialer, failed, refused};
+use super::{Dialer, Purpose, failed, refused};
 use crate::StandIn;
 use crate::proxy::{self, JUDGES_ADVICE, Proxy};
 use crate::reach::Cleared;
@@ -15,14 +15,6 @@ use crate::reach::Cleared;
 const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(12);
 /// And only this long where the dial can go on without its answer.
 const OPTIONAL_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// What one dial may reach beyond public addresses.
-#[derive(Clone, Copy)]
-pub(super) struct Leave {
-    pub private: bool,
-    /// The operator chose the port.
-    pub by_operator: bool,
-}
 
 pub(super) enum Route<'a> {
     Direct(Vec<Cleared>),
@@ -35,24 +27,24 @@ impl Dialer {
     pub(super) async fn route(
         &self,
         target: &Target,
-        leave: Leave,
+        purpose: Purpose<'_>,
         veto: impl Fn(SocketAddr) -> Result<(), Denial>,
     ) -> Result<Route<'_>, DialError> {
-        let proxy = self.proxy.as_ref().filter(|_| !proxy::exempts(&self.no_proxy, target));
+        let proxy = self.proxy_for(target, purpose);
         let (addresses, private, by_name) = match &target.host {
-            Host::Address(ip) => (vec![*ip], leave.private, false),
+            Host::Address(ip) => (vec![*ip], purpose.private, false),
             Host::Name(name) => match self.pinned.get(name) {
-                Some(entry) => match entry.ports(leave.by_operator) {
+                Some(entry) => match entry.ports(purpose.private || !purpose.for_key) {
                     Some(ports) if !ports.contains(&target.port) => {
                         return Err(unlisted_port(target, ports));
                     }
                     _ => (vec![entry.address], true, false),
                 },
                 None => {
-                    let found = self.resolve(name, leave.private, proxy.is_some()).await;
+                    let found = self.resolve(name, purpose.private, proxy.is_some()).await;
                     let reason = Reason::UpstreamUnresolved;
                     let found = found.map_err(|why| DialError { reason, ..failed(target, why) })?;
-                    (found, leave.private, self.proxy_judges_addresses)
+                    (found, purpose.private, self.proxy_judges_addresses)
                 }
             },
         };
@@ -74,7 +66,7 @@ impl Dialer {
             (None, _) => Ok(Route::Direct(cleared)),
             // The proxy may pick any of the name's addresses, so all must pass.
             (Some(_), Some(refusal)) if by_name => Err(refusal),
-            (Some(Err(problem)), _) => Err(failed(target, format!("HTTPS_PROXY: {problem}"))),
+            (Some(Err(problem)), _) => Err(failed(target, problem)),
             (Some(Ok(proxy)), _) if by_name => Ok(Route::TunnelByName(proxy)),
             (Some(Ok(proxy)), _) => {
                 // Few proxies have IPv6.
@@ -82,6 +74,13 @@ impl Dialer {
                 Ok(Route::Tunnel(proxy, cleared))
             }
         }
+    }
+
+    /// Whether HTTP will come with TLS is not known here, so the port chooses between two proxies.
+    fn proxy_for(&self, target: &Target, purpose: Purpose<'_>) -> Option<&Result<Proxy, String>> {
+        let plain = self.plain_proxy.as_ref().filter(|_| purpose.may_be_plain_http(target));
+        let proxy = plain.filter(|_| target.port == 80).or(self.proxy.as_ref()).or(plain);
+        proxy.filter(|_| !proxy::exempts(&self.no_proxy, target))
     }
 
     /// The addresses of a name that is not listed. There may be none only if the proxy judges.

@@ -1,6 +1,8 @@
 //! Addresses other than loopback meet only `route`, which connects to nothing. The resolver is
 //! given a hosts file and no name server.
 
+mod proxies;
+
 use caisson_policy::Host;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
@@ -24,8 +26,8 @@ fn target(host: &str, port: u16) -> Target {
     Target { host: host.parse().map_or_else(name, Host::Address), port }
 }
 
-fn operator(private: bool) -> Leave {
-    Leave { private, by_operator: true }
+fn operator(private: bool) -> Purpose<'static> {
+    Purpose { private, ..Purpose::default() }
 }
 
 async fn decision(dialer: &Dialer, host: &str, private: bool) -> String {
@@ -96,7 +98,7 @@ async fn a_key_reaches_only_the_web_ports_of_a_listed_name_or_those_that_its_ent
         ];
         assert_eq!(reasons.map(|it| Some(it.err()?.reason)), [key, operator, operator], "{name}");
     }
-    let key = Leave { private: false, by_operator: false };
+    let key = Purpose { for_key: true, ..Purpose::default() };
     for port in [80, 443] {
         assert!(dialer.route(&target("bare.test", port), key, |_| Ok(())).await.is_ok());
         assert!(dialer.route(&target("one.test", port), key, |_| Ok(())).await.is_err());
@@ -215,54 +217,4 @@ async fn answer(listener: &TcpListener, reply: &[u8]) -> String {
     }
     stream.write_all(reply).await.unwrap();
     request
-}
-
-/// Dials through a proxy that gives `reply`. Returns what the proxy read and how the dial ended.
-async fn through_a_proxy(reply: &[u8]) -> (String, Result<(TcpStream, String), DialError>) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let config = format!(
-        "proxy_judges_addresses = true\nproxy = 'http://me:pw@{}'",
-        listener.local_addr().unwrap()
-    );
-    let (dialer, _dir) = dialer(&config, &[]);
-    let target = target("git.test", 22);
-    tokio::join!(answer(&listener, reply), dialer.dial(&target, false))
-}
-
-#[tokio::test]
-async fn a_tunnel_sends_credentials_and_keeps_what_the_upstream_says_first() {
-    let (request, dialled) = through_a_proxy(b"HTTP/1.0 200 Fine\r\nVia: x\r\n\r\nSSH-2.0").await;
-    let expected = "CONNECT git.test:22 HTTP/1.1\r\nHost: git.test:22\r\n";
-    assert_eq!(request, format!("{expected}Proxy-Authorization: Basic bWU6cHc=\r\n\r\n"));
-    let mut greeting = String::new();
-    dialled.unwrap().0.read_to_string(&mut greeting).await.unwrap();
-    assert_eq!(greeting, "SSH-2.0");
-}
-
-#[tokio::test]
-async fn a_proxys_refusal_or_nonsense_is_named() {
-    for (answer, expected) in [
-        (&b"HTTP/1.1 407 Who\r\n\r\n"[..], "407; put the right credentials"),
-        (b"HTTP/1.1 403 No\r\n\r\n", "it answered 403"),
-        (b"hello\r\n\r\n", "not HTTP"),
-        (b"HTTP/1.1 200 OK\r\n", "it broke off"),
-        (&[b'x'; 17 << 10], "more than 16384 bytes"),
-    ] {
-        let error = through_a_proxy(answer).await.1.unwrap_err();
-        assert!(error.message.contains(expected), "{}", error.message);
-    }
-}
-
-#[tokio::test]
-async fn a_silent_proxy_is_a_time_out_and_a_local_one_is_not_asked_for_the_daemons_port() {
-    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let config =
-        format!("proxy_judges_addresses = true\nproxy = '{}'", silent.local_addr().unwrap());
-    let (mut dialer, _dir) = dialer(&config, &[]);
-    dialer.forbid_port(7575);
-    let error = dialer.dial(&target("unknown.test", 7575), true).await.unwrap_err();
-    assert_eq!(error.reason, Reason::ForbiddenAddress);
-    dialer.patience = Duration::from_millis(50);
-    let error = dialer.dial(&target("unknown.test", 443), true).await.unwrap_err();
-    assert_eq!(error.reason, Reason::UpstreamTimeout);
 }

@@ -1,6 +1,7 @@
 //! What the daemon dials for a sandbox, and the policies that it refuses.
 
 use caisson_guest_tests::{World, text};
+use caisson_rig::Server;
 use serde_json::{Value, json};
 
 #[test]
@@ -39,4 +40,20 @@ fn a_key_reaches_only_the_listed_ports_and_no_rule_is_accepted_that_restricts_no
         &["before allow[0]"],
     );
     put(json!({ "allow": [page, "*.good.test"] })).json(200);
+}
+
+#[test]
+fn a_guests_plain_http_passes_squid_and_its_tcp_does_not() {
+    let (world, proxy) = (World::new(), Server::squid("me", "secret"));
+    let config = std::fs::read_to_string(world.path("config.toml")).unwrap();
+    let through = format!("[upstream]\nproxy = 'http://me:secret@127.0.0.1:{}'", proxy.port());
+    world.write("config.toml", config.replace("[upstream]", &through));
+    let (http, tcp) = (world.host("allowed.test"), world.host("other.test"));
+    let policy = world
+        .write("policy.toml", format!("allow = ['{http}', {{ host = '{tcp}', mode = 'tcp' }}]"));
+    let script = format!("wget -qO- http://{http}/bytes/500000 | wc -c; ! wget -qO- http://{tcp}/");
+    let run = ["run", "--policy", policy.to_str().unwrap(), "--", "sh", "-c", &script];
+    assert_eq!(world.cli(&run).ok(), "500000\n");
+    let seen = world.site.requests();
+    assert!(seen.len() == 1 && seen[0].header("via").unwrap().contains("squid"), "{seen:?}");
 }

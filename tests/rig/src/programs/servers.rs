@@ -1,6 +1,7 @@
 //! How each server program is configured. None needs root, or reads the machine's own settings.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use super::{Outcome, Place, Server, python_tools};
@@ -86,6 +87,29 @@ impl Server {
         );
         let config = place.write("tinyproxy.conf", &config);
         place.start(&["tinyproxy", "-d", "-c", &config], "")
+    }
+
+    /// squid, which wants this user and password, and as shipped refuses `CONNECT` but to port 443.
+    /// It knows the name `localhost`, and connects to 127.0.0.1 only.
+    pub fn squid(user: &str, password: &str) -> Self {
+        let place = Place::new();
+        // As root it goes on as another user.
+        fs::set_permissions(&place.dir, fs::Permissions::from_mode(0o755)).unwrap();
+        let hash = Outcome::of(Command::new("openssl").args(["passwd", "-apr1", password])).ok();
+        let users = place.write("users", &format!("{user}:{hash}"));
+        let hosts = place.write("hosts", "127.0.0.1 localhost\n");
+        let config = format!(
+            "http_port 127.0.0.1:{}\nvisible_hostname proxy.test\nhosts_file {hosts}
+            dns_nameservers 127.0.0.1\nudp_incoming_address 127.0.0.1\npinger_enable off
+            pid_filename none\ncache_log /dev/null\naccess_log none\nnetdb_filename none
+            cache deny all\nshutdown_lifetime 0 seconds\nmax_filedescriptors 1024
+            auth_param basic program /usr/lib/squid/basic_ncsa_auth {users}
+            acl staff proxy_auth REQUIRED\nacl SSL_ports port 443\nacl here dst 127.0.0.1
+            http_access deny CONNECT !SSL_ports\nhttp_access allow staff here\nhttp_access deny all\n",
+            place.port
+        );
+        let (config, name) = (place.write("squid.conf", &config), format!("rig{}", place.port));
+        place.start(&["squid", "-N", "-d1", "-n", &name, "-f", &config], "Accepting HTTP")
     }
 
     /// Docker's registry, with TLS for `name`, which wants this user and password. What it stores

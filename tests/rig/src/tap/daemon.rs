@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use caisson_egress::{Authority, Dialer};
+use caisson_egress::{Authority, Dialer, Purpose, Relays};
 use caisson_netstack::{Daemon, Unavailable};
-use caisson_policy::{DialError, HostName, Policy, Reason, Regime, Spend, Target};
+use caisson_policy::{DialError, HostName, Passage, Policy, Reason, Regime, Spend, Target};
 
 /// What the daemon would keep in its store, and what the test tells it.
 #[derive(Default)]
@@ -23,6 +23,7 @@ pub(super) struct Books {
 pub(super) struct RigDaemon {
     pub(super) dialer: Dialer,
     pub(super) authority: Authority,
+    pub(super) relays: Relays,
     pub(super) books: Arc<Mutex<Books>>,
 }
 
@@ -49,12 +50,15 @@ impl Daemon for RigDaemon {
     async fn dial(&self, target: &Target, private: bool) -> Result<(OwnedFd, String), DialError> {
         let server = self.route(target, private)?;
         let veto = |address| self.books.lock().unwrap().policy.judge_address(address);
-        let dialled = self.dialer.dial_unless(&server, private, veto).await;
-        let (stream, address) = dialled.map_err(|DialError { reason, message }| {
+        let passage = self.books.lock().unwrap().policy.judge_connection(target, false);
+        let http = matches!(passage, Ok(Passage::Http)).then_some(&self.relays);
+        let purpose = Purpose { private, for_key: false, http };
+        let dialled = self.dialer.open(&server, purpose, veto).await;
+        let (connection, address) = dialled.map_err(|DialError { reason, message }| {
             let message = message.replacen(&server.to_string(), &target.to_string(), 1);
             DialError { reason, message }
         })?;
-        Ok((stream.into_std().unwrap().into(), address))
+        Ok((connection.into_fd().unwrap(), address))
     }
 
     async fn certificate(&self, name: &HostName) -> Result<(Vec<u8>, Vec<u8>), Unavailable> {

@@ -119,3 +119,41 @@ fn a_host_behind_a_corporate_proxy_with_its_own_ca_works() {
     assert_holds(&page, "credentials");
     assert_eq!(site.requests().len(), 2);
 }
+
+#[test]
+fn plain_http_passes_a_proxy_that_refuses_connect() {
+    let (ca, proxy) = (TestCa::new(), Server::squid("staff", "right"));
+    let site = Site::start(&ca);
+    let behind = |password: &str, judges| {
+        let mut upstream = UpstreamConfig::default();
+        upstream.proxy = Some(format!("http://staff:{password}@127.0.0.1:{}", proxy.port()));
+        upstream.proxy_judges_addresses = judges;
+        let rig = Rig::with_host(upstream, &[]);
+        rig.policy("allow = ['by-address.test', { host = 'by-name.test', private = true }]");
+        rig.serve("by-address.test", 80, site.port());
+        rig.serve_from("by-name.test", 80, "localhost", site.port());
+        rig
+    };
+    let get = |rig: &Rig, url| rig.sh(&format!("curl -sS -w '%{{http_code}}' {url}")).ok();
+
+    let rig = behind("right", false);
+    let refused = get(&rig, "http://by-name.test/");
+    assert!(refused.ends_with("502") && site.requests().is_empty(), "{refused}");
+    assert_holds(&refused, "proxy_judges_addresses = true");
+    // squid writes the URL's host into `Host`, which is why a name cannot go by its address.
+    assert_eq!(get(&rig, "http://by-address.test/"), "hello from 127.0.0.1\n200");
+    let address = format!("127.0.0.1:{} via 127.0.0.1:{}", site.port(), proxy.port());
+    rig.record(|record| record.facts.address.as_ref() == Some(&address));
+
+    let rig = behind("right", true);
+    let script = "u=http://by-name.test; curl -fsS $u/a $u/b; curl -fsSI $u/ >/dev/null
+        curl -fsS $u/bytes/3000000 >data; curl -fsS --data-binary @data $u/sink $u/sink
+        curl -fsS -T - $u/sink <data; curl -fsSg \"$u/echo?q=a|b{}\" | sed -n 1p";
+    let expected = "hello from localhost\n".repeat(2) + &"3000000\n".repeat(3);
+    assert_eq!(rig.sh(script).ok(), expected + "GET /echo?q=a|b{}\n");
+    assert!(site.requests().iter().all(|seen| seen.header("proxy-authorization").is_none()));
+
+    let refused = get(&behind("wr0ng", true), "http://by-name.test/");
+    assert!(refused.ends_with("502") && !refused.contains("wr0ng"), "{refused}");
+    assert_holds(&refused, "credentials");
+}
