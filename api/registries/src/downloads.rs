@@ -7,12 +7,28 @@ use regex_lite::Regex;
 use url::Url;
 
 use crate::entry::Entry;
-use crate::fetch::{Page, get};
+use crate::fetch::{Page, Withheld, get};
 
 /// The longest that finding one index's download hosts takes.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Download hosts that are taken from one index.
 const MAX_HOSTS: usize = 8;
+
+const NO_PROJECT: Withheld = Withheld("it lists no project");
+
+/// Why an index's download hosts are not known.
+#[derive(Clone)]
+pub(crate) struct Unknown {
+    pub why: String,
+    /// A credential might have changed its answer.
+    pub is_withheld: bool,
+}
+
+impl From<String> for Unknown {
+    fn from(why: String) -> Self {
+        Self { why, is_withheld: false }
+    }
+}
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -22,7 +38,7 @@ pub(crate) async fn of(
     tool: &str,
     index: &Entry,
     package: Option<&str>,
-) -> Result<Vec<Entry>, String> {
+) -> Result<Vec<Entry>, Unknown> {
     let urls = async {
         match tool {
             "cargo" => cargo(dialer, index).await.map(|url| vec![url]),
@@ -31,14 +47,15 @@ pub(crate) async fn of(
         }
     };
     let urls = tokio::time::timeout(PATIENCE, urls).await;
+    let urls = urls.map_err(|_| format!("no answer in {PATIENCE:?}"))?;
     let urls =
-        urls.map_err(|_| format!("no answer in {PATIENCE:?}"))?.map_err(|it| it.to_string())?;
+        urls.map_err(|it| Unknown { why: it.to_string(), is_withheld: it.is::<Withheld>() })?;
     Ok(urls.into_iter().filter_map(Entry::discovered).collect())
 }
 
 async fn cargo(dialer: &Dialer, index: &Entry) -> Result<Url, Failure> {
     let page = get(dialer, index, index.url.join("config.json")?).await?;
-    let page = page.ok_or("it has no config.json, so it is not a sparse index")?;
+    let page = page.ok_or(Withheld("it has no config.json, so it is not a sparse index"))?;
     let config: serde_json::Value = serde_json::from_str(&page.text)?;
     let template = config["dl"].as_str().ok_or("its config.json has no `dl`")?;
     // Keep the folders that come before any marker, such as `{crate}`.
@@ -58,9 +75,9 @@ async fn pip(dialer: &Dialer, index: &Entry, package: Option<&str>) -> Result<Ve
             return file_hosts(&page, index);
         }
     }
-    let top = get(dialer, index, index.url.clone()).await?.ok_or("it lists no project")?;
+    let top = get(dialer, index, index.url.clone()).await?.ok_or(NO_PROJECT)?;
     let below = |link: &Url| link != &index.url && link.as_str().starts_with(index.url.as_str());
-    let first = links(&top)?.into_iter().find(below).ok_or("it lists no project")?;
+    let first = links(&top)?.into_iter().find(below).ok_or(NO_PROJECT)?;
     file_hosts(&get(dialer, index, first).await?.ok_or("its first project has no page")?, index)
 }
 

@@ -10,6 +10,8 @@ use url::Url;
 pub(crate) struct Entry {
     /// With no user or password, and a final slash.
     pub url: Url,
+    /// That slash was written. uv tells the two spellings apart.
+    has_slash: bool,
     login: Option<(Secret, Secret)>,
     /// The line of `sources.list` that it came in, with no credentials.
     source: Option<String>,
@@ -32,6 +34,7 @@ impl Entry {
         let login = (!url.username().is_empty() || !password.is_empty())
             .then(|| (decoded(url.username()), decoded(password)));
         url.set_username("").and(url.set_password(None)).map_err(|()| NOT_A_URL)?;
+        let has_slash = url.path().ends_with('/');
         url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
 
         let (before, after) = (words[..position].join(" "), words[position + 1..].join(" "));
@@ -43,7 +46,7 @@ impl Entry {
             (_, true, _) => Some(format!("deb {url} {after}")),
             _ => Some(format!("deb {before} {url} {after}")),
         };
-        Ok(Self { url, login, source })
+        Ok(Self { url, has_slash, login, source })
     }
 
     /// A place that a registry named, which gets no credential of its own.
@@ -51,7 +54,9 @@ impl Entry {
         url.set_username("").and(url.set_password(None)).ok()?;
         url.set_query(None);
         url.set_fragment(None);
-        matches!(url.scheme(), "http" | "https").then_some(Self { url, login: None, source: None })
+        url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
+        let is_http = matches!(url.scheme(), "http" | "https");
+        is_http.then_some(Self { url, has_slash: true, login: None, source: None })
     }
 
     /// The `Authorization` header for the daemon's own requests.
@@ -76,7 +81,9 @@ impl Entry {
                 }
             })
             .unzip();
-        (Site { url: self.url.to_string(), credential, source: self.source.clone() }, secret)
+        let url = self.url.as_str();
+        let url = if self.has_slash { url } else { url.trim_end_matches('/') };
+        (Site { url: url.to_owned(), credential, source: self.source.clone() }, secret)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads the start of a page from a registry, as the daemon itself.
 
 use bytes::Bytes;
-use caisson_egress::Dialer;
+use caisson_egress::{Connection, Dialer, Purpose, Relays};
 use caisson_policy::Target;
 use http::header::{ACCEPT, AUTHORIZATION, HOST, LOCATION, USER_AGENT};
 use http::{Request, StatusCode};
@@ -19,6 +19,11 @@ const MAX_PAGE: usize = 128 << 10;
 const MAX_REDIRECTS: usize = 3;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// The index answers, but keeps back what was asked for, as a private one does from a stranger.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Withheld(pub &'static str);
 
 pub(crate) struct Page {
     /// Where it was found, after redirects.
@@ -41,7 +46,7 @@ pub(crate) async fn get(
 ) -> Result<Option<Page>, Failure> {
     for _ in 0..=MAX_REDIRECTS {
         if url.origin() != index.url.origin() {
-            return Err("it points to another host".into());
+            return Err(Withheld("it points to another host").into());
         }
         match exchange(dialer, index, &url).await? {
             Answer { status, location: Some(next), .. } if status.is_redirection() => {
@@ -51,6 +56,11 @@ pub(crate) async fn get(
                 return Ok(Some(Page { url, text: String::from_utf8_lossy(&body).into_owned() }));
             }
             Answer { status: StatusCode::NOT_FOUND, .. } => return Ok(None),
+            Answer { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. } => {
+                return Err(
+                    Withheld("it wants a login, in its URL or as the grant's `secret`").into()
+                );
+            }
             Answer { status, .. } => return Err(format!("it answers {status}").into()),
         }
     }
@@ -64,10 +74,15 @@ async fn exchange(dialer: &Dialer, index: &Entry, url: &Url) -> Result<Answer, F
         .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
         .header(ACCEPT, "text/html, */*;q=0.1")
         .header(USER_AGENT, "caisson");
-    let (stream, _) = dialer.dial(&target, true).await?;
     if url.scheme() == "http" {
-        return send(stream, request.body(Empty::new())?).await;
+        let (request, relays) = (request.body(Empty::new())?, Relays::default());
+        let purpose = Purpose { private: true, for_key: false, http: Some(&relays) };
+        return match dialer.open(&target, purpose, |_| Ok(())).await?.0 {
+            Connection::Tcp(stream) => send(stream, request).await,
+            Connection::Relayed(stream) => send(stream, request).await,
+        };
     }
+    let (stream, _) = dialer.dial(&target, true).await?;
     let name = ServerName::try_from(target.host.to_string())?;
     let stream = TlsConnector::from(dialer.tls_config()).connect(name, stream).await?;
     let request = match index.authorization() {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use caisson_egress::Dialer;
 use caisson_policy::{Grants, PolicySpec, REGISTRY_SECRET_PREFIX, Registries, Registry, Secret};
 
+use crate::downloads::Unknown;
 use crate::entry::Entry;
 use crate::tools::Tools;
 use crate::{RegistryConfig, RegistryError, downloads};
@@ -26,9 +27,9 @@ pub struct Finder {
     dialer: Arc<Dialer>,
     tools: Tools,
     /// By tool.
-    indexes: Cache<String>,
+    indexes: Cache<String, (Vec<Entry>, Vec<Entry>), String>,
     /// By index, and the package that it was asked about.
-    downloads: Cache<(url::Url, Option<String>)>,
+    downloads: Cache<(url::Url, Option<String>), Vec<Entry>, Unknown>,
 }
 
 /// What a policy's grants need from this host.
@@ -80,10 +81,15 @@ impl Finder {
             self.config.check(grants)?;
             let (indexes, mut downloads) = self.configured(tool, grants).await?;
             if downloads.is_empty() {
-                for index in &indexes {
+                let has_secret = spec.grants.iter().any(|grant| {
+                    grant.secret.is_some() && grants.registry_of(grant) == Ok(Some(tool))
+                });
+                for (position, index) in indexes.iter().enumerate() {
                     match self.downloads(tool, index, package).await {
                         Ok(more) => downloads.extend(more),
-                        Err(why) => found.warnings.push(format!(
+                        // Only the sandbox's own requests carry a grant's secret, to the first index.
+                        Err(it) if it.is_withheld && has_secret && position == 0 => {}
+                        Err(Unknown { why, .. }) => found.warnings.push(format!(
                             "{} did not say where its files are: {why}; name their host after it, \
                              in {tool} = [\"{0}\", \"https://HOST/\"] under [registries]",
                             index.url
@@ -115,20 +121,27 @@ impl Finder {
             match entries.first() {
                 None => Err(format!("the host has no {tool} that names one")),
                 Some(Err(why)) if !spare => Err(format!("the host's own cannot be used ({why})")),
-                Some(_) => Ok(entries.into_iter().flatten().collect()),
+                Some(_) => {
+                    let downloads = self.tools.downloads(tool, &urls[0]).await;
+                    let downloads = downloads.iter().flat_map(|url| usable(url)).collect();
+                    Ok((entries.into_iter().flatten().collect(), downloads))
+                }
             }
         };
-        let indexes = self.indexes.get(tool.to_owned(), ask).await;
-        let indexes =
-            indexes.map_err(|why| RegistryError::NotFound { tool: tool.to_owned(), why })?;
-        Ok((indexes, Vec::new()))
+        let found = self.indexes.get(tool.to_owned(), ask).await;
+        found.map_err(|why| RegistryError::NotFound { tool: tool.to_owned(), why })
     }
 
-    async fn downloads(&self, tool: &str, index: &Entry, package: Option<&String>) -> Answer {
+    async fn downloads(
+        &self,
+        tool: &str,
+        index: &Entry,
+        package: Option<&String>,
+    ) -> Result<Vec<Entry>, Unknown> {
         let ask = async {
             let entries =
                 downloads::of(&self.dialer, tool, index, package.map(String::as_str)).await?;
-            entries.iter().map(|entry| usable(entry.url.as_str())).collect()
+            entries.iter().map(|entry| Ok(usable(entry.url.as_str())?)).collect()
         };
         self.downloads.get((index.url.clone(), package.cloned()), ask).await
     }
@@ -155,18 +168,17 @@ impl Found {
     }
 }
 
-type Answer = Result<Vec<Entry>, String>;
-type Slot = Arc<tokio::sync::Mutex<Option<(Instant, Answer)>>>;
+type Slot<T, E> = Arc<tokio::sync::Mutex<Option<(Instant, Result<T, E>)>>>;
 
 /// Those who want one answer at once wait for one asking; other answers do not wait for it.
-struct Cache<K>(Mutex<HashMap<K, Slot>>);
+struct Cache<K, T, E>(Mutex<HashMap<K, Slot<T, E>>>);
 
-impl<K: Hash + Eq> Cache<K> {
+impl<K: Hash + Eq, T: Clone, E: Clone> Cache<K, T, E> {
     fn new() -> Self {
         Self(Mutex::default())
     }
 
-    async fn get(&self, key: K, ask: impl Future<Output = Answer>) -> Answer {
+    async fn get(&self, key: K, ask: impl Future<Output = Result<T, E>>) -> Result<T, E> {
         let slot = {
             let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
             if slots.len() >= MAX_CACHED && !slots.contains_key(&key) {

@@ -1,4 +1,4 @@
-//! Asks the host's own pip, npm, cargo and apt where they would fetch from.
+//! Asks the host's own pip, npm, Yarn, cargo and apt where they would fetch from.
 //!
 //! Each runs in `/`, never in the caller's folder: a checkout's `.npmrc` is not the operator's word,
 //! and a registry's rules may reach private addresses. None of these commands uses the network.
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use percent_encoding::percent_decode_str;
 use tokio::process::Command;
 
 /// The longest that a tool gets to answer.
@@ -29,6 +30,42 @@ impl Tools {
             "apt" => self.apt().await,
             _ => Vec::new(),
         }
+    }
+
+    /// The download hosts that no index names. Yarn 1 has its own name for npm's default registry,
+    /// and writes that into lock files. A host that uses a mirror does not get it.
+    pub async fn downloads(&self, tool: &str, index: &str) -> Option<String> {
+        if tool != "npm" {
+            return None;
+        }
+        let home = tempfile::tempdir().ok()?;
+        let mut bare = Self(self.0.clone());
+        bare.0.retain(|name, _| {
+            let name = name.to_string_lossy().to_lowercase();
+            !["npm_config_", "yarn_", "corepack_"].iter().any(|start| name.starts_with(start))
+        });
+        let folders = ["COREPACK_HOME", "YARN_CACHE_FOLDER", "YARN_GLOBAL_FOLDER"];
+        for name in folders.into_iter().chain(["npm_config_userconfig", "npm_config_globalconfig"])
+        {
+            bare.0.insert(name.into(), home.path().join(name).into());
+        }
+        let default = bare.output("npm config get registry").await?;
+        if default.trim().trim_end_matches('/') != index.trim_end_matches('/') {
+            return None;
+        }
+        bare.yarn_default().await
+    }
+
+    async fn yarn_default(&self) -> Option<String> {
+        if let Some(url) = self.output("yarn --no-default-rc config get registry").await {
+            return url_after(&url, "");
+        }
+        // Corepack comes with Node, and says where it would have fetched Yarn 1 from.
+        let mut command = self.command("corepack yarn@1.22.22 --version")?;
+        let output = tokio::time::timeout(PATIENCE, command.output()).await.ok()?.ok()?;
+        let said = [output.stdout, output.stderr].concat();
+        let url = url_after(&String::from_utf8_lossy(&said), "can't reach")?;
+        url.split_once("yarn/-/").map(|(registry, _)| registry.to_owned())
     }
 
     async fn pip(&self) -> Vec<String> {
@@ -118,7 +155,7 @@ impl Tools {
     async fn apt(&self) -> Vec<String> {
         let command = "apt-get indextargets --no-release-info --format $(REPO_URI)";
         let output = self.output(command).await.unwrap_or_default();
-        let mut urls: Vec<_> = output.lines().map(str::to_owned).collect();
+        let mut urls: Vec<_> = output.lines().filter_map(archive).collect();
         urls.sort();
         urls.dedup();
         urls
@@ -137,6 +174,7 @@ impl Tools {
         command.env_clear().envs(&self.0).envs([
             // So that no URL is broken over two lines.
             ("COLUMNS", "1000"),
+            ("COREPACK_ENABLE_NETWORK", "0"),
             ("NO_COLOR", "1"),
             ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
             ("RUSTUP_AUTO_INSTALL", "0"),
@@ -151,6 +189,23 @@ impl Tools {
             tokio::time::timeout(PATIENCE, self.command(line)?.output()).await.ok()?.ok()?;
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
     }
+}
+
+/// The archive that apt's `uri` stands for: itself, or the first of a local list of mirrors. As in
+/// apt-transport-mirror(1), that is by priority. One that holds only some files comes last.
+fn archive(uri: &str) -> Option<String> {
+    let list = uri.strip_prefix("mirror+file:").or_else(|| uri.strip_prefix("mirror+copy:"));
+    let Some(list) = list else { return Some(uri.to_owned()) };
+    let list =
+        read(Path::new(&*percent_decode_str(list.trim_end_matches('/')).decode_utf8_lossy()))?;
+    let mirrors = list.lines().filter_map(|line| {
+        let mut words = line.split_whitespace();
+        let url = words.next().filter(|url| url.starts_with("http"))?;
+        let is_partial = words.clone().any(|word| !word.starts_with("priority:"));
+        let priority = words.find_map(|word| word.strip_prefix("priority:")?.parse().ok());
+        Some(((is_partial, priority.unwrap_or(u64::MAX)), url))
+    });
+    mirrors.min_by_key(|(rank, _)| *rank).map(|(_, url)| url.to_owned())
 }
 
 fn read(path: &Path) -> Option<String> {

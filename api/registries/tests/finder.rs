@@ -82,7 +82,7 @@ async fn what_is_configured_is_used_and_nobody_is_asked() {
     let config = format!("UV = [' {}/simple ', '{}']", host.index, host.files);
     let finder = host.finder(&config, &[("PIP_INDEX_URL", "https://extra.test/")]);
     let found = find(&finder, "pip").await.unwrap();
-    assert_eq!(urls(&found), [[format!("{}/simple/", host.index)], [format!("{}/", host.files)]]);
+    assert_eq!(urls(&found), [[format!("{}/simple", host.index)], [format!("{}/", host.files)]]);
     assert!(find(&finder, "git=https://git.test/r").await.unwrap().registries.is_empty());
     assert_eq!(host.site.connections(), 0);
 }
@@ -161,17 +161,37 @@ async fn an_index_that_does_not_answer_leaves_a_warning_and_gets_no_credential_u
 }
 
 #[tokio::test]
+async fn an_index_that_wants_a_login_leaves_a_warning_only_if_the_grant_has_no_secret() {
+    let host = Host::new();
+    host.site.demand("index.test", "a login");
+    // Some private indexes answer a stranger with 404.
+    host.site.put("https://extra.test/other", "text/html", "");
+    let (extra, untrusted) = (host.site.origin("extra.test"), host.site.origin("untrusted.test"));
+    for (index, with_secret) in [(&host.index, 0), (&extra, 0), (&untrusted, 1)] {
+        let finder = host.finder(&format!("pip = '{index}/simple/'\ncargo = '{index}'"), &[]);
+        for tool in ["pip", "cargo"] {
+            let mut spec = spec(tool);
+            for (secret, expected) in [(Some("token".into()), with_secret), (None, 1)] {
+                spec.grants[0].secret = secret;
+                let warnings = finder.find(&spec, &Grants::builtin()).await.unwrap().warnings;
+                assert_eq!(warnings.len(), expected, "{tool} at {index}: {warnings:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn pip_reports_its_own_configuration() {
     let host = Host::new();
     registries::pip(&host.site, &host.index, &host.files, "pip");
     let (index, extra) = (host.with_login("me:pw"), host.site.origin("extra.test"));
     let text = format!(
-        "[global]\nindex-url = {index}/simple\nextra-index-url =\n {extra}/a\n {extra}/b\n"
+        "[global]\nindex-url = {index}/simple\nextra-index-url =\n {extra}/a\n {extra}/b/\n"
     );
     let finder = host.finder("", &[("PIP_CONFIG_FILE", &host.write("pip.conf", &text))]);
     let found = find(&finder, "pip").await.unwrap();
     let indexes =
-        vec![format!("{}/simple/", host.index), format!("{extra}/a/"), format!("{extra}/b/")];
+        vec![format!("{}/simple", host.index), format!("{extra}/a"), format!("{extra}/b/")];
     assert_eq!(urls(&found), [indexes, vec![format!("{}/", host.files)]]);
     assert!(found.secrets.values().map(|secret| secret.expose()).eq(["pw"]));
 }
@@ -182,7 +202,7 @@ async fn npm_reports_its_own_configuration_even_with_a_password() {
     for (url, secrets) in [(host.index.clone(), 0), (host.with_login("me:pw"), 1)] {
         host.write(".npmrc", &format!("fund=false\r\nregistry = {url}/npm\r\n"));
         let found = find(&host.finder("", &[]), "npm").await.unwrap();
-        assert_eq!(urls(&found)[0], [format!("{}/npm/", host.index)]);
+        assert_eq!(urls(&found), [vec![format!("{}/npm", host.index)], vec![]]);
         assert_eq!(found.secrets.len(), secrets);
     }
 }
@@ -213,6 +233,27 @@ async fn apt_reports_its_archives_and_those_that_no_guest_can_use_are_left_out()
     let found = find(&finder, "apt").await.unwrap();
     assert_eq!(urls(&found)[0], ["http://index.test/d/", "https://extra.test/e/"]);
     assert_eq!(found.secrets.len(), 1);
+}
+
+#[tokio::test]
+async fn a_local_list_of_apts_mirrors_stands_for_its_first() {
+    let host = Host::new();
+    for (list, first) in [
+        ("# near\n\nhttp://index.test/d/\nhttp://extra.test/d/\n", "http://index.test/d/"),
+        (
+            "file:/srv/d/\tpriority:1\nhttp://part.test/d/\tpriority:2 arch:all\n\
+             http://index.test/d/\nhttps://extra.test/d/\tpriority:3\n",
+            "https://extra.test/d/",
+        ),
+    ] {
+        let list = host.write("the mirrors.list", list).replace(' ', "%20");
+        let sources = format!("deb mirror+file://{list} a main\ndeb mirror+file:{list} b main\n");
+        let sources = host.write("sources.list", &sources);
+        let config =
+            format!("Dir::Etc::SourceList \"{sources}\";\nDir::Etc::SourceParts \"/dev/null\";\n");
+        let finder = host.finder("", &[("APT_CONFIG", &host.write("apt.conf", &config))]);
+        assert_eq!(urls(&find(&finder, "apt").await.unwrap())[0], [first]);
+    }
 }
 
 #[tokio::test]

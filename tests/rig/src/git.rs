@@ -33,6 +33,19 @@ impl GitServer {
         Outcome::of(git().args(["clone", "-q", "--bare"]).args([work.path(), &bare])).ok();
     }
 
+    /// Adds a commit of `count` different files to `main`, and allows partial clones.
+    pub fn add_files(&self, name: &str, count: usize) {
+        let mut commit = tempfile::tempfile().unwrap();
+        let files = (0..count).map(|n| format!("M 644 inline {}/{n}\ndata 8\n{n:08}\n", n / 500));
+        let head = "commit refs/heads/main\ncommitter Test <test@git.test> 0 +0000\ndata 0\n\
+                    from refs/heads/main^0\n";
+        write!(commit, "{head}{}", files.collect::<String>()).unwrap();
+        commit.rewind().unwrap();
+        let bare = self.0.path().join(format!("{name}.git"));
+        Outcome::of(git().current_dir(bare).args(["fast-import", "--quiet"]).stdin(commit)).ok();
+        self.inspect(name, &["config", "uploadpack.allowFilter", "true"]).ok();
+    }
+
     /// Runs git in the repository `name`, to see what arrived.
     pub fn inspect(&self, name: &str, arguments: &[&str]) -> Outcome {
         Outcome::of(git().current_dir(self.0.path().join(format!("{name}.git"))).args(arguments))

@@ -18,6 +18,37 @@ const JSON: &str = "application/json";
 
 /// Publishes a wheel under `INDEX/simple/`. Its module, with `_` for `-`, has a `greet()`.
 pub fn pip(site: &Site, index: &str, files: &str, name: &str) {
+    let Wheel { file, url, hash } = wheel(site, files, name);
+    let link = format!("<a href=\"{url}#sha256={hash}\" data-core-metadata=\"true\">{file}</a>");
+    site.put(&format!("{index}/simple/{name}/"), "text/html", format!("<!DOCTYPE html>{link}\n"));
+}
+
+/// The same as the public index serves it to Poetry: a page in JSON, and the release under `/pypi/`.
+pub fn pip_json(site: &Site, index: &str, files: &str, name: &str) {
+    let Wheel { file, url, hash } = wheel(site, files, name);
+    let hashes = json!({"sha256": hash});
+    let files = [json!({
+        "filename": file, "url": url, "hashes": hashes, "digests": hashes,
+        "packagetype": "bdist_wheel",
+    })];
+    let page = json!({"name": name, "files": files});
+    let kind = "application/vnd.pypi.simple.v1+json";
+    site.put(&format!("{index}/simple/{name}/"), kind, page.to_string());
+    let info = json!({
+        "name": name, "version": "1.0.0", "summary": "", "requires_dist": [],
+        "requires_python": null,
+    });
+    let release = json!({"info": info, "urls": files});
+    site.put(&format!("{index}/pypi/{name}/1.0.0/json"), JSON, release.to_string());
+}
+
+struct Wheel {
+    file: String,
+    url: String,
+    hash: String,
+}
+
+fn wheel(site: &Site, files: &str, name: &str) -> Wheel {
     let module = name.replace('-', "_");
     let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1.0.0\n");
     let info = |file| format!("{module}-1.0.0.dist-info/{file}");
@@ -32,27 +63,36 @@ pub fn pip(site: &Site, index: &str, files: &str, name: &str) {
 
     let (file, hash) = (format!("{module}-1.0.0-py3-none-any.whl"), sha256(&wheel));
     let url = format!("{files}/packages/{}/{}/{}/{file}", &hash[..2], &hash[2..4], &hash[4..]);
-    let link = format!("<a href=\"{url}#sha256={hash}\" data-core-metadata=\"true\">{file}</a>");
-    site.put(&format!("{index}/simple/{name}/"), "text/html", format!("<!DOCTYPE html>{link}\n"));
     site.put(&format!("{url}.metadata"), BINARY, metadata);
     site.put(&url, BINARY, wheel);
+    Wheel { file, url, hash }
 }
 
-/// Publishes an npm package, which may have a scope, under `INDEX/`. It exports the greeting.
+/// Publishes an npm package, which may have a scope, under `INDEX/`. It exports the greeting, and
+/// its `bin/NAME.js` prints it.
 pub fn npm(site: &Site, index: &str, files: &str, name: &str) {
+    let url = format!("{files}/{name}/-/{}-1.0.0.tgz", name.rsplit('/').next().unwrap());
+    site.put(&url, BINARY, npm_listing(site, index, name, &url));
+}
+
+/// Lists such a package with its tarball at `url`, and gives the tarball for the caller to serve.
+pub fn npm_listing(site: &Site, index: &str, name: &str, url: &str) -> Vec<u8> {
     let mut manifest = json!({"name": name, "version": "1.0.0"});
     let archive = tar_gz(&[
         ("package/package.json".into(), manifest.to_string()),
         ("package/index.js".into(), format!("module.exports = 'hello from {name}';\n")),
+        (format!("package/bin/{name}.js"), "console.log(require('..'));\n".into()),
     ]);
-    let url = format!("{files}/{name}/-/{}-1.0.0.tgz", name.rsplit('/').next().unwrap());
     let digest = ring::digest::digest(&ring::digest::SHA512, &archive);
     let digest = base64::engine::general_purpose::STANDARD.encode(digest);
     manifest["dist"] = json!({"tarball": url, "integrity": format!("sha512-{digest}")});
+    for version in ["latest", "1.0.0"] {
+        site.put(&format!("{index}/{name}/{version}"), JSON, manifest.to_string());
+    }
     let versions = json!({"1.0.0": manifest});
     let listing = json!({"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": versions});
     site.put(&format!("{index}/{}", name.replace('/', "%2f")), JSON, listing.to_string());
-    site.put(&url, BINARY, archive);
+    archive
 }
 
 /// Publishes a crate, whose name has four letters or more, in the sparse index `INDEX/`. It has a
@@ -75,6 +115,11 @@ pub fn cargo(site: &Site, index: &str, files: &str, name: &str) {
 /// Publishes an archive of one package, version `1.0.0+test~1`, and gives its `sources.list` line.
 /// The package holds `/usr/share/NAME/greeting`. The archive is not signed.
 pub fn apt(site: &Site, origin: &str, name: &str) -> String {
+    apt_in(site, origin, &format!("pool/main/{}/{name}", &name[..1]), name)
+}
+
+/// The same, with the package in this folder of the archive.
+pub fn apt_in(site: &Site, origin: &str, folder: &str, name: &str) -> String {
     let control = format!(
         "Package: {name}\nVersion: 1.0.0+test~1\nArchitecture: all\n\
          Maintainer: Test <test@apt.test>\nDescription: a greeting\n"
@@ -90,7 +135,7 @@ pub fn apt(site: &Site, origin: &str, name: &str) -> String {
     Outcome::of(Command::new("dpkg-deb").args(build.split(' ')).current_dir(&dir)).ok();
     let deb = fs::read(dir.path().join("out.deb")).unwrap();
 
-    let file = format!("pool/main/{}/{name}/{name}_1.0.0+test~1_all.deb", &name[..1]);
+    let file = format!("{folder}/{name}_1.0.0+test~1_all.deb");
     let listing =
         format!("{control}Filename: {file}\nSize: {}\nSHA256: {}\n", deb.len(), sha256(&deb));
     let hash = sha256(listing.as_bytes());

@@ -64,7 +64,7 @@ fn each_way_out_is_named_and_a_package_grant_has_none() {
     for grant in ["pip", "npm", "cargo", "apt"] {
         assert_eq!(expanded(grant), []);
     }
-    assert!(expanded("git=https://a.test/r")[0].message.contains("bodies of up to 262144 bytes"));
+    assert!(expanded("git=https://a.test/r")[0].message.contains("bodies of up to 33554432 bytes"));
     let invalid = check(&spec("allow = ['a.test', { host = 'a.test', mode = 'tls' }]"));
     assert_eq!(invalid[0].level, Level::Error);
 }

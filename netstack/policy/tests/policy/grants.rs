@@ -92,6 +92,36 @@ fn packages_narrows_each_tool_to_the_names_given() {
 }
 
 #[test]
+fn the_paths_of_other_clients_and_archives_are_open_only_for_the_named_packages() {
+    let hash = "0a".repeat(20);
+    for (tool, name, paths, beside) in [
+        ("pip", "a-b", "https://index.test/pypi/NAME/1.0rc1/json", "/pypi/a-b/json /pypi/a-b/1/x"),
+        (
+            "npm",
+            "@a/b",
+            &format!(
+                "https://index.test/NAME/latest https://index.test/NAME/1.0.0-rc.1
+                 https://index.test/download/NAME/1.0.0/{hash}"
+            ),
+            "/@a/b/text /@a/b/1.0.0/text /download/@a/b/1.0.0/text",
+        ),
+        (
+            "apt",
+            "g++",
+            "http://index.test/debian/dists/a/pool/stable/amd64/NAME_1_amd64.deb
+             http://index.test/debian/dists/a/main/binary-amd64/NAME_1_amd64.deb
+             http://index.test/debian/./amd64/NAME_1_amd64.deb",
+            "/debian/dists/a/pool/g++.txt /debian/x/y/g++_1_amd64.deb",
+        ),
+    ] {
+        let policy = granted(&format!("{{ tool = '{tool}', packages = ['{name}'] }}"));
+        gets(&policy, &paths.replace("NAME", name), &paths.replace("NAME", "other"));
+        let origin = if tool == "apt" { "http://index.test" } else { "https://index.test" };
+        beside.split(' ').for_each(|path| gets(&policy, "", &format!("{origin}{path}")));
+    }
+}
+
+#[test]
 fn npms_account_routes_stay_closed() {
     gets(
         &granted("'npm'"),
@@ -140,7 +170,7 @@ fn git_is_one_repository_and_read_only_unless_it_names_refs() {
 fn a_grants_secret_goes_only_to_its_index_and_its_budget_is_shared() {
     let policy =
         granted("{ tool = 'pip', secret = 'k', when_tainted = 'keep', budget = { requests = 3 } }");
-    assert!(policy.injections().map(|(hosts, _)| hosts.to_string()).eq(["index.test"; 2]));
+    assert!(policy.injections().map(|(hosts, _)| hosts.to_string()).eq(["index.test"; 3]));
     let [page, file] = ["index.test/simple/a/", "files.test/a-1.whl"]
         .map(|url| judge(&policy, &format!("GET https://{url}")).unwrap());
     assert!(page.private() && page.accounts().len() == 1 && page.accounts() == file.accounts());

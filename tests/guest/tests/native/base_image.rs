@@ -27,6 +27,8 @@ fn the_first_task_installs_with_an_injected_credential_and_is_denied_elsewhere()
     let install = ["allow GET https://index.test", ".whl", "200", "secret example-index injected"];
     assert_lines(&said, &[&["Hello from a private package."], &install, &["DENY", "paste.test"]]);
     assert!(!said.contains("GET paste.test"), "{said}");
+    let warns = |line: &&str| line.to_lowercase().contains("warn") && !line.contains("emulat");
+    assert_eq!(said.lines().find(warns), None, "{said}");
 }
 
 #[test]

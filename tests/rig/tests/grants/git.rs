@@ -34,7 +34,7 @@ fn git_clones_its_one_repository_and_sends_nothing_else() {
     let push = "cd app && git push origin HEAD:refs/heads/new";
     let error = sandbox.sh(push).failed();
     assert!(error.contains("is read-only"), "{error}");
-    let text = "head -c 300000 /dev/urandom | base64 > text";
+    let text = "truncate -s $(((32 << 20) + 1)) text";
     let long = format!("{text}; curl -s --data-binary @text {APP}/git-upload-pack");
     assert!(sandbox.arrivals(&long).is_empty());
     assert_eq!(refs(&server), "refs/heads/main Start\n");
@@ -42,6 +42,19 @@ fn git_clones_its_one_repository_and_sends_nothing_else() {
     sandbox.assert_nothing_else_gets_out(Some(push));
     assert_eq!(sandbox.arrivals(&long).len(), 1);
     assert_eq!(refs(&server), "refs/heads/main Start\nrefs/heads/new Change\n");
+}
+
+#[test]
+fn a_partial_clone_asks_for_each_of_its_files_at_once() {
+    let (sandbox, server) = forge("");
+    // Past 1 MiB of wants, git sends a probe and then a chunked body.
+    server.add_files("acme/app", 22_000);
+    // Without an address, git looks up the machine's own name.
+    let script =
+        format!("EMAIL=a@git.test git clone -q --filter=blob:none {APP} && cat app/43/21999");
+    assert_eq!(sandbox.sh(&script).ok(), "00021999");
+    assert_eq!(sandbox.denials(), [""; 0]);
+    assert!(sandbox.site.requests().iter().any(|seen| seen.body.len() > 1 << 20));
 }
 
 #[test]

@@ -3,13 +3,17 @@
 #![allow(clippy::unwrap_used)]
 
 mod git;
+mod javascript;
 mod packages;
+mod python;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 
-use caisson_policy::{Grants, PolicySpec, Registries, Registry, Verdict, expand};
+use caisson_egress::{Dialer, StandIn, UpstreamConfig};
+use caisson_policy::{Grants, PolicySpec, Registries, Registry, Verdict, expand, learn_under};
+use caisson_registries::Finder;
 use caisson_rig::{Outcome, Rig, Seen, Site, TestCa};
 
 const INDEX: &str = "https://index.test";
@@ -19,10 +23,21 @@ const DATA: &str = "private-data-7f3a";
 /// The value of the secret called `token`.
 const TOKEN: &str = "token-that-stays-outside";
 
+/// What a daemon finds for `tool` with this `[registries]` table, these variables, and no network.
+fn find(tool: &str, config: &str, variables: &[(&str, &str)]) -> Registries {
+    let dialer = Dialer::confined(&UpstreamConfig::default(), StandIn::new(0, |_| ())).unwrap();
+    let (config, variables) = (toml::from_str(config).unwrap(), variables.iter().copied());
+    let finder = Finder::with_environment(config, dialer.into(), variables);
+    let spec = PolicySpec::parse(format!("grants = ['{tool}']").as_bytes(), "policy").unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(finder.find(&spec, &Grants::builtin())).unwrap().registries
+}
+
 /// A sandbox's network, in which one site plays every host.
 struct Sandbox {
     rig: Rig,
     site: Site,
+    ca: TestCa,
     registries: Registries,
     env: RefCell<BTreeMap<String, String>>,
 }
@@ -34,7 +49,7 @@ impl Sandbox {
         rig.serve("*", 80, site.port());
         rig.serve("*", 443, site.port());
         rig.secret("token", TOKEN);
-        Self { rig, site, registries: Registries::new(), env: RefCell::default() }
+        Self { rig, site, ca, registries: Registries::new(), env: RefCell::default() }
     }
 
     /// One in which `tool`'s registry is at `index`, with its files at [`FILES`].
@@ -77,6 +92,13 @@ impl Sandbox {
     fn denials(&self) -> Vec<String> {
         let denied = self.rig.records().into_iter().filter(|it| it.verdict == Verdict::Deny);
         denied.map(|record| record.facts.reason.unwrap()).collect()
+    }
+
+    /// The packages to which `learn` narrows the grant of `tool`.
+    fn learned_packages(&self, tool: &str) -> Vec<String> {
+        let spec = PolicySpec::parse(format!("grants = ['{tool}']").as_bytes(), "policy").unwrap();
+        let mut learned = learn_under(self.rig.records(), &spec, &Grants::builtin());
+        learned.policy.grants.remove(0).packages.unwrap()
     }
 
     /// Runs `script`, which may fail, and gives the requests that reached the site meanwhile.

@@ -112,11 +112,15 @@ fn cargo_fetches_from_a_registry_that_requires_a_token() {
 #[test]
 fn apt_installs_and_sends_nothing_else() {
     let mut sandbox = Sandbox::new();
-    let archive = |origin, name| caisson_policy::Site {
-        source: Some(registries::apt(&sandbox.site, origin, name)),
+    let archive = |origin, folder, name| caisson_policy::Site {
+        source: Some(registries::apt_in(&sandbox.site, origin, folder, name)),
         ..caisson_policy::Site::new(format!("{origin}/debian"))
     };
-    let indexes = vec![archive(INDEX, "secure"), archive("http://plain.test", "plain")];
+    let indexes = vec![
+        archive(INDEX, "pool/main/s/secure", "secure"),
+        archive("http://plain.test", "pool/main/p/plain", "plain"),
+        archive("https://vendor.test", "dists/stable/pool/stable/amd64", "vendor"),
+    ];
     sandbox.registries.entry("apt".to_owned()).or_default().indexes = indexes;
     sandbox.enforce("grants = ['apt']");
     // An image's own source, which the grant puts aside; and a package database apart from the
@@ -132,9 +136,9 @@ fn apt_installs_and_sends_nothing_else() {
     std::fs::write(sandbox.rig.etc().join("apt/apt.conf"), settings).unwrap();
     sandbox.write("system/var/lib/dpkg/status", "");
     let script = "mkdir -p lists/partial archives/partial system/var/lib/dpkg/{info,updates}
-        apt-get -qq update --error-on=any && apt-get -qq install secure plain >&2
+        apt-get -qq update --error-on=any && apt-get -qq install secure plain vendor >&2
         cat system/usr/share/*/greeting";
-    assert_eq!(sandbox.sh(script).ok(), "hello from plain\nhello from secure\n");
+    assert_eq!(sandbox.sh(script).ok(), "hello from plain\nhello from secure\nhello from vendor\n");
     assert_no_denial(&sandbox);
     sandbox.assert_nothing_else_gets_out(None);
 }

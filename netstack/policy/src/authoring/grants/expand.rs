@@ -147,13 +147,14 @@ impl<'a> Granted<'a> {
 
     fn variables(&self) -> Variables {
         let base = |place: &Place| format!("{}{}", place.url.origin(), place.path);
-        let extra: Vec<_> = self.indexes[1..].iter().map(|place| base(place) + "/").collect();
+        let extra: Vec<_> = self.indexes[1..].iter().map(|place| place.url.to_string()).collect();
         let plain = self.indexes.iter().chain(&self.downloads).filter(|place| !place.url.secure);
         let plain: Vec<_> = plain.map(|place| place.url.target.host.to_string()).collect();
         let sources: Vec<_> =
             self.indexes.iter().flat_map(|it| it.site.source.as_deref()).collect();
         let variables = Variables::new(&self.grant.push)
             .with("index", base(&self.indexes[0]))
+            .with("index_url", self.indexes[0].url.to_string())
             .with("extra_indexes", extra.join(" "))
             .with("plain_hosts", plain.join(" "))
             .with("sources", sources.join("\n"));
