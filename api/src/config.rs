@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use caisson_egress::UpstreamConfig;
 use caisson_launch::Accel;
 use caisson_registries::RegistryConfig;
+use caisson_vmm_protocol::CpuModel;
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
@@ -19,6 +20,8 @@ pub struct Config {
     pub data_dir: Option<PathBuf>,
     /// Whether VMMs run on this host's KVM or on an emulated host.
     pub accel: Accel,
+    /// The processor features that a guest gets when it boots.
+    pub cpu_model: CpuModel,
     /// How the host reaches upstreams.
     pub upstream: UpstreamConfig,
     /// What each grant means here.

@@ -48,6 +48,7 @@ pub use caisson_policy::{
     Explanation, Facts, GrantSpec, HostPattern, Learned, Mode, PolicySpec, RuleSpec, Verdict,
 };
 pub use caisson_registries::RegistryConfig;
+pub use caisson_vmm_protocol::CpuModel;
 
 pub use crate::caisson::Caisson;
 pub use crate::config::{ApiConfig, Config, Limits, Pool};

@@ -2,6 +2,7 @@
 
 use std::sync::mpsc;
 
+use caisson_vmm_protocol::CpuModel;
 use tokio::sync::oneshot;
 
 use crate::error::{Attempt, Error, Result};
@@ -9,6 +10,7 @@ use crate::machine::{Blank, Machine, Start, Started};
 use crate::seccomp::{self, Role};
 
 enum Job {
+    DescribeProcessor(CpuModel, oneshot::Sender<Result<String>>),
     Start(Start, oneshot::Sender<Result<Started>>),
     Call(Box<dyn FnOnce(&mut Machine) + Send>),
 }
@@ -26,6 +28,13 @@ pub fn channel() -> (Control, Jobs) {
 }
 
 impl Control {
+    /// Describes the processor that a guest would get, if the machine has not started.
+    pub async fn describe_processor(&self, model: CpuModel) -> Result<String> {
+        let (reply, replied) = oneshot::channel();
+        let _ = self.0.send(Job::DescribeProcessor(model, reply));
+        replied.await.map_err(|_| "the machine has started").to("describe the processor")?
+    }
+
     /// Starts the machine. Only the first call can succeed.
     pub async fn start(&self, start: Start) -> Result<Started> {
         let (reply, replied) = oneshot::channel();
@@ -52,6 +61,11 @@ impl Jobs {
             match (job, &mut machine) {
                 (Job::Call(job), Some(machine)) => job(machine),
                 (Job::Call(_), None) => {}
+                (Job::DescribeProcessor(model, reply), _) => {
+                    let Some(blank) = &blank else { continue };
+                    let blank = blank.as_ref().map_err(Error::clone);
+                    let _ = reply.send(blank.and_then(|blank| blank.describe_processor(model)));
+                }
                 (Job::Start(start, reply), _) => {
                     let Some(blank) = blank.take() else { continue };
                     let outcome = blank.and_then(|blank| Machine::start(blank, start));

@@ -5,10 +5,11 @@ use std::fmt::Display;
 use caisson_vmm_protocol::Refusal;
 
 /// A failure, in words for whoever runs the sandbox.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
-    /// The memory was saved on a processor, or in a format, that this host cannot run.
-    #[error("the snapshot's memory cannot run here: {0}; its disk can still be booted")]
+    /// This host lacks the processor's features that were asked for, or that saved memory needs, or
+    /// cannot read that memory's format.
+    #[error("{0}")]
     Incompatible(String),
     /// Anything else.
     #[error("{0}")]

@@ -8,15 +8,15 @@ use std::sync::Arc;
 use caisson_devices::pages::PAGE;
 use caisson_devices::{Block, Disk};
 use caisson_layer::{Chain, Kind, Layer, LayerError};
-use caisson_vmm_protocol::Machine as Size;
-use kvm_bindings::{KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE, KVMIO, kvm_enable_cap};
+use caisson_vmm_protocol::{CpuModel, Machine as Size};
+use kvm_bindings::KVMIO;
 use kvm_ioctls::{Cap, Kvm, VcpuFd, VmFd};
 use tokio::sync::mpsc::UnboundedSender;
 use vmm_sys_util::ioctl::{_IOC_NONE, ioctl_expr, ioctl_with_val};
 
 use crate::boot::boot;
 use crate::bus::{Bus, DeviceLoop};
-use crate::cpu::{Ending, Model, MsrList, Vcpus};
+use crate::cpu::{self, Ending, Model, MsrList, SavedVcpu, Vcpus};
 use crate::error::{Attempt, Error, Result};
 use crate::layout::{DISK_MIB, MAX_VCPUS, MEMORY_MIB, TASK_STATE};
 use crate::memory::{Changes, Ram, Stage};
@@ -103,19 +103,17 @@ impl Blank {
         ended: UnboundedSender<Ending>,
     ) -> Result<Self> {
         let vm = create_vm(kvm)?;
-        // AMD's counters need no CPUID bit, and would let a guest drive the host's perf subsystem.
-        // A KVM without them, or older than this switch, refuses it.
-        let args = [KVM_PMU_CAP_DISABLE.into(), 0, 0, 0];
-        let _ = vm.enable_cap(&kvm_enable_cap {
-            cap: KVM_CAP_PMU_CAPABILITY,
-            args,
-            ..Default::default()
-        });
+        cpu::protect_host(&vm)?;
         vm.create_irq_chip().to("create the interrupt controllers")?;
         let first_vcpu = create_vcpu(&vm, 0)?;
         let (host, msrs) = (Model::of_host(kvm, &first_vcpu)?, MsrList::of_host(kvm)?);
         let scales_tsc = kvm.check_extension(Cap::TscControl);
         Ok(Self { vm, first_vcpu, host, scales_tsc, msrs, scratch, device_loop, ended })
+    }
+
+    /// The processor that a guest would get if it booted as `model`.
+    pub fn describe_processor(&self, model: CpuModel) -> Result<String> {
+        Ok(self.host.for_new_guest(model)?.describe())
     }
 }
 
@@ -148,7 +146,7 @@ impl Machine {
         ram.attach(&vm)?;
 
         let model = match &origin {
-            Origin::Boot { .. } => blank.host.clone(),
+            Origin::Boot { .. } => blank.host.for_new_guest(size.cpu_model)?,
             Origin::Snapshot { saved, .. } => saved.model.clone().distrusted(),
         };
         let mut vcpus = vec![blank.first_vcpu];
@@ -170,7 +168,7 @@ impl Machine {
             }
             Origin::Snapshot { saved, mapped } => {
                 in_use.extend(mapped);
-                saved.vcpus.iter().zip(&vcpus).try_for_each(|(saved, vcpu)| saved.write(vcpu))?;
+                SavedVcpu::write_all(&saved.vcpus, &vcpus)?;
                 ram.prefault(&vcpus[0]);
                 saved.chipset.write(&vm)?;
                 (Bus::new(&vm, &ram, block, Some(&saved.devices))?, Some(saved.gateway))

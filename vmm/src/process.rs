@@ -28,6 +28,7 @@ pub unsafe fn run() -> Result<(), Error> {
         (inherit(LINK_FD)?, inherit_kvm()?, inherit(SCRATCH_FD)?, inherit(LISTENER_FD).ok())
     };
     tune(&socket);
+    cpu::protect_process();
     cpu::catch_kicks()?;
     seccomp::report_violations()?;
 

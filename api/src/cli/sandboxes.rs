@@ -46,7 +46,13 @@ pub(super) enum Action {
     /// Save a sandbox to disk and end its process
     Suspend(One),
     /// Let a paused or suspended sandbox run again
-    Resume(One),
+    Resume {
+        /// The sandbox's id or name
+        sandbox: String,
+        /// Boot its disk and give up its processes, as when this host cannot restore its memory
+        #[arg(long)]
+        disk_only: bool,
+    },
     /// Copy a sandbox, with its memory and processes, and print the copies' ids
     #[command(after_help = "\
 --allow and --grant add to the parent's policy. Only --policy replaces it.
@@ -141,7 +147,9 @@ impl Action {
             }
             Self::Pause(one) => change(&one.sandbox, "pause", json!({})).await,
             Self::Suspend(one) => change(&one.sandbox, "suspend", json!({})).await,
-            Self::Resume(one) => change(&one.sandbox, "resume", json!({})).await,
+            Self::Resume { sandbox, disk_only } => {
+                change(&sandbox, "resume", json!({ "disk_only": disk_only })).await
+            }
             Self::Rollback { sandbox, snapshot } => {
                 change(&sandbox, "rollback", json!({ "snapshot": snapshot })).await
             }

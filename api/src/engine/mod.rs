@@ -64,6 +64,8 @@ pub(crate) struct Engine {
     /// The accounts whose unused budget is being taken back from other sandboxes.
     pub recalls: KeyedLock,
     pub grants: Grants,
+    /// A digest of the processor that guests boot with.
+    pub processor: OnceCell<String>,
     finder: Finder,
     launcher: OnceCell<Launcher>,
     boot_files: OnceCell<[File; 2]>,
@@ -109,6 +111,7 @@ impl Engine {
             closing: CancellationToken::new(),
             idempotency_keys: KeyedLock::default(),
             recalls: KeyedLock::default(),
+            processor: OnceCell::new(),
             launcher: OnceCell::new(),
             boot_files: OnceCell::new(),
             door: RwLock::new(()),

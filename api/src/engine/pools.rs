@@ -100,11 +100,18 @@ impl Engine {
             return Ok(false);
         }
         let _open = self.enter()?;
-        let (id, _hold) = (id::new("sbx")?, self.layers.hold(&base)?);
-        let machine = Machine::start(self, size, &base).await?;
-        machine.setup(&id, self.authority.pem(), Vec::new()).await?;
-        machine.rehearse().await?;
-        self.pools.spares.lock().push(Spare { id, machine, _hold });
-        Ok(true)
+        let machine = self.restore_base(&image, size, &base).await?;
+        let prepared = async {
+            let (id, _hold) = (id::new("sbx")?, self.layers.hold(&machine.running.mapped)?);
+            machine.setup(&id, self.authority.pem(), Vec::new()).await?;
+            machine.rehearse().await?;
+            self.pools.spares.lock().push(Spare { id, machine: machine.clone(), _hold });
+            Ok(true)
+        }
+        .await;
+        if prepared.is_err() {
+            machine.kill().await;
+        }
+        prepared
     }
 }

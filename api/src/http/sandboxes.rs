@@ -74,10 +74,19 @@ async fn suspend(sandbox: Sandbox) -> Result<Json<SandboxInfo>> {
     sandbox.suspend().await.map(Json)
 }
 
+/// How to resume.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Resume {
+    /// Boots a suspended sandbox's disk, as when this host cannot restore its memory. The commands
+    /// that were running are `lost`.
+    disk_only: bool,
+}
+
 /// Let a paused or suspended sandbox run again.
-#[utoipa::path(post, path = "/sandboxes/{id}/resume", responses((status = 200, body = SandboxInfo)))]
-async fn resume(sandbox: Sandbox) -> Result<Json<SandboxInfo>> {
-    sandbox.resume().await.map(Json)
+#[utoipa::path(post, path = "/sandboxes/{id}/resume", request_body = Resume, responses((status = 200, body = SandboxInfo)))]
+async fn resume(sandbox: Sandbox, Input(how): Input<Resume>) -> Result<Json<SandboxInfo>> {
+    if how.disk_only { sandbox.resume_disk_only().await } else { sandbox.resume().await }.map(Json)
 }
 
 /// Copy a sandbox, with its memory and its processes: all the copies, or none.

@@ -1,17 +1,18 @@
-//! An image is booted once for each machine size, and snapshotted. Creating a sandbox restores that.
+//! An image is booted once for each machine size and processor, and snapshotted. Creating a sandbox
+//! restores that.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use caisson_agent_protocol::Request;
 
-use crate::assets;
 use crate::engine::{Engine, detached};
-use crate::error::Result;
-use crate::machine::{Machine, Saved, Saving};
+use crate::error::{Code, Result};
+use crate::machine::{Machine, Saved, Saving, describe_processor};
 use crate::model::Size;
 use crate::store::images;
 use crate::store::records::{ImageRecord, Stack};
+use crate::{assets, id};
 
 /// Linux reports its free pages two seconds after it boots. Waiting for that keeps them out of
 /// the base, and spares each sandbox the work.
@@ -42,10 +43,25 @@ impl Engine {
         .await
     }
 
-    /// Forgets a base that this host cannot restore, so that the next call boots a new one.
-    pub async fn forget_base(&self, image: &ImageRecord, size: Size) -> Result<()> {
+    /// Restores `base`. If it is damaged, or this host cannot run it, a new one takes its place: a
+    /// base holds nothing that a boot does not make again.
+    pub async fn restore_base(
+        self: &Arc<Self>,
+        image: &ImageRecord,
+        size: Size,
+        base: &Stack,
+    ) -> Result<Arc<Machine>> {
+        match Machine::start(self, size, base).await {
+            Err(error) if matches!(error.code(), Code::Incompatible | Code::Corrupt) => {}
+            machine => return machine,
+        }
         let key = self.base_key(image, size).await?;
-        self.store.write(|db| images::remove_base(db, &key))
+        // Another call may have replaced it already.
+        self.store.write(|db| match images::base(db, &key)?.as_ref() == Some(base) {
+            true => images::remove_base(db, &key),
+            false => Ok(()),
+        })?;
+        Machine::start(self, size, &self.base(image, size).await?).await
     }
 
     /// Starts `stack`, does what every new sandbox does first, and saves the machine.
@@ -72,7 +88,9 @@ impl Engine {
     async fn base_key(&self, image: &ImageRecord, size: Size) -> Result<String> {
         let Size { vcpus, memory_mib, disk_mib } = size;
         let host = if self.launcher().await?.emulated().is_some() { "emulated" } else { "kvm" };
+        let describe = async || describe_processor(self).await.map(|it| id::digest(it.as_bytes()));
+        let processor = self.processor.get_or_try_init(describe).await?;
         let (layers, parts) = (image.stack.disk.join("+"), assets::FINGERPRINT);
-        Ok(format!("base/{layers}/{vcpus}/{memory_mib}/{disk_mib}/{host}/{parts}"))
+        Ok(format!("base/{layers}/{vcpus}/{memory_mib}/{disk_mib}/{host}/{processor}/{parts}"))
     }
 }

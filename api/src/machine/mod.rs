@@ -3,6 +3,7 @@
 mod agent;
 mod damage;
 mod link;
+mod processor;
 mod save;
 
 use std::io;
@@ -20,6 +21,7 @@ use caisson_vmm_protocol::{Order, Outcome};
 use damage::InUse;
 pub(crate) use link::{Link, Response};
 use parking_lot::Mutex;
+pub(crate) use processor::describe_processor;
 pub(crate) use save::{Flush, Saved, Saving};
 
 use crate::engine::{Engine, Room};
@@ -90,6 +92,7 @@ impl Machine {
                 disk_mib: size.disk_mib,
                 disk_bytes_per_second: bytes(limits.disk_mib_per_second),
                 network_bytes_per_second: bytes(limits.network_mib_per_second),
+                cpu_model: engine.config.cpu_model,
             },
             disk_layers: stack.disk.len(),
             memory_layers: stack.memory.len(),
@@ -104,7 +107,11 @@ impl Machine {
             in_use.narrow(used);
         }
         *machine.in_use.lock() = in_use;
-        let mut started = outcome.map(drop);
+        let mut started = outcome.map(drop).map_err(|error| match error.code() {
+            Code::Incompatible if stack.memory.is_empty() => processor::lacks_model(&error),
+            Code::Incompatible => processor::cannot_restore(&error),
+            _ => error,
+        });
         if started.is_ok() && stack.memory.is_empty() {
             started = machine.await_agent().await;
         }

@@ -8,7 +8,7 @@ use super::Cell;
 use super::budget::Separate;
 use crate::caller::Caller;
 use crate::engine::{Engine, Room};
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 use crate::id;
 use crate::image::{self, Wanted};
 use crate::machine::Machine;
@@ -62,15 +62,7 @@ impl Engine {
                     seat,
                     ready: true,
                 },
-                None => match Machine::start(self, size, &base).await {
-                    Err(error) if matches!(error.code(), Code::Incompatible | Code::Corrupt) => {
-                        // A base holds nothing that a boot does not make again.
-                        self.forget_base(&image, size).await?;
-                        let base = self.base(&image, size).await?;
-                        Newborn::new(Machine::start(self, size, &base).await?, seat)?
-                    }
-                    machine => Newborn::new(machine?, seat)?,
-                },
+                None => Newborn::new(self.restore_base(&image, size, &base).await?, seat)?,
             };
             let record = draft(caller, new, expanded, image.info.name, image.settings, size);
             return self.deliver_one(record, Budgets::default(), newborn).await;
@@ -89,17 +81,11 @@ impl Engine {
         env.extend(new.env.clone());
         model::check_env(&env).map_err(|error| error.during("with the snapshot's variables"))?;
         let (stack, _hold) = match boots {
-            true => bootable_disk(self, &snapshot).await?,
+            true => bootable_disk(self, &snapshot.stack, saved, snapshot.flushed).await?,
             false => (snapshot.stack.clone(), self.layers.hold(&snapshot.stack)?),
         };
         let _open = self.enter()?;
-        let machine =
-            Machine::start(self, size, &stack).await.map_err(|error| match error.code() {
-                Code::Incompatible => {
-                    Error::new(error.code(), format!("{error}; `disk_only` boots its disk"))
-                }
-                _ => error,
-            })?;
+        let machine = Machine::start(self, size, &stack).await?;
         let budgets = Budgets { spent: snapshot.ledger.clone(), own: new.own_budget };
         let (image, settings) = (snapshot.info.image.clone(), snapshot.settings.clone());
         let mut record = draft(caller, NewSandbox { env, ..new }, expanded, image, settings, size);

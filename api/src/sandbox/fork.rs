@@ -47,7 +47,6 @@ impl Cell {
             let _life = self.life.write().await;
             let saving = Saving { memory: true, whole: false, resume: true };
             let saved = self.save(saving, |_, _| None).await?;
-            self.note("forked", Some(format!("{count} made")));
             (saved, self.state.lock().record.clone())
         };
         record.windows.clear();
@@ -87,7 +86,10 @@ impl Cell {
             join_all(newborns.iter().map(|newborn| newborn.machine.kill())).await;
             return Err(error);
         }
-        engine.deliver(&record, Budgets { spent, own: fork.own_budget }, newborns).await
+        let budgets = Budgets { spent, own: fork.own_budget };
+        let forks = engine.deliver(&record, budgets, newborns).await?;
+        self.note("forked", Some(format!("{count} made")));
+        Ok(forks)
     }
 }
 

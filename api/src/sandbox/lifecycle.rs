@@ -11,6 +11,7 @@ use crate::engine::{Engine, detached};
 use crate::error::{Code, Error, Result};
 use crate::machine::Machine;
 use crate::model::{CommandState, SandboxState, Time};
+use crate::snapshot::export::bootable_disk;
 use crate::store::records::{SandboxRecord, SnapshotRecord};
 use crate::store::{accounts, commands, events, sandboxes};
 
@@ -59,6 +60,27 @@ impl Cell {
         Ok(())
     }
 
+    /// Boots the disk of a suspended sandbox, and gives up its memory.
+    pub(super) async fn boot_locked(self: &Arc<Self>) -> Result<()> {
+        match self.status()? {
+            SandboxState::Suspended => {}
+            SandboxState::Failed => return Err(self.failed()),
+            _ => {
+                let message = "`disk_only` boots a suspended sandbox, and this one still has its \
+                               memory; resume it without, or suspend it first";
+                return Err(Error::new(Code::Conflict, message));
+            }
+        }
+        let SandboxRecord { info, head, flushed, .. } = self.state.lock().record.clone();
+        let (disk, _hold) = bootable_disk(&self.engine, &head, info.size, flushed).await?;
+        let _open = self.engine.enter()?;
+        let machine = Machine::start(&self.engine, info.size, &disk).await?;
+        self.claim(&machine, None).await?;
+        self.lose_runs("the sandbox was resumed without its memory");
+        self.note("resumed", Some("without its memory".into()));
+        self.attach(machine, true).await
+    }
+
     pub(super) async fn pause_locked(&self) -> Result<()> {
         let machine = match (self.status()?, self.machine()) {
             (SandboxState::Failed, _) => return Err(self.failed()),
@@ -91,13 +113,15 @@ impl Cell {
     }
 
     /// Names a new machine in the record, or ends it if that fails. The machine runs `snapshot`, or
-    /// else the sandbox's own saved state.
+    /// else the sandbox's own saved state, or the disk of that.
     async fn claim(&self, machine: &Machine, snapshot: Option<&SnapshotRecord>) -> Result<()> {
         let change = |record: &mut SandboxRecord| {
-            if let Some(snapshot) = snapshot {
-                record.head = snapshot.stack.clone();
-                record.settings = snapshot.settings.clone();
+            if snapshot.is_some() || machine.running.mapped.memory.is_empty() {
                 record.windows.clear();
+            }
+            record.head = machine.running.mapped.clone();
+            if let Some(snapshot) = snapshot {
+                record.settings = snapshot.settings.clone();
                 record.info.size = snapshot.info.machine;
                 record.info.image = snapshot.info.image.clone();
                 record.descend_from(snapshot);

@@ -136,6 +136,12 @@ impl Sandbox {
         self.transition(async |cell| cell.resume_locked().await).await
     }
 
+    /// Boots the disk of a suspended sandbox, as when this host cannot restore its memory. The
+    /// commands that were running are lost.
+    pub async fn resume_disk_only(&self) -> Result<SandboxInfo> {
+        self.transition(async |cell| cell.boot_locked().await).await
+    }
+
     /// Saves what has changed since its last saved state.
     pub async fn snapshot(&self, snapshot: NewSnapshot) -> Result<SnapshotInfo> {
         self.detach(async |cell, _| cell.snapshot(snapshot).await).await

@@ -48,33 +48,34 @@ pub(super) async fn layers(
     Ok((files, 1))
 }
 
-/// The snapshot's disk with all that its guest had written, for a machine that boots from it.
+/// The disk of a saved machine with all that its guest had written, for one that boots from it.
 ///
-/// If the guest did not flush before the snapshot, it does so now, in a throwaway machine. Where
+/// If the guest had not `flushed` when it was saved, it does so now, in a throwaway machine. Where
 /// its memory cannot run, the disk is all that there is.
 pub(crate) async fn bootable_disk(
     engine: &Arc<Engine>,
-    record: &SnapshotRecord,
+    stack: &Stack,
+    size: Size,
+    flushed: bool,
 ) -> Result<(Stack, Hold)> {
-    let SnapshotRecord { stack, info, flushed, .. } = record;
     let hold = engine.layers.hold(stack)?;
-    if *flushed || stack.memory.is_empty() {
+    if flushed || stack.memory.is_empty() {
         return Ok((stack.disk_only(), hold));
     }
-    let guest = match Throwaway::start(engine, stack.clone(), info.machine).await {
+    let guest = match Throwaway::start(engine, stack.clone(), size).await {
         Ok(guest) if has_memory(&guest.machine) => guest,
         Err(error) if error.code() != Code::Corrupt => return Err(error),
         _ => {
-            tracing::warn!(snapshot = info.id, "its memory cannot run, so its disk is not flushed");
+            let layer = stack.memory.last();
+            tracing::warn!(layer, "saved memory cannot run, so its disk is not flushed");
             return Ok((stack.disk_only(), hold));
         }
     };
     let frozen = guest.machine.freeze(true).await;
-    frozen.map_err(|error| error.during("the snapshot's guest does not flush its disk"))?;
+    frozen.map_err(|error| error.during("the saved guest does not flush its disk"))?;
     let mut saved = guest.machine.save(engine, stack, DISK).await?;
     guest.machine.kill().await;
-    saved.stack.disk =
-        saved.hold.shorten(Kind::Disk, info.machine.disk_mib, &saved.stack.disk).await?;
+    saved.stack.disk = saved.hold.shorten(Kind::Disk, size.disk_mib, &saved.stack.disk).await?;
     Ok((saved.stack, saved.hold))
 }
 

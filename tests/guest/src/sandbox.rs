@@ -114,6 +114,12 @@ impl Sandbox<'_> {
         }
     }
 
+    /// The features of its processor, as Linux names them.
+    #[track_caller]
+    pub fn cpu_flags(&self) -> Vec<String> {
+        self.sh("grep -m 1 ^flags /proc/cpuinfo").split_whitespace().map(Into::into).collect()
+    }
+
     /// Copies one of this machine's programs in, with its libraries.
     pub fn install(&self, program: &str) {
         let libraries = Ran::of(Command::new("ldd").arg(program), b"").ok();

@@ -138,6 +138,13 @@ impl World {
         );
     }
 
+    /// Rewrites the configuration, with this `cpu_model`.
+    pub fn set_cpu_model(&self, model: &str) {
+        self.configure("");
+        let rest = fs::read_to_string(self.path("config.toml")).unwrap();
+        self.write("config.toml", format!("cpu_model = '{model}'\n{rest}"));
+    }
+
     /// A path in the test's own folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)

@@ -51,6 +51,9 @@ pub enum ToVmm {
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Order {
+    /// Asks, before `Start`, what a guest that boots as this model would get. Answered by
+    /// [`Outcome::Processor`].
+    DescribeProcessor(CpuModel),
     /// Starts the machine, once. The descriptors are the disk's layers, oldest first, and then the
     /// memory's layers. With no memory layers the machine boots, and the last two descriptors are
     /// the kernel (ELF) and the initramfs. Answered by [`Outcome::Started`].
@@ -95,6 +98,28 @@ pub struct Machine {
     pub disk_bytes_per_second: Option<u64>,
     /// The most that crosses the network card in a second, each way.
     pub network_bytes_per_second: Option<u64>,
+    /// The processor's features, if the machine boots. A restored one keeps those that it had.
+    #[serde(default)]
+    pub cpu_model: CpuModel,
+}
+
+/// The processor features that a guest gets. Each level also has AES, PCLMULQDQ and the host's
+/// speculation controls.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CpuModel {
+    /// All that this processor has, of those that caisson knows.
+    #[default]
+    #[serde(rename = "host")]
+    Host,
+    /// Up to SSE4.2.
+    #[serde(rename = "x86-64-v2")]
+    V2,
+    /// Up to AVX2.
+    #[serde(rename = "x86-64-v3")]
+    V3,
+    /// Up to AVX-512.
+    #[serde(rename = "x86-64-v4")]
+    V4,
 }
 
 /// From a VMM to the daemon.
@@ -122,6 +147,8 @@ pub enum FromVmm {
 pub enum Outcome {
     /// Nothing more to say.
     Done,
+    /// The vendor, the processor's signature and the names of the features, with spaces between.
+    Processor(String),
     /// For each layer of [`Order::Start`], whether the machine goes on reading its file. The others
     /// were copied, or newer ones cover them.
     Started { in_use: Vec<bool> },
@@ -134,8 +161,8 @@ pub enum Outcome {
 /// Why an [`Order`] failed.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
-    /// The memory was saved on a processor, or in a format, that this host cannot run. Its disk
-    /// can still boot.
+    /// This host lacks the features that were asked for, or cannot run the saved memory. The disk
+    /// that was saved with it can still boot.
     pub incompatible: bool,
     /// The cause.
     pub message: String,

@@ -1,5 +1,7 @@
 //! The vCPUs' threads: running the guest, and stopping it.
 
+mod features;
+mod isolation;
 mod model;
 mod state;
 
@@ -8,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
+pub use isolation::{protect_host, protect_process};
 use kvm_ioctls::{VcpuExit, VcpuFd};
 pub use model::Model;
 pub use state::{MSR_MTRR_DEFAULT_TYPE, MsrList, SavedVcpu};
@@ -71,7 +74,7 @@ impl Vcpus {
             let (gate, bus, ended) = (Arc::clone(&gate), Arc::clone(bus), ended.clone());
             let body = move || {
                 let reason = match seccomp::confine(Role::Vcpu) {
-                    Ok(()) => run(fd, &gate, &bus),
+                    Ok(()) => run(id, fd, &gate, &bus),
                     Err(error) => error.to_string(),
                 };
                 gate.ended.store(true, Ordering::SeqCst);
@@ -130,7 +133,7 @@ impl Vcpus {
 }
 
 /// Runs a vCPU whenever the gate is open, and says why it can run no more.
-fn run(fd: &Mutex<VcpuFd>, gate: &Gate, bus: &Bus) -> String {
+fn run(id: usize, fd: &Mutex<VcpuFd>, gate: &Gate, bus: &Bus) -> String {
     loop {
         let open = gate.opened.wait_while(lock(&gate.open), |open| !*open);
         // Taken before the gate is let go, so that a pause cannot slip in between.
@@ -148,7 +151,13 @@ fn run(fd: &Mutex<VcpuFd>, gate: &Gate, bus: &Bus) -> String {
                 }
                 Ok(VcpuExit::Shutdown) => break Some(Halt::Reset),
                 Ok(exit) => return format!("KVM cannot go on running the guest: {exit:?}"),
-                // A vCPU that waited to be started has been.
+                // KVM starts a thread of its own when a vCPU first runs.
+                Err(error) if error.errno() == libc::EAGAIN && id == 0 => {
+                    return "KVM cannot start a thread: the host is at its limit on threads; raise \
+                            `pids.max`, `TasksMax` or `ulimit -u`"
+                        .into();
+                }
+                // One of the other vCPUs, which waited for the first to start it, has been.
                 Err(error) if error.errno() == libc::EAGAIN => {}
                 Err(error) if error.errno() == libc::EINTR => break None,
                 Err(error) => return format!("KVM cannot go on running the guest: {error}"),

@@ -1,23 +1,20 @@
-//! The processor that the guest sees: the host's features, less some, in one socket of N cores.
+//! The processor that the guest sees: a list of features, in one socket of N cores.
 
+use caisson_vmm_protocol::CpuModel;
 use kvm_bindings::{
     CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, KVM_MAX_CPUID_ENTRIES, kvm_cpuid_entry2,
 };
 use kvm_ioctls::{Cap, Kvm, VcpuFd};
 use serde::{Deserialize, Serialize};
 
+use super::features::{self, EAX, EBX, ECX, EDX, Register, XSAVE};
 use crate::error::{Attempt, Error, Result};
-
-const EAX: usize = 0;
-const EBX: usize = 1;
-const ECX: usize = 2;
-const EDX: usize = 3;
 
 const TSC_DEADLINE: u32 = 1 << 24;
 const HYPERVISOR: u32 = 1 << 31;
 const MANY_THREADS: u32 = 1 << 28;
 
-/// The bits that a guest never sees, by leaf and register (of subleaf 0).
+/// The bits that a guest never sees, even if its snapshot says so, by leaf and register.
 const HIDDEN: &[(u32, usize, u32)] = &[
     // The debug store, MONITOR, VMX, SMX and the performance capabilities.
     (1, ECX, 1 << 2 | 1 << 3 | 1 << 4 | 1 << 5 | 1 << 6 | 1 << 15),
@@ -38,18 +35,8 @@ const HIDDEN: &[(u32, usize, u32)] = &[
 const BLANK: &[u32] = &[0xa, 0x12, 0x14, 0x8000_000a, 0x8000_001f, 0x8000_0022];
 /// Intel's leaves that describe the topology level by level.
 const TOPOLOGY: [u32; 2] = [0xb, 0x1f];
-
-/// The registers whose bits promise instructions, state or KVM's help, by leaf and subleaf.
-const FEATURES: &[(u32, u32, &[usize])] = &[
-    (1, 0, &[ECX, EDX]),
-    (7, 0, &[EBX, ECX, EDX]),
-    (7, 1, &[EAX, EDX]),
-    (0xd, 0, &[EAX, EDX]),
-    (0xd, 1, &[EAX, ECX, EDX]),
-    (0x4000_0001, 0, &[EAX]),
-    (0x8000_0001, 0, &[ECX, EDX]),
-    (0x8000_0008, 0, &[EBX]),
-];
+/// What XSAVE stores before its optional parts.
+const XSAVE_FIXED_BYTES: u32 = 576;
 
 /// What all of a machine's vCPUs have in common.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -63,7 +50,7 @@ pub struct Model {
 struct Leaf(u32, Option<u32>, [u32; 4]);
 
 impl Model {
-    /// The best that this host offers. `vcpu` is new.
+    /// All that a saved guest may have on this host. `vcpu` is new.
     pub fn of_host(kvm: &Kvm, vcpu: &VcpuFd) -> Result<Self> {
         let supported =
             kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES).to("ask KVM for its features")?;
@@ -96,6 +83,45 @@ impl Model {
         Self { tsc_khz, cpuid }
     }
 
+    /// What this host gives to a guest that boots as `model`.
+    pub fn for_new_guest(&self, model: CpuModel) -> Result<Self> {
+        let missing = self.lacking(|register| features::required(register, model));
+        if !missing.is_empty() {
+            return Err(Error::Incompatible(format!("this processor lacks {missing}")));
+        }
+        let state = self.bits((XSAVE, 0, EAX)) & features::offered((XSAVE, 0, EAX), model);
+        let mut cpuid = self.cpuid.clone();
+        cpuid.retain(|&Leaf(leaf, subleaf, _)| match (leaf, subleaf.unwrap_or(0)) {
+            (7, subleaf) => subleaf <= 2,
+            (XSAVE, part @ 2..) => part < 32 && state >> part & 1 != 0,
+            _ => features::is_shown(leaf),
+        });
+        let state_bytes = xsave_parts(&cpuid).map(|(_, [size, offset, ..])| offset + size).max();
+        let of_features = features::registers();
+        for Leaf(leaf, subleaf, registers) in &mut cpuid {
+            let at = (*leaf, subleaf.unwrap_or(0));
+            for &register in of_features.iter().filter(|it| (it.0, it.1) == at) {
+                registers[register.2] &= features::offered(register, model);
+            }
+            match at {
+                (7, 0) => registers[EAX] = registers[EAX].min(2),
+                (XSAVE, 0) => registers[ECX] = state_bytes.unwrap_or(XSAVE_FIXED_BYTES),
+                // Without five levels of paging, a virtual address has 48 bits.
+                (0x8000_0008, _) => registers[EAX] = registers[EAX] & 0xff | 48 << 8,
+                _ => {}
+            }
+        }
+        Ok(Self { tsc_khz: self.tsc_khz, cpuid })
+    }
+
+    /// The vendor, the processor's family, model and stepping, and the name of each feature.
+    pub fn describe(&self) -> String {
+        let names =
+            features::registers().into_iter().flat_map(|at| features::names(at, self.bits(at)));
+        let signature = format!("{:#x}", self.bits((1, 0, EAX)));
+        [self.vendor(), signature].into_iter().chain(names).collect::<Vec<_>>().join(" ")
+    }
+
     /// Refuses a guest that was promised something which `host` lacks.
     pub fn check(&self, host: &Self) -> Result<()> {
         let (saved, here) = (self.vendor(), host.vendor());
@@ -104,20 +130,24 @@ impl Model {
                 "it was saved on a {saved:?} processor, not a {here:?}"
             )));
         }
-        for &(leaf, subleaf, registers) in FEATURES {
-            for &register in registers {
-                let missing =
-                    self.get(leaf, subleaf)[register] & !host.get(leaf, subleaf)[register];
-                if missing != 0 {
-                    let name = ["EAX", "EBX", "ECX", "EDX"][register];
-                    return Err(Error::Incompatible(format!(
-                        "this processor lacks features that the guest has \
-                         (CPUID {leaf:#x}.{subleaf}, {name} bits {missing:#x})"
-                    )));
-                }
-            }
+        let missing = host.lacking(|register| self.bits(register) & !features::hints(register));
+        if !missing.is_empty() {
+            return Err(Error::Incompatible(format!("this processor lacks {missing}")));
+        }
+        // The guest's kernel has laid out its processes' saved registers by these.
+        if xsave_parts(&self.cpuid).any(|(part, saved)| saved[..2] != host.get(XSAVE, part)[..2]) {
+            return Err(Error::Incompatible(
+                "this processor lays out XSAVE's state differently".into(),
+            ));
         }
         Ok(())
+    }
+
+    /// The names of the `wanted` features that this does not have.
+    fn lacking(&self, wanted: impl Fn(Register) -> u32) -> String {
+        let registers = features::registers().into_iter();
+        let names = registers.flat_map(|at| features::names(at, wanted(at) & !self.bits(at)));
+        names.collect::<Vec<_>>().join(", ")
     }
 
     /// The TSC's frequency, if it differs from the host's by more than two measurements would.
@@ -182,6 +212,10 @@ impl Model {
         found.map_or([0; 4], |leaf| leaf.2)
     }
 
+    fn bits(&self, (leaf, subleaf, register): Register) -> u32 {
+        self.get(leaf, subleaf)[register]
+    }
+
     fn vendor(&self) -> String {
         let [_, ebx, ecx, edx] = self.get(0, 0).map(u32::to_le_bytes);
         String::from_utf8_lossy(&[ebx, edx, ecx].concat()).into_owned()
@@ -192,68 +226,13 @@ impl Model {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A host that has every feature.
-    fn host(vendor: &[u8; 12]) -> Model {
-        let words = vendor.as_chunks().0;
-        let [ebx, edx, ecx] = [0, 1, 2].map(|place| u32::from_le_bytes(words[place]));
-        let mut leaves = vec![Leaf(0, None, [0x1f, ebx, ecx, edx])];
-        leaves.extend(
-            [1, 0x8000_0001, 0x8000_0008, 0x8000_000a].map(|leaf| Leaf(leaf, None, [!0; 4])),
-        );
-        leaves.extend([7, 0xb].map(|leaf| Leaf(leaf, Some(0), [!0; 4])));
-        leaves.extend(
-            [(0, 1), (3, 3)]
-                .map(|(subleaf, level)| Leaf(4, Some(subleaf), [0xffff_c003 | level << 5; 4])),
-        );
-        Model::new(2_000_000, leaves)
-    }
-
-    fn seen(cpuid: &CpuId, leaf: u32, subleaf: u32) -> kvm_cpuid_entry2 {
-        *cpuid
-            .as_slice()
-            .iter()
-            .find(|entry| (entry.function, entry.index) == (leaf, subleaf))
-            .unwrap()
-    }
-
-    #[test]
-    fn no_guest_sees_vmx_or_svm_even_if_its_snapshot_says_so() {
-        let mut forged = host(b"AuthenticAMD");
-        forged.cpuid.iter_mut().skip(1).for_each(|leaf| leaf.2 = [!0; 4]);
-        forged.cpuid.push(Leaf(1, Some(5), [!0; 4]));
-        let forged = forged.distrusted();
-        assert_eq!(seen(&forged.cpuid(0, 1).unwrap(), 1, 5).ecx & 1 << 5, 0);
-        for model in [host(b"GenuineIntel"), host(b"AuthenticAMD"), forged] {
-            let cpuid = model.cpuid(0, 1).unwrap();
-            assert_eq!(seen(&cpuid, 1, 0).ecx & (1 << 5 | 1), 1);
-            assert_eq!(seen(&cpuid, 0x8000_0001, 0).ecx & (1 << 2 | 1), 1);
-            assert_eq!(seen(&cpuid, 0x8000_000a, 0).edx, 0);
-        }
-    }
-
-    #[test]
-    fn the_vcpus_are_the_cores_of_one_socket() {
-        let intel = host(b"GenuineIntel").cpuid(4, 6).unwrap();
-        assert_eq!(seen(&intel, 1, 0).ebx >> 16, 4 << 8 | 8);
-        let cores = seen(&intel, 0xb, 1);
-        assert_eq!((cores.eax, cores.ebx, cores.ecx, cores.edx), (3, 6, 0x201, 4));
-        assert_eq!([0, 3].map(|cache| seen(&intel, 4, cache).eax >> 14), [5 << 12, 5 << 12 | 5]);
-        let amd = host(b"AuthenticAMD").cpuid(31, 32).unwrap();
-        assert_eq!(seen(&amd, 0x8000_0008, 0).ecx, 5 << 12 | 31);
-    }
-
-    #[test]
-    fn a_snapshot_runs_only_where_each_of_its_features_is() {
-        let (rich, mut poor) = (host(b"GenuineIntel"), host(b"GenuineIntel"));
-        poor.cpuid.iter_mut().find(|leaf| leaf.0 == 7).unwrap().2[EBX] &= !(1 << 5);
-        poor.check(&rich).unwrap();
-        assert!(
-            matches!(rich.check(&poor), Err(Error::Incompatible(why)) if why.contains("EBX bits 0x20"))
-        );
-        assert!(matches!(rich.check(&host(b"AuthenticAMD")), Err(Error::Incompatible(_))));
-    }
+/// The optional parts of XSAVE's state: the number of each, and registers with its size and offset.
+fn xsave_parts(cpuid: &[Leaf]) -> impl Iterator<Item = (u32, [u32; 4])> {
+    cpuid.iter().filter_map(|leaf| match *leaf {
+        Leaf(XSAVE, Some(part @ 2..), registers) => Some((part, registers)),
+        _ => None,
+    })
 }
+
+#[cfg(test)]
+mod tests;

@@ -37,6 +37,12 @@ const UNSAVED: &[RangeInclusive<u32>] = &[
     0x4000_0000..=0x4000_01ff,
 ];
 
+/// MSRs that a guest can lose if this host refuses them. They describe the processor (its microcode,
+/// SMM's place, its platform and its flaws), or turn off TSX.
+const DISPENSABLE: &[u32] = &[0x8b, 0x9e, 0xce, 0x10a, 0x122];
+/// Minutes on any TSC.
+const TSC_FAR_AWAY: u64 = 1 << 40;
+
 /// The MSRs that a snapshot holds, where the vCPU has them.
 pub struct MsrList(Vec<u32>);
 
@@ -95,8 +101,23 @@ impl SavedVcpu {
         })
     }
 
-    /// Writes to a new vCPU that has its CPUID.
-    pub fn write(&self, vcpu: &VcpuFd) -> Result<()> {
+    /// Writes each state to its vCPU, which is new and has its CPUID.
+    pub fn write_all(states: &[Self], vcpus: &[VcpuFd]) -> Result<()> {
+        // KVM takes a TSC that is set to within a second of its last value for a wish to keep that
+        // value. Before Linux 6.7, that includes the zero at which a new vCPU starts.
+        if let (Some(state), Some(vcpu)) = (states.first(), vcpus.first()) {
+            let data = state.tsc().wrapping_add(TSC_FAR_AWAY);
+            let far = [kvm_msr_entry { index: MSR_TSC, data, ..Default::default() }];
+            vcpu.set_msrs(&Msrs::from_entries(&far).to("list MSRs")?).to("set a vCPU's TSC")?;
+        }
+        states.iter().zip(vcpus).try_for_each(|(state, vcpu)| state.write(vcpu))
+    }
+
+    fn tsc(&self) -> u64 {
+        self.msrs.iter().find(|(index, _)| *index == MSR_TSC).map_or(0, |(_, tsc)| *tsc)
+    }
+
+    fn write(&self, vcpu: &VcpuFd) -> Result<()> {
         let refused = |part: &'static str| {
             move |error| Error::Incompatible(format!("KVM refuses its {part} ({error})"))
         };
@@ -114,7 +135,7 @@ impl SavedVcpu {
     }
 
     fn write_msrs(&self, vcpu: &VcpuFd) -> Result<()> {
-        let tsc = self.msrs.iter().find(|(index, _)| *index == MSR_TSC).map_or(0, |(_, tsc)| *tsc);
+        let tsc = self.tsc();
         let entries =
             self.msrs.iter().filter(|(index, _)| is_saved(*index)).map(|&(index, data)| {
                 // A timer that fired while the state was read may be in neither the APIC nor this MSR.
@@ -129,7 +150,8 @@ impl SavedVcpu {
                 .set_msrs(&Msrs::from_entries(rest).to("list MSRs")?)
                 .to("set a vCPU's MSRs")?;
             // KVM stops at the first that it refuses. One that holds nothing is no loss.
-            if let Some(refused) = rest.get(taken).filter(|refused| refused.data != 0) {
+            let is_loss = |msr: &&kvm_msr_entry| msr.data != 0 && !DISPENSABLE.contains(&msr.index);
+            if let Some(refused) = rest.get(taken).filter(is_loss) {
                 return Err(Error::Incompatible(format!(
                     "KVM refuses its MSR {:#x}",
                     refused.index

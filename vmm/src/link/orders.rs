@@ -64,6 +64,9 @@ impl Sandbox {
         outbox: &Outbox,
     ) -> Result<Option<Outcome>> {
         match order {
+            Order::DescribeProcessor(model) => {
+                return Ok(Some(Outcome::Processor(self.control.describe_processor(model).await?)));
+            }
             Order::Start { machine: size, disk_layers, memory_layers } => {
                 let start = Start { size, disk_layers, memory_layers, descriptors };
                 let Started { bus, gateway, in_use } = self.control.start(start).await?;

@@ -11,6 +11,7 @@ mod lifetime;
 mod long;
 mod neighbours;
 mod policy;
+mod processor;
 mod snapshots;
 mod standalone;
 mod taken_over;
