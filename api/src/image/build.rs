@@ -34,6 +34,7 @@ pub(super) struct Builder<'a> {
 #[derive(Default)]
 pub(super) struct Description {
     pub from: Option<String>,
+    pub secret: Option<String>,
     pub digest: String,
     pub settings: Settings,
     pub fingerprint: Option<String>,
@@ -83,7 +84,7 @@ impl<'a> Builder<'a> {
     }
 
     async fn store(&self, description: Description) -> Result<ImageRecord> {
-        let Description { from, digest, settings, fingerprint } = description;
+        let Description { from, secret, digest, settings, fingerprint } = description;
         self.progress.say("saving the disk");
         self.machine.freeze(true).await?;
         let saving = Saving { memory: false, whole: false, resume: false };
@@ -99,7 +100,7 @@ impl<'a> Builder<'a> {
             created_at: Some(Time::now()),
         };
         let (stack, disk_mib) = (saved.stack.clone(), self.disk_mib);
-        let image = ImageRecord { info, settings, stack, disk_mib, fingerprint };
+        let image = ImageRecord { info, settings, stack, disk_mib, fingerprint, secret };
         self.engine.store.write(|db| images::put(db, &owner, &image))?;
         Ok(image)
     }

@@ -9,6 +9,7 @@ mod size;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use oci::Order;
 pub(crate) use oci::Source;
 use parking_lot::Mutex;
 pub(crate) use size::Wanted;
@@ -56,78 +57,110 @@ impl Drop for Progress<'_> {
     }
 }
 
+/// What the store has under an image's name.
+enum Stored {
+    Intact(Box<ImageRecord>),
+    Damaged(Box<ImageRecord>, Error),
+    Missing,
+}
+
 fn owner_of<'a>(caller: &'a Caller, name: &str) -> &'a str {
     if BUILT_IN.contains(&name) { SHARED } else { caller.owner() }
 }
 
 impl Engine {
     /// The image of this name. A built-in one is built on its first use, and a reference pulled.
+    /// One whose layers are damaged is built again.
     pub async fn image(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<ImageRecord> {
-        if Source::is_named_by(name) {
-            let order = oci::Order { caller: caller.clone(), from: name.into(), secret: None };
+        if Source::is_named_by(name) && Source::is_local(name) {
             // Files may have changed, and looking costs little.
-            return self.pull(name, order, Source::is_local(name)).await;
+            return self.pull(name, Order::new(caller, name, None)).await;
         }
-        if let Some(image) = self.stored_image(owner_of(caller, name), name)? {
-            return Ok(image);
+        let owner = owner_of(caller, name);
+        if let Stored::Intact(image) = self.stored_image(owner, name).await? {
+            return Ok(*image);
         }
-        if !BUILT_IN.contains(&name) {
-            let known: Vec<_> = self.images(caller)?.into_iter().map(|image| image.name).collect();
-            let message = format!(
-                "image {name:?} was not found; there are: {}. To pull one, give its tag too",
-                known.join(", ")
-            );
-            return Err(Error::new(Code::NotFound, message));
-        }
-        let (engine, name) = (self.clone(), name.to_owned());
-        detached(async move {
-            let _turn = engine.builds.turns.lock(format!("{SHARED}/{name}")).await;
-            if let Some(image) = engine.stored_image(SHARED, &name)? {
-                return Ok(image);
-            }
-            let progress = Progress { builds: &engine.builds, key: (SHARED.into(), name.clone()) };
-            let built = builtin::build(&engine, &name, &progress).await;
-            built.map_err(|error| error.during(format_args!("cannot build image {name}")))
-        })
-        .await
+        let (engine, caller, key) = (self.clone(), caller.clone(), (owner.into(), name.into()));
+        detached(async move { engine.provide(&caller, key).await }).await
     }
 
-    /// Builds `name` from an OCI image. Without `afresh`, an image that has the name will do.
-    async fn pull(
-        self: &Arc<Self>,
-        name: &str,
-        order: oci::Order,
-        afresh: bool,
-    ) -> Result<ImageRecord> {
+    async fn provide(&self, caller: &Caller, key: (String, String)) -> Result<ImageRecord> {
+        let (owner, name) = &key;
+        let _turn = self.builds.turns.lock(format!("{owner}/{name}")).await;
+        let progress = Progress { builds: &self.builds, key: key.clone() };
+        match self.stored_image(owner, name).await? {
+            Stored::Intact(image) => Ok(*image),
+            Stored::Damaged(old, damage) => {
+                tracing::warn!(error = %damage, "image {name} is damaged, and is built again");
+                let order = Order::repeating(caller, &old);
+                self.replace(order.as_ref(), &progress).await.map_err(|error| {
+                    let message = format!(
+                        "image {name:?} is damaged ({damage}), and `caisson image build` must \
+                         replace it: {error}"
+                    );
+                    Error::new(Code::Corrupt, message)
+                })
+            }
+            Stored::Missing if BUILT_IN.contains(&&**name) => self.replace(None, &progress).await,
+            Stored::Missing if Source::is_named_by(name) => {
+                self.replace(Some(&Order::new(caller, name, None)), &progress).await
+            }
+            Stored::Missing => {
+                let known: Vec<_> = self.images(caller)?.into_iter().map(|it| it.name).collect();
+                let message = format!(
+                    "image {name:?} was not found; there are: {}. To pull one, give its tag too",
+                    known.join(", ")
+                );
+                Err(Error::new(Code::NotFound, message))
+            }
+        }
+    }
+
+    /// Makes `name` the image that `order` now leads to.
+    async fn pull(self: &Arc<Self>, name: &str, order: Order) -> Result<ImageRecord> {
         let (engine, owner, name) =
             (self.clone(), order.caller.owner().to_owned(), name.to_owned());
-        if !afresh && let Some(image) = self.stored_image(&owner, &name)? {
-            return Ok(image);
-        }
         detached(async move {
             let _turn = engine.builds.turns.lock(format!("{owner}/{name}")).await;
-            let old = match engine.stored_image(&owner, &name)? {
-                Some(image) if !afresh => return Ok(image),
-                old => old,
-            };
             let progress = Progress { builds: &engine.builds, key: (owner, name) };
-            let image = oci::build(&engine, &order, &progress).await.map_err(|error| {
-                let message = format!("cannot pull {:.512}: {error}", order.from);
-                Error::new(error.code(), printable(&clip(message, MAX_MESSAGE)))
-            })?;
-            if let Some(old) = old.filter(|old| old.stack.disk != image.stack.disk) {
-                engine.let_go(&old).await;
-            }
-            Ok(image)
+            engine.replace(Some(&order), &progress).await
         })
         .await
     }
 
-    fn stored_image(&self, owner: &str, name: &str) -> Result<Option<ImageRecord>> {
+    /// Builds an OCI image, or with no order a built-in one, in place of any that has its name.
+    /// The caller holds that name's turn.
+    async fn replace(&self, order: Option<&Order>, progress: &Progress<'_>) -> Result<ImageRecord> {
+        let (owner, name) = &progress.key;
+        let old = self.store.read(|db| images::get(db, owner, name))?;
+        let image = match order {
+            Some(order) => oci::build(self, order, progress).await.map_err(|error| {
+                let message = format!("cannot pull {:.512}: {error}", order.from);
+                Error::new(error.code(), printable(&clip(message, MAX_MESSAGE)))
+            })?,
+            None => (builtin::build(self, name, progress).await)
+                .map_err(|error| error.during(format_args!("cannot build image {name}")))?,
+        };
+        if let Some(old) = old.filter(|old| old.stack.disk != image.stack.disk) {
+            self.let_go(&old).await;
+        }
+        Ok(image)
+    }
+
+    /// A layer is read only if this process has not yet seen its file to be intact.
+    async fn stored_image(&self, owner: &str, name: &str) -> Result<Stored> {
         let current = |image: &ImageRecord| {
             image.fingerprint.as_ref().is_none_or(|made_from| made_from == assets::FINGERPRINT)
         };
-        Ok(self.store.read(|db| images::get(db, owner, name))?.filter(current))
+        let Some(image) = self.store.read(|db| images::get(db, owner, name))?.filter(current)
+        else {
+            return Ok(Stored::Missing);
+        };
+        match self.layers.open(&image.stack).await {
+            Ok(_) => Ok(Stored::Intact(image.into())),
+            Err(error) if error.code() == Code::Corrupt => Ok(Stored::Damaged(image.into(), error)),
+            Err(error) => Err(error),
+        }
     }
 
     pub async fn build_image(
@@ -150,7 +183,7 @@ impl Engine {
             let message = format!("{name} is built in; choose another name, or pull {name}:latest");
             return Err(Error::invalid(message));
         }
-        Ok(self.pull(&name, oci::Order { caller: caller.clone(), from, secret }, true).await?.info)
+        Ok(self.pull(&name, Order::new(caller, &from, secret)).await?.info)
     }
 
     pub fn images(&self, caller: &Caller) -> Result<Vec<ImageInfo>> {

@@ -187,4 +187,6 @@ pub(crate) struct ImageRecord {
     pub disk_mib: u32,
     /// For a carried image, the carried parts that it was made from.
     pub fingerprint: Option<String>,
+    /// The name of the secret that it was pulled with, for when it must be built again.
+    pub secret: Option<String>,
 }

@@ -47,7 +47,7 @@ pub struct Member {
 pub enum End {
     /// With the block of zeros that ends a tar.
     Marked,
-    /// Between two members, or before the first.
+    /// After a member's content, or before the first member.
     Missing,
 }
 
@@ -69,18 +69,20 @@ pub fn read<E: From<io::Error>>(
         io::Error::new(error.kind(), format!("cannot read the archive as a tar: {error}"))
     };
     let headers = RefCell::new(Some(Vec::new()));
-    let mut archive = Archive::new(Tap { source: &mut source, kept: &headers });
+    let mut archive = Archive::new(Tap { source: &mut source, kept: &headers, in_block: 0 });
     for (count, entry) in archive.entries().map_err(bad)?.enumerate() {
         let (mut entry, kept) = (entry.map_err(bad)?, headers.take().unwrap_or_default());
         if count == MAX_MEMBERS {
             let cause = format!("the archive has over {MAX_MEMBERS} files; split it");
             return Err(io::Error::new(ErrorKind::FileTooLarge, cause).into());
         }
-        if !entry.header().entry_type().is_pax_global_extensions() {
-            let member = describe(&entry, pax_records(&kept)).map_err(bad)?;
-            visit(&member, &mut Content { entry: &mut entry, left: member.size })?;
+        let is_member = !entry.header().entry_type().is_pax_global_extensions();
+        let member = is_member.then(|| describe(&entry, pax_records(&kept)).map_err(bad));
+        let mut content = Content { left: entry.size(), entry: &mut entry };
+        if let Some(member) = member {
+            visit(&member?, &mut content)?;
         }
-        io::copy(&mut entry, &mut io::sink()).map_err(bad)?;
+        io::copy(&mut content, &mut io::sink()).map_err(bad)?;
         headers.replace(Some(Vec::new()));
     }
     // All that was read after the last member: its padding, which is under a block, and the end.
@@ -115,21 +117,30 @@ impl<R: Read> Read for Content<R> {
     }
 }
 
-/// Keeps a copy of what is read while `kept` is set.
+/// Keeps a copy of what is read while `kept` is set. It also supplies the padding of the last member,
+/// which some writers leave out, and Go's reader does not miss.
 struct Tap<'a, R> {
     source: R,
     kept: &'a RefCell<Option<Vec<u8>>>,
+    /// How much of the current block has been read.
+    in_block: usize,
 }
 
 impl<R: Read> Read for Tap<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.source.read(buffer)?;
+        let mut count = self.source.read(buffer)?;
         if let Some(kept) = &mut *self.kept.borrow_mut() {
+            // The block began with a member's content, so it is no header that is cut.
+            if count == 0 && kept.len() < self.in_block {
+                count = buffer.len().min(BLOCK - self.in_block);
+                buffer[..count].fill(0);
+            }
             if kept.len() + count > MAX_HEADERS {
                 return Err(malformed("a member has over 1 MiB of names and attributes"));
             }
             kept.extend_from_slice(&buffer[..count]);
         }
+        self.in_block = (self.in_block + count) % BLOCK;
         Ok(count)
     }
 }

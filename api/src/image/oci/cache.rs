@@ -15,6 +15,7 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 use super::document::Descriptor;
 use super::layer::Layer;
 use super::registry::Registry;
+use super::transport::ATTEMPTS;
 use crate::caller::Caller;
 use crate::engine::Engine;
 use crate::error::{Code, Error, Result};
@@ -58,9 +59,9 @@ impl<'a> Cache<'a> {
         }
         file.set_modified(SystemTime::now())?;
         let layer = Layer { file: Arc::new(file), offset: 0, size: entry.size };
-        loop {
+        advance(layer.file.metadata()?.len());
+        for attempt in 1.. {
             let kept = layer.file.metadata()?.len();
-            advance(kept);
             let fetched = async {
                 if kept < entry.size {
                     download(registry, entry, &layer.file, kept, advance).await?;
@@ -71,10 +72,15 @@ impl<'a> Cache<'a> {
                 Err(error) if error.code() == Code::Corrupt => {
                     layer.file.set_len(0)?;
                     // Otherwise the fault may have been in what was kept.
-                    if kept == 0 {
+                    if kept == 0 || attempt >= ATTEMPTS {
                         return Err(error);
                     }
                 }
+                // It broke on the way, and can go on from there.
+                Err(error)
+                    if error.code() == Code::UpstreamFailed
+                        && attempt < ATTEMPTS
+                        && layer.file.metadata()?.len() > kept => {}
                 Err(error) => return Err(error),
                 Ok(()) => break,
             }

@@ -1,6 +1,7 @@
 //! The digests by which the parts of an image name each other.
 
 use std::fmt;
+use std::io::{self, Read};
 
 use ring::digest::{Algorithm, Context, SHA256, SHA512};
 use serde::{Deserialize, Deserializer, de};
@@ -9,6 +10,7 @@ use crate::error::{Code, Error, Result};
 use crate::id;
 
 const ALGORITHMS: [(&str, &Algorithm); 2] = [("sha256", &SHA256), ("sha512", &SHA512)];
+const BUFFER: usize = 256 << 10;
 
 /// A known algorithm and its lower-case hex, so it is safe in a path and in a URL.
 #[derive(Debug, Clone, PartialEq)]
@@ -21,6 +23,15 @@ pub(super) struct Digest {
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self { name: "sha256", algorithm: &SHA256, hex: id::digest(bytes) }
+    }
+
+    /// The SHA-256 of all that `reader` gives.
+    pub fn of_all(mut reader: impl Read) -> io::Result<Self> {
+        let (mut hasher, mut buffer) = (Context::new(&SHA256), vec![0; BUFFER]);
+        while let length @ 1.. = reader.read(&mut buffer)? {
+            hasher.update(&buffer[..length]);
+        }
+        Ok(Self { name: "sha256", algorithm: &SHA256, hex: id::hex(hasher.finish().as_ref()) })
     }
 
     /// Where a layout keeps the blob.

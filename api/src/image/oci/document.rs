@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 
 use super::digest::Digest;
 use crate::error::{Code, Error, Result};
@@ -12,7 +12,7 @@ use crate::model;
 use crate::store::records::Settings;
 
 /// The largest index, manifest or configuration. Registries take manifests of up to 4 MiB.
-const MAX_DOCUMENT: u64 = 8 << 20;
+pub(super) const MAX_DOCUMENT: u64 = 8 << 20;
 /// Docker stops at 127.
 const MAX_LAYERS: usize = 256;
 
@@ -30,7 +30,9 @@ pub(super) struct Descriptor {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 struct Platform {
+    #[serde(deserialize_with = "or_empty")]
     os: String,
+    #[serde(deserialize_with = "or_empty")]
     architecture: String,
     variant: Option<String>,
 }
@@ -54,13 +56,25 @@ struct Process {
     env: Option<Vec<String>>,
     working_dir: Option<String>,
     user: Option<String>,
-    entrypoint: Option<Vec<String>>,
-    cmd: Option<Vec<String>>,
+    entrypoint: Option<Arguments>,
+    cmd: Option<Arguments>,
+}
+
+/// Docker takes a string for a list of that one argument.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`Entrypoint` and `Cmd` must each be a string or a list of them")]
+enum Arguments {
+    One(String),
+    List(Vec<String>),
 }
 
 #[derive(Deserialize)]
 struct RootFs {
     diff_ids: Option<Vec<Digest>>,
+}
+
+fn or_empty<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 pub(super) fn check_size(bytes: u64) -> Result<()> {
@@ -184,11 +198,20 @@ impl ImageConfig {
         let env = env.into_iter().flatten().filter_map(variable).collect();
         model::check_env(&env).map_err(|error| error.during("its ENV"))?;
         let cwd = working_dir.filter(|cwd| !cwd.is_empty());
+        let [mut entrypoint, cmd] = [entrypoint, cmd].map(|arguments| match arguments {
+            Some(Arguments::One(argument)) => vec![argument],
+            Some(Arguments::List(arguments)) => arguments,
+            None => Vec::new(),
+        });
+        // This is how a Dockerfile drops the entry point that it inherits.
+        if entrypoint == [""] {
+            entrypoint.clear();
+        }
         Ok(Settings {
             env,
             cwd: cwd.map(|cwd| format!("/{}", cwd.trim_start_matches('/'))),
             user: user.filter(|user| !user.is_empty()),
-            entrypoint: entrypoint.into_iter().chain(cmd).flatten().collect(),
+            entrypoint: [entrypoint, cmd].concat(),
         })
     }
 }
@@ -221,5 +244,19 @@ mod tests {
         let config = ImageConfig::parse(config.to_string().as_bytes()).unwrap();
         let Settings { env, cwd, user, entrypoint } = config.settings().unwrap();
         assert_eq!((env.len(), cwd, user, entrypoint), (0, None, None, vec!["a".into()]));
+    }
+
+    #[test]
+    fn the_entry_point_is_the_one_that_docker_runs() {
+        for (process, expected) in [
+            (json!({"Entrypoint": [""], "Cmd": ["a", "b"]}), &["a", "b"][..]),
+            (json!({"Entrypoint": "", "Cmd": "a b"}), &["a b"]),
+            (json!({"Entrypoint": "a", "Cmd": [""]}), &["a", ""]),
+            (json!({"Entrypoint": [""], "Cmd": null}), &[]),
+        ] {
+            let config = json!({"os": null, "architecture": "amd64", "config": process});
+            let config = ImageConfig::parse(config.to_string().as_bytes()).unwrap();
+            assert_eq!(config.settings().unwrap().entrypoint, expected);
+        }
     }
 }

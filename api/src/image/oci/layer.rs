@@ -1,7 +1,7 @@
 //! A blob on the host's disk: a whole file, or a stretch of an archive.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -73,6 +73,13 @@ impl Layer {
             hasher.update(&piece);
         }
         digest.check(hasher)
+    }
+
+    /// Reads all of it. This blocks.
+    pub fn digest(&self) -> Result<Digest> {
+        let mut file = &*self.file;
+        file.seek(SeekFrom::Start(self.offset))?;
+        Ok(Digest::of_all(file.take(self.size))?)
     }
 
     pub fn is_compressed(&self) -> Result<bool> {

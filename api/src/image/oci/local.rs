@@ -75,19 +75,37 @@ impl Local {
             return Err(Error::invalid("it must hold one image, or images with tags"));
         };
         let bytes = self.file(&saved.config)?.whole()?;
-        let config = self.place(saved.config, Some(Digest::of(&bytes)))?;
+        let digest = digest_in_name(&saved.config).unwrap_or_else(|| Digest::of(&bytes));
+        let config = self.place(saved.config, digest)?;
         let mut diff_ids = ImageConfig::parse(&bytes)?.diff_ids().into_iter();
-        let layers = saved.layers.into_iter().flatten().map(|it| self.place(it, diff_ids.next()));
-        let layers = layers.collect::<Result<_>>()?;
-        Ok((config.digest.clone(), Document::manifest(config, layers)?))
+        let (mut layers, mut unstated) = (Vec::new(), String::new());
+        for path in saved.layers.into_iter().flatten() {
+            let (file, diff_id) = (self.file(&path)?, diff_ids.next());
+            let digest = match digest_in_name(&path) {
+                Some(named) if Some(&named) != diff_id.as_ref() => named,
+                // A diff id is that of the plain tar, which only the builder sees. It finds damage
+                // by the compression's own checksum.
+                _ if file.is_compressed()? => {
+                    let digest = file.digest()?;
+                    unstated.push_str(&digest.to_string());
+                    digest
+                }
+                _ => diff_id.ok_or_else(|| {
+                    Error::invalid(format!("it gives no digest for {}", path.display()))
+                })?,
+            };
+            layers.push(self.place(path, digest)?);
+        }
+        // Images with one digest stand in for each other, so it covers what the diff ids did not.
+        let digest = match unstated.is_empty() {
+            true => config.digest.clone(),
+            false => Digest::of(format!("{}{unstated}", config.digest).as_bytes()),
+        };
+        Ok((digest, Document::manifest(config, layers)?))
     }
 
-    /// Describes a saved file. Its digest is its name, or in older archives, `otherwise`.
-    fn place(&mut self, path: PathBuf, otherwise: Option<Digest>) -> Result<Descriptor> {
-        let name = path.file_prefix().unwrap_or_default().to_string_lossy();
-        let named = Digest::try_from(format!("sha256:{}", name.trim_start_matches("sha256:")));
-        let digest = (named.ok().or(otherwise))
-            .ok_or_else(|| Error::invalid(format!("it gives no digest for {}", path.display())))?;
+    /// Notes where the blob with this digest is.
+    fn place(&mut self, path: PathBuf, digest: Digest) -> Result<Descriptor> {
         let size = self.file(&path)?.size;
         self.places.insert(digest.path(), path);
         Ok(Descriptor::new(digest, size))
@@ -103,6 +121,12 @@ impl Local {
         };
         found.map_err(|error| Error::invalid(error).during(name.display()))
     }
+}
+
+/// Newer archives name each file by its digest.
+fn digest_in_name(path: &Path) -> Option<Digest> {
+    let name = path.file_prefix()?.to_string_lossy();
+    Digest::try_from(format!("sha256:{}", name.trim_start_matches("sha256:"))).ok()
 }
 
 /// A path may hold colons, and so may a tag. The path is the longest part that exists.
@@ -183,4 +207,38 @@ fn inside(name: &Path) -> PathBuf {
         }
         path
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_saved_layer_may_be_compressed_and_cannot_then_pass_for_another() {
+        let config = json!({"rootfs": {"diff_ids": [Digest::of(b"tar").to_string()]}}).to_string();
+        let open = async |layer: &[u8]| {
+            let folder = tempfile::tempdir().unwrap();
+            let list = br#"[{"Config": "config.json", "Layers": ["layer.tar"]}]"#;
+            for (name, content) in [
+                ("manifest.json", &list[..]),
+                ("config.json", config.as_bytes()),
+                ("layer.tar", layer),
+            ] {
+                fs::write(folder.path().join(name), content).unwrap();
+            }
+            let (local, digest, document) = Local::open(folder.path().to_str().unwrap())?;
+            let Document::Manifest { layers, .. } = document else { panic!("an index") };
+            local.layer(&layers[0])?.verify(&layers[0].digest).await.map(|()| digest)
+        };
+        let packed = |tar: &[u8]| zstd::encode_all(tar, 1).unwrap();
+        let plain = open(b"tar").await.unwrap();
+        assert_eq!(plain, Digest::of(config.as_bytes()));
+        assert_eq!(open(b"other").await.unwrap_err().code(), Code::Corrupt);
+        let (same, other) = (open(&packed(b"tar")).await, open(&packed(b"other")).await.unwrap());
+        assert!(other != same.unwrap() && other != plain);
+    }
 }

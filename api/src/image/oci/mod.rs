@@ -4,6 +4,7 @@
 //! decompresses a layer: that is the builder's work.
 
 mod cache;
+mod challenge;
 mod credentials;
 mod digest;
 mod document;
@@ -11,7 +12,7 @@ mod layer;
 mod local;
 mod registry;
 mod source;
-mod tunnel;
+mod transport;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -30,7 +31,7 @@ use super::size::MAX_DISK_MIB;
 use crate::caller::Caller;
 use crate::engine::Engine;
 use crate::error::{Code, Error, Result};
-use crate::model::{ImageInfo, Time};
+use crate::model::Time;
 use crate::store::images;
 use crate::store::records::{ImageRecord, Settings};
 
@@ -46,6 +47,20 @@ pub(super) struct Order {
     /// As the caller wrote it.
     pub from: String,
     pub secret: Option<String>,
+    /// The only version that will do, whatever a tag or a path now stands for.
+    digest: Option<Digest>,
+}
+
+impl Order {
+    pub fn new(caller: &Caller, from: &str, secret: Option<String>) -> Self {
+        Self { caller: caller.clone(), from: from.into(), secret, digest: None }
+    }
+
+    /// What builds this very image again, unless it is a built-in one.
+    pub fn repeating(caller: &Caller, image: &ImageRecord) -> Option<Self> {
+        let digest = Digest::try_from(image.info.digest.clone()?).ok();
+        Some(Self { digest, ..Self::new(caller, image.info.from.as_ref()?, image.secret.clone()) })
+    }
 }
 
 /// An image whose manifest and configuration have been read and found fit.
@@ -69,12 +84,12 @@ pub(super) async fn build(
     let built = async {
         progress.say("reading the manifest");
         let (origin, found) = find(engine, order).await?;
-        if let Some(image) = reuse(engine, &order.from, &found.digest, progress)? {
+        if let Some(image) = reuse(engine, order, &found, progress).await? {
             return Ok(image);
         }
         let layers = origin.layers(engine, &cache, &found.layers, progress).await?;
         drop(origin);
-        unpack(engine, &order.from, &found, &layers, progress).await
+        unpack(engine, order, &found, &layers, progress).await
     };
     let built = built.await;
     if let Err(error) = cache.trim() {
@@ -99,6 +114,9 @@ async fn find(engine: &Engine, order: &Order) -> Result<(Origin, Found)> {
             (Origin::Local(local), digest, document)
         }
     };
+    if order.digest.as_ref().is_some_and(|wanted| *wanted != digest) {
+        return Err(Error::new(Code::Conflict, "it now holds another image"));
+    }
     for _ in 0..MAX_NESTING {
         match document {
             Document::Index(entries) => {
@@ -175,33 +193,39 @@ impl Origin {
     }
 }
 
-/// If the owner has an image of this digest already, gives it the name that is being built.
-fn reuse(
+/// If the owner has an intact image of this digest, gives it the name that is being built.
+async fn reuse(
     engine: &Engine,
-    from: &str,
-    digest: &Digest,
+    order: &Order,
+    found: &Found,
     progress: &Progress<'_>,
 ) -> Result<Option<ImageRecord>> {
-    let ((owner, name), digest) = (&progress.key, Some(digest.to_string()));
-    engine.store.write(|db| {
-        let mut same = images::list(db, owner)?;
-        same.retain(|image| image.info.digest == digest);
-        let current =
-            |it: &&ImageRecord| it.info.name == *name && it.info.from.as_deref() == Some(from);
-        if let Some(image) = same.iter().find(current) {
-            return Ok(Some(image.clone()));
+    let ((owner, name), digest) = (&progress.key, Some(found.digest.to_string()));
+    let mut same = engine.store.read(|db| images::list(db, owner))?;
+    same.retain(|image| image.info.digest == digest);
+    same.sort_by_key(|image| image.info.name != *name);
+    for old in same {
+        // The hold keeps its layers from a delete until the new name pins them.
+        let Ok(_hold) = engine.layers.hold(&old.stack) else { continue };
+        if engine.layers.open(&old.stack).await.is_err() {
+            continue;
         }
-        let Some(mut image) = same.pop() else { return Ok(None) };
-        let (name, from, created_at) = (name.clone(), Some(from.into()), Some(Time::now()));
-        image.info = ImageInfo { name, from, created_at, ..image.info };
-        images::put(db, owner, &image)?;
-        Ok(Some(image))
-    })
+        let mut image = old.clone();
+        (image.info.name, image.info.from) = (name.clone(), Some(order.from.clone()));
+        (image.settings, image.secret) = (found.settings.clone(), order.secret.clone());
+        // Storing it again would drop its bases.
+        if serde_json::to_string(&image)? != serde_json::to_string(&old)? {
+            image.info.created_at = Some(Time::now());
+            engine.store.write(|db| images::put(db, owner, &image))?;
+        }
+        return Ok(Some(image));
+    }
+    Ok(None)
 }
 
 async fn unpack(
     engine: &Engine,
-    from: &str,
+    order: &Order,
     found: &Found,
     layers: &[Layer],
     progress: &Progress<'_>,
@@ -223,7 +247,8 @@ async fn unpack(
                 Err(Error::new(Code::TooLarge, message))
             }
             applied => applied.map(|()| Description {
-                from: Some(from.into()),
+                from: Some(order.from.clone()),
+                secret: order.secret.clone(),
                 digest: found.digest.to_string(),
                 settings: found.settings.clone(),
                 fingerprint: None,

@@ -1,44 +1,56 @@
 //! One repository in a registry: its manifests and blobs, and what its failures mean.
 
-use std::time::Duration;
-
-use bytes::Bytes;
-use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
-use oci_client::client::{
-    BlobResponse, Certificate, CertificateEncoding, ClientConfig, ClientProtocol,
-};
-use oci_client::errors::{OciDistributionError as Fault, OciErrorCode};
-use oci_client::manifest::{
-    IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
-    OCI_IMAGE_MEDIA_TYPE,
-};
-use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference, RegistryOperation};
+use futures_util::{StreamExt, TryStreamExt};
+use http::header::{ACCEPT, AUTHORIZATION, HeaderName, RANGE};
+use http::{HeaderMap, HeaderValue, StatusCode};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use url::Url;
 
 use super::Order;
-use super::credentials::{self, Login};
+use super::challenge::Challenge;
+use super::credentials::{self, Auth, Credentials};
 use super::digest::Digest;
-use super::document::{self, Descriptor, Document};
-use super::tunnel::{self, Reach, Tunnel};
+use super::document::{self, Descriptor, Document, MAX_DOCUMENT};
+use super::source::Reference;
+use super::transport::{Answer, NOT_TLS, Reach, Transport, failed, is_loopback};
+use crate::ByteStream;
 use crate::engine::Engine;
 use crate::error::{Code, Error, Result};
 
-const MANIFEST_TYPES: [&str; 4] = [
-    OCI_IMAGE_INDEX_MEDIA_TYPE,
-    OCI_IMAGE_MEDIA_TYPE,
-    IMAGE_MANIFEST_LIST_MEDIA_TYPE,
-    IMAGE_MANIFEST_MEDIA_TYPE,
-];
-/// How long a registry may be silent.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// How rustls describes a server that answers in plain HTTP.
-const NOT_TLS: &str = "InvalidContentType";
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
+/// The longest token service's answer, or registry's account of an error.
+const MAX_REPLY: u64 = 256 << 10;
 
 pub(super) struct Registry {
-    client: Client,
+    transport: Transport,
+    /// The registry's `/v2/`.
+    root: Url,
     image: Reference,
-    login: Option<Login>,
-    tunnel: Tunnel,
+    credentials: Credentials,
+    /// The answer to its last challenge.
+    authorization: Mutex<Option<HeaderValue>>,
+}
+
+#[derive(Deserialize)]
+struct Token {
+    token: Option<String>,
+    access_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Complaints {
+    errors: Vec<Complaint>,
+}
+
+#[derive(Default, Deserialize)]
+struct Complaint {
+    code: String,
+    message: Option<String>,
 }
 
 impl Registry {
@@ -48,175 +60,210 @@ impl Registry {
         order: &Order,
         image: Reference,
     ) -> Result<(Self, Digest, Document)> {
-        let login = credentials::find(engine, order, &image).await?;
+        let credentials = credentials::find(engine, order, &image).await?;
         let operator = order.caller.scope().is_none();
         let reach = if operator { Reach::Private } else { Reach::Public };
-        let local = tunnel::is_loopback(image.registry().split(':').next().unwrap_or_default());
-        let mut registry = Self::new(engine, image.clone(), login, reach).await?;
+        let local = is_loopback(image.registry().split(':').next().unwrap_or_default());
+        let mut registry = Self::new(engine, image.clone(), credentials, reach)?;
         match registry.log_in().await {
             Err(error) if operator && local && error.to_string().contains(NOT_TLS) => {
-                registry = Self::new(engine, image, None, Reach::PlainLoopback).await?;
+                registry = Self::new(engine, image, Credentials::default(), Reach::PlainLoopback)?;
+                registry.log_in().await?;
             }
             other => other?,
         }
-        let (digest, bytes) = match registry.image.digest() {
-            Some(digest) => {
-                let digest = Digest::try_from(digest.to_owned())?;
-                (digest.clone(), registry.manifest(&digest).await?)
-            }
-            None => registry.fetch(&registry.image).await.map(|it| (Digest::of(&it), it))?,
+        let pinned = registry.image.digest().map(|it| Digest::try_from(it.to_owned()));
+        let (digest, bytes) = match pinned.transpose()?.or_else(|| order.digest.clone()) {
+            Some(digest) => (digest.clone(), registry.manifest(&digest).await?),
+            None => registry.tagged().await.map(|it| (Digest::of(&it), it))?,
         };
         Ok((registry, digest, Document::parse(&bytes)?))
     }
 
-    async fn new(
+    fn new(
         engine: &Engine,
         image: Reference,
-        login: Option<Login>,
+        credentials: Credentials,
         reach: Reach,
     ) -> Result<Self> {
-        let tunnel = Tunnel::open(engine.dialer.clone(), reach).await?;
-        let (dialer, proxy) = (engine.dialer.clone(), tunnel.url.clone());
-        let client = tokio::task::spawn_blocking(move || {
-            // The client takes the process's default. One that an embedding program has set stays.
-            let _ = caisson_egress::tls_provider().install_default();
-            let root = |der: &Vec<u8>| Certificate {
-                encoding: CertificateEncoding::Der,
-                data: der.clone(),
-            };
-            let plain = reach == Reach::PlainLoopback;
-            Client::try_from(ClientConfig {
-                protocol: if plain { ClientProtocol::Http } else { ClientProtocol::Https },
-                tls_certs_only: dialer.roots().iter().map(root).collect(),
-                https_proxy: Some(proxy.clone()),
-                http_proxy: Some(proxy),
-                connect_timeout: Some(PATIENCE),
-                read_timeout: Some(PATIENCE),
-                user_agent: concat!("caisson/", env!("CARGO_PKG_VERSION")),
-                ..ClientConfig::default()
-            })
+        let scheme = if reach == Reach::PlainLoopback { "http" } else { "https" };
+        let root = format!("{scheme}://{}/v2/", image.resolve_registry());
+        let root = root.parse().map_err(Error::invalid)?;
+        let authorization = Mutex::new(match credentials.auth() {
+            Some(Auth::Token(token)) => Some(token.clone()),
+            _ => None,
         });
-        // The library panics on a host that has no roots of its own, though it will not use them.
-        let rootless = "the host has no CA certificates; install the package ca-certificates";
-        let client = client.await.map_err(|_| Error::new(Code::Unavailable, rootless))?;
-        let client = client.map_err(|error| Error::internal(cause(&error)))?;
-        Ok(Self { client, image, login, tunnel })
+        let transport = Transport { dialer: engine.dialer.clone(), reach };
+        Ok(Self { transport, root, image, credentials, authorization })
     }
 
-    /// The client would do this unasked, but would hide a failure and go on without a login.
+    /// Some registries challenge only here, and tell a stranger that a repository does not exist.
     async fn log_in(&self) -> Result<()> {
-        let done = self.client.auth(&self.image, self.auth(), RegistryOperation::Pull).await;
-        done.map(drop).map_err(|fault| self.explain(fault, "the repository"))
+        let answer = self.transport.get(&self.root, &HeaderMap::new()).await?;
+        let Some(mut challenge) = self.challenge(&answer) else { return Ok(()) };
+        if let Challenge::Bearer { scopes, .. } = &mut challenge {
+            // No repository was named, so any scope is an example.
+            scopes.clear();
+        }
+        self.meet(challenge).await
     }
 
     pub async fn manifest(&self, digest: &Digest) -> Result<Vec<u8>> {
-        let bytes = self.fetch(&self.image.clone_with_digest(digest.to_string())).await?;
+        let answer =
+            self.get_manifest(&digest.to_string(), &format!("the digest {digest}")).await?;
+        let bytes = read_document(answer).await?;
         digest.verify(&bytes).map(|()| bytes)
     }
 
-    async fn fetch(&self, image: &Reference) -> Result<Vec<u8>> {
-        let fetched = self.client.pull_manifest_raw(image, self.auth(), &MANIFEST_TYPES).await;
-        let what = match image.digest() {
-            Some(digest) => format!("the digest {digest}"),
-            None => format!("the tag {:?}", image.tag().unwrap_or_default()),
-        };
-        Ok(fetched.map_err(|fault| self.explain(fault, &what))?.0.into())
+    async fn tagged(&self) -> Result<Vec<u8>> {
+        let tag = self.image.tag().unwrap_or("latest");
+        let answer = self.get_manifest(tag, &format!("the tag {tag:?}")).await?;
+        let stated = answer.header(CONTENT_DIGEST).map(|it| Digest::try_from(it.to_owned()));
+        let bytes = read_document(answer).await?;
+        if let Some(Ok(digest)) = stated {
+            digest.verify(&bytes)?;
+        }
+        Ok(bytes)
+    }
+
+    async fn get_manifest(&self, name: &str, what: &str) -> Result<Answer> {
+        let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES))]);
+        self.get(&format!("manifests/{name}"), &headers, what).await
     }
 
     pub async fn config(&self, entry: &Descriptor) -> Result<Vec<u8>> {
         document::check_size(entry.size)?;
-        let (mut config, (_, mut bytes)) = (Vec::new(), self.blob(&entry.digest, 0).await?);
-        while (config.len() as u64) < entry.size
-            && let Some(piece) = bytes.try_next().await?
-        {
-            config.extend_from_slice(&piece);
-        }
+        let config = read_document(self.get_blob(&entry.digest, 0).await?).await?;
         entry.digest.verify(&config).map(|()| config)
     }
 
     /// A blob's bytes, unverified, and where they start: at `offset` if the registry obliges.
     /// Only the registry is asked, never a URL that a manifest gives for a layer.
-    pub async fn blob(
-        &self,
-        digest: &Digest,
-        offset: u64,
-    ) -> Result<(u64, BoxStream<'_, Result<Bytes>>)> {
-        let (Self { client, image, .. }, name) = (self, digest.to_string());
-        let answer = match offset {
-            0 => client.pull_blob_stream(image, name.as_str()).await.map(BlobResponse::Full),
-            _ => client.pull_blob_stream_partial(image, name.as_str(), offset, None).await,
-        };
-        let (start, body) = match answer.map_err(|it| self.explain(it, &format!("blob {name}")))? {
-            BlobResponse::Full(body) => (0, body),
-            BlobResponse::Partial(body) => (offset, body),
-        };
-        let broken = move |error: std::io::Error| {
-            let why = cause(&error);
-            let message = format!("the download of {name} broke ({why}); pull again to resume it");
-            Error::new(Code::UpstreamFailed, message)
-        };
-        Ok((start, body.stream.inspect_ok(|_| self.tunnel.taken()).map_err(broken).boxed()))
+    pub async fn blob(&self, digest: &Digest, offset: u64) -> Result<(u64, ByteStream)> {
+        let answer = self.get_blob(digest, offset).await?;
+        let start = if answer.status == StatusCode::PARTIAL_CONTENT { offset } else { 0 };
+        let advise =
+            |error: Error| Error::new(error.code(), format!("{error}; pull again to resume it"));
+        Ok((start, answer.bytes().map_err(advise).boxed()))
     }
 
-    fn auth(&self) -> &RegistryAuth {
-        self.login.as_ref().map_or(&RegistryAuth::Anonymous, |login| &login.auth)
+    async fn get_blob(&self, digest: &Digest, offset: u64) -> Result<Answer> {
+        let mut headers = HeaderMap::new();
+        if offset > 0 {
+            headers.insert(RANGE, format!("bytes={offset}-").parse().map_err(Error::internal)?);
+        }
+        self.get(&format!("blobs/{digest}"), &headers, &format!("blob {digest}")).await
+    }
+
+    /// A successful answer for `what`, which is at `path` in the repository.
+    async fn get(&self, path: &str, headers: &HeaderMap, what: &str) -> Result<Answer> {
+        let url = format!("{}{}/{path}", self.root, self.image.repository());
+        let url = url.parse().map_err(Error::invalid)?;
+        let mut answer = self.transport.get(&url, &self.authorized(headers)).await?;
+        // Any request may be challenged: `/v2/` may be open to all, and a token expires.
+        if answer.status == StatusCode::UNAUTHORIZED
+            && let Some(challenge) = self.challenge(&answer)
+        {
+            self.meet(challenge).await?;
+            answer = self.transport.get(&url, &self.authorized(headers)).await?;
+        }
+        if answer.status.is_success() { Ok(answer) } else { Err(self.explain(answer, what).await) }
+    }
+
+    fn authorized(&self, headers: &HeaderMap) -> HeaderMap {
+        let mut headers = headers.clone();
+        headers.extend(self.authorization.lock().clone().map(|value| (AUTHORIZATION, value)));
+        headers
+    }
+
+    /// A server to which the registry only redirects has no say in where the login goes.
+    fn challenge(&self, answer: &Answer) -> Option<Challenge> {
+        Challenge::of(&answer.headers).filter(|_| answer.url.origin() == self.root.origin())
+    }
+
+    async fn meet(&self, challenge: Challenge) -> Result<()> {
+        let password = match self.credentials.auth() {
+            Some(Auth::Token(_)) => return Ok(()),
+            Some(Auth::Password(password)) => Some(password.clone()),
+            None => None,
+        };
+        let authorization = match challenge {
+            Challenge::Basic => password,
+            Challenge::Bearer { realm, service, mut scopes } => {
+                let malformed = |_| failed(&self.root, "the URL of its token service is malformed");
+                let mut url = self.root.join(&realm).map_err(malformed)?;
+                let ours = format!("repository:{}:pull", self.image.repository());
+                scopes.retain(|scope| *scope != ours);
+                url.query_pairs_mut()
+                    .extend_pairs([ours].iter().chain(&scopes).map(|scope| ("scope", scope)))
+                    .extend_pairs(service.map(|service| ("service", service)));
+                Some(self.token(&url, password).await?)
+            }
+        };
+        *self.authorization.lock() = authorization;
+        Ok(())
+    }
+
+    async fn token(&self, url: &Url, password: Option<HeaderValue>) -> Result<HeaderValue> {
+        let headers = HeaderMap::from_iter(password.map(|value| (AUTHORIZATION, value)));
+        let answer = self.transport.get(url, &headers).await?;
+        match answer.status {
+            status if status.is_success() => {}
+            status if status.is_client_error() => return Err(self.refused()),
+            status => return Err(failed(&answer.url, format!("it answered {status} for a token"))),
+        }
+        let reply = serde_json::from_slice::<Token>(&answer.read(MAX_REPLY).await?).ok();
+        let mut tokens = reply.into_iter().flat_map(|it| [it.token, it.access_token]).flatten();
+        let token = tokens.find(|token| !token.is_empty());
+        (token.and_then(|token| credentials::bearer(&token)))
+            .ok_or_else(|| failed(url, "its token is malformed"))
     }
 
     /// Says what went wrong in asking for `what`.
-    fn explain(&self, fault: Fault, what: &str) -> Error {
-        let (host, repository) = (self.image.registry(), self.image.repository());
-        let failed = |why: String| Error::new(Code::UpstreamFailed, format!("{host}: {why}"));
-        let missing = || {
-            Error::new(Code::NotFound, format!("{what} was not found in {repository} at {host}"))
-        };
-        let refused = || {
-            Error::invalid(match &self.login {
-                Some(Login { origin, .. }) => {
-                    format!("{host} refused the credentials in {origin} for {repository}")
-                }
-                None => format!(
-                    "{host} wants credentials for {repository}, or has no such repository; \
-                     use `docker login`, or give a secret that holds USER:PASSWORD"
-                ),
-            })
-        };
-        match fault {
-            Fault::AuthenticationFailure(_)
-            | Fault::UnauthorizedError { .. }
-            | Fault::ServerError { code: 403, .. } => refused(),
-            Fault::ServerError { code: 404, .. } => missing(),
-            // The body and the URL are left out: either may hold a token.
-            Fault::ServerError { code, .. } => failed(format!("it answered {code} for {what}")),
-            Fault::RegistryError { envelope, .. } => match envelope.errors.first() {
-                Some(error) => match error.code {
-                    OciErrorCode::Denied | OciErrorCode::Unauthorized => refused(),
-                    OciErrorCode::ManifestUnknown
-                    | OciErrorCode::NameUnknown
-                    | OciErrorCode::BlobUnknown
-                    | OciErrorCode::NotFound => missing(),
-                    _ => failed(error.message.clone()),
-                },
-                None => failed(format!("it refused {what}")),
-            },
-            Fault::DigestError(error) => {
-                Error::new(Code::Corrupt, format!("{what} is damaged or was altered: {error}"))
-            }
-            Fault::RegistryTokenDecodeError(_) => failed("its token is malformed".into()),
-            Fault::RequestError(error) => self.tunnel.refusal().unwrap_or_else(|| {
-                failed(match cause(&error.without_url()) {
-                    why if why.contains(NOT_TLS) => format!("it does not speak TLS ({NOT_TLS})"),
-                    why if why.contains("UnknownIssuer") => {
-                        "its certificate is not trusted; add its CA to upstream.ca_files".into()
-                    }
-                    why => why,
-                })
-            }),
-            other => failed(other.to_string()),
+    async fn explain(&self, answer: Answer, what: &str) -> Error {
+        let (url, status) = (answer.url.clone(), answer.status);
+        let answered = format!("it answered {status} for {what}");
+        if url.origin() != self.root.origin() && status != StatusCode::NOT_FOUND {
+            return failed(&url, answered);
         }
+        // Only the message is quoted: the rest of the body may hold a token.
+        let body = answer.read(MAX_REPLY).await.unwrap_or_default();
+        let complaints = serde_json::from_slice::<Complaints>(&body).ok();
+        let Complaint { code, message } =
+            complaints.and_then(|it| it.errors.into_iter().next()).unwrap_or_default();
+        match (&*code, status.as_u16(), message) {
+            ("DENIED" | "UNAUTHORIZED", ..) | (_, 401, _) | (_, 403, None) => self.refused(),
+            ("MANIFEST_UNKNOWN" | "NAME_UNKNOWN" | "BLOB_UNKNOWN" | "NOT_FOUND", ..)
+            | (_, 404, _) => {
+                let (host, repository) = (self.image.registry(), self.image.repository());
+                let message = format!("{what} was not found in {repository} at {host}");
+                Error::new(Code::NotFound, message)
+            }
+            (.., Some(message)) => failed(&url, format!("{answered}: {message}")),
+            (.., None) => failed(&url, answered),
+        }
+    }
+
+    fn refused(&self) -> Error {
+        let (host, repository) = (self.image.registry(), self.image.repository());
+        let Credentials { login, helper_failure } = &self.credentials;
+        let verdict = match login {
+            Some(login) => {
+                format!("{host} refused the credentials in {} for {repository}", login.origin)
+            }
+            None => format!("{host} wants credentials for {repository}, or has no such repository"),
+        };
+        Error::invalid(match (helper_failure, login) {
+            (Some(failure), _) => format!("{verdict}; {failure}"),
+            (None, Some(_)) => verdict,
+            (None, None) => {
+                format!("{verdict}; use `docker login`, or give a secret that holds USER:PASSWORD")
+            }
+        })
     }
 }
 
-/// The errors around it only name the layers of the HTTP client.
-fn cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), cause)
+async fn read_document(answer: Answer) -> Result<Vec<u8>> {
+    let bytes = answer.read(MAX_DOCUMENT).await?;
+    document::check_size(bytes.len() as u64).map(|()| bytes)
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use oci_client::Reference;
+pub(super) use oci_client::Reference;
 
 use crate::error::{Error, Result};
 

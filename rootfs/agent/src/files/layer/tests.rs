@@ -152,6 +152,23 @@ fn gzip_and_zstd_are_recognised_also_in_several_parts() {
 }
 
 #[test]
+fn a_layer_may_stop_anywhere_in_its_last_padding_and_nowhere_else_in_a_member() {
+    let whole = tar(&["a", "last"]);
+    for cut in [1540, 1541, 2047, 2048, 2560] {
+        for layer in [whole[..cut].to_vec(), gzip(&whole[..cut])] {
+            let root = tempdir().unwrap();
+            apply(&root, &layer).unwrap();
+            assert_eq!(fs::read(root.path().join("last")).unwrap(), b"last");
+        }
+    }
+    for cut in [100, 1025, 1535, 1536, 1539] {
+        assert_eq!(apply(&tempdir().unwrap(), &whole[..cut]).unwrap_err().kind, Failure::Invalid);
+    }
+    // Nobody reads a whiteout's content.
+    apply(&tempdir().unwrap(), &tar(&[".wh.a"])[..514]).unwrap_err();
+}
+
+#[test]
 fn bad_archives_are_invalid_and_say_why() {
     let mut altered = gzip(&tar(&["a"]));
     *altered.iter_mut().nth_back(5).unwrap() ^= 1;

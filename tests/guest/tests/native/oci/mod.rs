@@ -1,10 +1,12 @@
 //! OCI images: from registries, layouts and `docker save` archives.
 
 mod layout;
+mod registries;
 mod tokens;
 mod tree;
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use caisson_guest_tests::{Daemon, Ran, World, files_holding, items, text};
@@ -32,6 +34,54 @@ fn flip_a_byte(path: &std::path::Path) {
     let mut bytes = fs::read(path).unwrap();
     bytes[40] ^= 1;
     fs::write(path, bytes).unwrap();
+}
+
+/// Cuts short the largest of the layers that `build` adds, and gives its path.
+fn damage(world: &World, build: impl FnOnce()) -> PathBuf {
+    let before = world.files("layers");
+    build();
+    let new = world.files("layers").into_iter().filter(|name| !before.contains(name));
+    let new = new.map(|name| world.data().join("layers").join(name));
+    let layer = new.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
+    fs::remove_file(&layer).and_then(|()| fs::write(&layer, "damaged")).unwrap();
+    layer
+}
+
+#[test]
+fn an_image_whose_layer_is_damaged_is_built_again_as_it_was() {
+    let world = World::empty();
+    let (user, password) = LOGIN.split_once(':').unwrap();
+    let registry = Server::docker_registry(&world.ca, "allowed.test", user, password);
+    let (host, layout) = (format!("allowed.test:{}", registry.port()), Layout::new(&world));
+    let shell = Tar::new().program("bin/sh", "/bin/busybox").bytes();
+    let push = |version: &str| {
+        let image = layout.image("amd64", json!({"Env": [version]}), &[("", &shell)]);
+        layout.push(&host, LOGIN, "latest", &image);
+    };
+    let daemon = world.serve();
+    let build = |body: Value| drop(daemon.post("/images", body).json(201));
+    let app = json!({"name": "app", "from": format!("{host}/app"), "secret": "login"});
+    set_secret(&daemon, "login", LOGIN, "allowed.test");
+    push("VERSION=1");
+    let first = damage(&world, || build(app.clone()));
+    let second = damage(&world, || build(app.clone()));
+
+    push("VERSION=2");
+    set_secret(&daemon, "login", "ann:guess", "allowed.test");
+    let words = ["is damaged", "caisson image build", "refused the credentials"];
+    daemon.post("/sandboxes", json!({"image": "app"})).problem(422, "corrupt", &words);
+    set_secret(&daemon, "login", LOGIN, "allowed.test");
+    assert_eq!(daemon.create(json!({"image": "app"})).sh("echo $VERSION"), "1\n");
+    assert!(!first.exists() && !second.exists());
+}
+
+#[test]
+fn a_built_in_image_whose_layer_is_damaged_is_built_again() {
+    let world = World::new();
+    for name in world.files("layers") {
+        fs::remove_file(world.data().join("layers").join(name)).unwrap();
+    }
+    assert_eq!(world.cli(&["run", "--", "echo", "whole"]).ok(), "whole\n");
 }
 
 #[test]
@@ -132,8 +182,8 @@ fn an_image_with_no_shell_runs_after_a_broken_pull_and_from_a_saved_archive() {
     // No `image_mib`: here the builder's disk is sized from the layers.
     world.configure(&LIMITS.replace("image_mib = 128", ""));
     let (user, password) = LOGIN.split_once(':').unwrap();
-    let (registry, heads) = tokens::serve(&world, user, password);
-    let host = format!("allowed.test:{}", registry.port());
+    let registry = tokens::serve(&world, user, password, |_: &str, _| None);
+    let host = registry.host();
     let proxy = Server::tinyproxy("me", "secret");
     let config = fs::read_to_string(world.path("config.toml")).unwrap();
     let through = format!("[upstream]\nproxy = 'http://me:secret@127.0.0.1:{}'", proxy.port());
@@ -141,8 +191,9 @@ fn an_image_with_no_shell_runs_after_a_broken_pull_and_from_a_saved_archive() {
 
     let layout = Layout::new(&world);
     let program = Tar::new().program("echo", "/bin/busybox").bytes();
-    let config = json!({"Entrypoint": ["/echo", "no"], "Cmd": ["shell"]});
-    let image = layout.image("amd64", config, &[("zstd", &program)]);
+    let config = json!({"Entrypoint": ["/echo", "no"], "Cmd": "shell"});
+    let unpadded = &Tar::new().file("last", "x").bytes()[..513];
+    let image = layout.image("amd64", config, &[("zstd", &program), ("gzip", unpadded)]);
     let reference = format!("{host}/app@{}", text(&image["digest"]));
     let run = || world.cli(&["run", "--image", &reference]);
 
@@ -150,24 +201,27 @@ fn an_image_with_no_shell_runs_after_a_broken_pull_and_from_a_saved_archive() {
     world.write(".docker/config.json", json!({"auths": {&host: {"auth": auth}}}).to_string());
     run().refused(125, &["broke", "pull again"]);
     assert_eq!(run().ok(), "no shell\n");
-    let seen = std::mem::take(&mut *heads.lock().unwrap());
+    let seen = registry.heads();
     let downloads: Vec<_> = seen.iter().filter(|head| head.starts_with("GET /file:")).collect();
-    assert!(downloads.last().unwrap().contains(&format!("bytes={}-", tokens::CUT)), "{seen:#?}");
+    let resumed =
+        |cuts| seen.iter().any(|it| it.contains(&format!("bytes={}-", cuts * tokens::CUT)));
+    assert!((1..=tokens::CUTS).all(resumed), "{seen:#?}");
     assert!(downloads.iter().all(|head| !head.contains("uthorization")), "{seen:#?}");
     assert!(proxy.log().contains(&format!("CONNECT 127.0.0.1:{}", registry.port())));
 
     // What `docker save` wrote before it wrote layouts. The second layer is a link to the first.
-    let twice = layout.image("amd64", json!({}), &[("", &program), ("", &program)]);
+    let config = json!({"Entrypoint": [""], "Cmd": ["/echo", "saved"]});
+    let twice = layout.image("amd64", config, &[("gzip", &program), ("gzip", &program)]);
+    let packed = fs::read(layout.path(&layout.read(&twice)["layers"][0])).unwrap();
     let config = fs::read(layout.path(&layout.read(&twice)["config"])).unwrap();
     let name = format!("{}.json", &digest(&config)["sha256:".len()..]);
     let list =
         json!([{"Config": name, "RepoTags": ["app:1"], "Layers": ["a/layer.tar", "b/layer.tar"]}]);
-    let saved = (Tar::new().file(&name, &config).file("a/layer.tar", &program))
+    let saved = (Tar::new().file(&name, &config).file("a/layer.tar", packed))
         .add(Symlink, "b/layer.tar", 0o777, 0, b"../a/layer.tar")
         .file("manifest.json", list.to_string());
     let saved = world.write("saved.tar", saved.bytes());
-    let ran = world.cli(&["run", "--image", "./saved.tar:app:1", "--", "/echo", "saved"]);
-    assert_eq!(ran.ok(), "saved\n");
+    assert_eq!(world.cli(&["run", "--image", "./saved.tar:app:1"]).ok(), "saved\n");
     Ran::of(Command::new("truncate").args(["-s", "100000"]).arg(saved), b"").ok();
     world.cli(&["image", "pull", "saved.tar"]).refused(1, &["cut short"]);
 }

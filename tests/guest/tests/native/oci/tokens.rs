@@ -7,12 +7,39 @@ use std::sync::{Arc, Mutex};
 use caisson_guest_tests::World;
 use caisson_rig::{Scripted, basic, read_head};
 
-/// Of a download of more than this, the first attempt gets only this much.
+/// A download gets only this much at a time, until `CUTS` times as much has been sent.
 pub const CUT: usize = 100_000;
+/// As many as one pull tries.
+pub const CUTS: usize = 5;
 
-/// Serves the world's layout as `allowed.test`, with its files on `files.test`. Gives the head of
-/// each request too.
-pub fn serve(world: &World, user: &str, password: &str) -> (Scripted, Arc<Mutex<Vec<String>>>) {
+/// Given a request's head and the port, it may answer with a status and fields of its own.
+pub trait Quirk: Fn(&str, u16) -> Option<String> + Send + Sync + 'static {}
+
+impl<F: Fn(&str, u16) -> Option<String> + Send + Sync + 'static> Quirk for F {}
+
+pub struct Registry {
+    server: Scripted,
+    heads: Arc<Mutex<Vec<String>>>,
+}
+
+impl Registry {
+    pub fn port(&self) -> u16 {
+        self.server.port()
+    }
+
+    pub fn host(&self) -> String {
+        format!("allowed.test:{}", self.port())
+    }
+
+    /// The head of each request so far.
+    pub fn heads(&self) -> Vec<String> {
+        self.heads.lock().unwrap().clone()
+    }
+}
+
+/// Serves the world's layout as `allowed.test`, with its tokens on `other.test` and its files on
+/// `files.test`.
+pub fn serve(world: &World, user: &str, password: &str, quirk: impl Quirk) -> Registry {
     let (blobs, login) = (world.path("layout/blobs/sha256"), basic(user, password));
     let heads = Arc::new(Mutex::new(Vec::new()));
     let seen = heads.clone();
@@ -23,7 +50,9 @@ pub fn serve(world: &World, user: &str, password: &str) -> (Scripted, Arc<Mutex<
         let hex = path.rsplit(':').next().unwrap();
         let range = head.split_once("bytes=").and_then(|(_, rest)| rest.split_once('-'));
         let start = range.map(|(start, _)| start.parse().unwrap());
-        let (status, body) = if path.starts_with("/token?") && head.contains(&login) {
+        let (status, body) = if let Some(status) = quirk(&head, port) {
+            (status, Vec::new())
+        } else if path.starts_with("/token?") && head.contains(&login) {
             ("200 OK".into(), br#"{"token": "sesame"}"#.into())
         } else if path.starts_with("/file:") {
             let status = if start.is_some() { "206 Partial Content" } else { "200 OK" };
@@ -41,7 +70,8 @@ pub fn serve(world: &World, user: &str, password: &str) -> (Scripted, Arc<Mutex<
             stream,
             "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n"
         )?;
-        stream.write_all(&body[..if start.is_some() { length } else { length.min(CUT) }])
+        let is_cut = start.unwrap_or(0) < CUTS * CUT;
+        stream.write_all(&body[..if is_cut { length.min(CUT) } else { length }])
     });
-    (server, heads)
+    Registry { server, heads }
 }
