@@ -1,30 +1,46 @@
 //! `caisson mcp`: one sandbox, served to an agent over the Model Context Protocol.
 
 mod arguments;
+mod envelope;
+mod lease;
+mod stdio;
 mod tools;
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
+    ServerConfig,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use stdio::Stdio;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tools::Tools;
 
 use super::attach::Signals;
+use super::client::{self, Client};
 use super::copy::Mounts;
 use super::flags::Shape;
 use super::{Host, print};
 use crate::error::{Error, Result};
-use crate::model::{self, NewCommand};
+use crate::model::{self, NewCommand, SandboxInfo};
+
+/// How often a tool call that is under way says so, if the client asked for progress.
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+/// How long the end waits for a daemon's sandbox that is still starting, so as to delete it.
+const LAST_WAIT: Duration = Duration::from_secs(10);
 
 /// Serve one new sandbox to an agent, as MCP tools on stdin and stdout. Needs no daemon
 #[derive(clap::Args)]
 #[command(after_help = "\
 The tools are run, read, write, snapshot and rollback. None of them can widen the policy.
+With CAISSON_URL or CAISSON_TOKEN set, the sandbox is made by that daemon, with that token.
 
 Example:
   caisson mcp --image base --grant pip --mount .:/src -w /src")]
@@ -46,12 +62,18 @@ pub(super) struct Mcp {
 
 impl Mcp {
     pub async fn perform(self, host: &Host) -> Result<()> {
-        let Self { shape, mounts, user, cwd, timeout } = self;
+        let Self { shape, mounts, user, cwd, timeout: seconds } = self;
         let new = shape.request()?;
-        model::check_seconds("--timeout", Some(timeout))?;
+        model::check_seconds("--timeout", Some(seconds))?;
         mounts.check()?;
         let mut signals = Signals::listen()?;
-        let caisson = host.engine().await?;
+        let is_set = |name| std::env::var(name).is_ok_and(|value| !value.trim().is_empty());
+        let client = match is_set("CAISSON_URL") || is_set("CAISSON_TOKEN") {
+            true => host.any().await?,
+            false => host.own().await?,
+        };
+        let remote = !matches!(client, Client::Own(_));
+        let new = if remote { lease::applied_to(new) } else { new };
         let policy = new.policy.clone().unwrap_or_default();
         let instructions = format!(
             "These tools act on one Linux sandbox. What it can reach is fixed by this policy, which \
@@ -60,26 +82,43 @@ impl Mcp {
         );
         let (announce, sandbox) = watch::channel(None);
         let defaults =
-            NewCommand { user, cwd, timeout_seconds: Some(timeout), ..NewCommand::default() };
-        let tools = Arc::new(Tools::new(sandbox, defaults));
+            NewCommand { user, cwd, timeout_seconds: Some(seconds), ..NewCommand::default() };
+        let tools = Arc::new(Tools::new(client.clone(), sandbox, defaults));
 
         // A client gives up on a server that is slow to answer, and a first image takes minutes.
+        let created =
+            client.post::<SandboxInfo>("/sandboxes", &new).map(|info| info.map(|it| it.id));
+        let created = created.shared();
         let prepare = async {
             let made = async {
-                let sandbox = caisson.create(new).await?;
-                mounts.copy_into(&host.own().await?, sandbox.id()).await?;
-                print::aside(&format!("sandbox {} is ready", sandbox.id()));
-                Ok::<_, Error>(sandbox)
+                let id = created.clone().await?;
+                if remote {
+                    lease::renew(&client, &client::sandbox(&id)).await?;
+                }
+                mounts.copy_into(&client, &id).await?;
+                print::aside(&format!("sandbox {id} is ready"));
+                Ok::<_, Error>(id)
             };
-            announce.send_replace(Some(made.await.inspect_err(print::error)));
-            std::future::pending().await
+            let made = made.await.inspect_err(print::error);
+            announce.send_replace(Some(made.clone()));
+            match made {
+                Ok(id) if remote => lease::keep(&client, &client::sandbox(&id)).await,
+                _ => std::future::pending().await,
+            }
         };
         let served = tokio::select! {
             served = Server { tools: tools.clone(), instructions }.until_closed() => served,
             never = prepare => never,
             _ = signals.next() => Ok(()),
         };
-        tools.delete_snapshots(caisson).await;
+        // An engine of our own deletes its sandboxes when it closes.
+        let delete = async {
+            if remote && let Ok(Ok(id)) = timeout(LAST_WAIT, created).await {
+                let deleted = client.delete(&client::sandbox(&id)).await;
+                deleted.unwrap_or_else(|error| print::error(&error));
+            }
+        };
+        tokio::join!(delete, tools.delete_snapshots());
         served
     }
 }
@@ -91,7 +130,7 @@ struct Server {
 
 impl Server {
     async fn until_closed(self) -> Result<()> {
-        match self.serve((tokio::io::stdin(), tokio::io::stdout())).await {
+        match self.serve(Stdio::new()).await {
             Ok(service) => Ok(service.waiting().await.map(drop)?),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(Error::invalid(error).during("stdin is not an MCP client")),
@@ -125,10 +164,28 @@ impl ServerHandler for Server {
         };
         let outcome = async { self.tools.call(call?, context.id.to_string(), &context.ct).await };
         // The model reads a failed result, and can correct itself; it never sees a protocol error.
-        let result = match outcome.await {
+        let result = match with_progress(&context, outcome).await {
             Ok(value) => CallToolResult::structured(value),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(error.to_string())]),
         };
         Ok(result.into())
+    }
+}
+
+/// A client gives up on a call of which it hears nothing. The progress is a count with no total.
+async fn with_progress<T>(
+    context: &RequestContext<RoleServer>,
+    work: impl Future<Output = T>,
+) -> T {
+    let Some(token) = context.meta.get_progress_token() else { return work.await };
+    let (mut work, mut count) = (pin!(work), 0.0);
+    loop {
+        if let Ok(done) = timeout(PROGRESS_EVERY, &mut work).await {
+            return done;
+        }
+        count += 1.0;
+        // Waiting for it keeps it ahead of the result, after which its token means nothing.
+        let progress = ProgressNotificationParam::new(token.clone(), count);
+        let _ = context.peer.notify_progress(progress).await;
     }
 }

@@ -2,26 +2,32 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use futures_util::{TryStreamExt, stream};
-use rustix::process::Signal;
+use futures_util::TryStreamExt;
+use http::Method;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::arguments::{Call, Encoding, Read, Run, Write};
+use super::arguments::{Call, Encoding, Run, Write};
+use crate::cli::client::{self, Client, escape};
 use crate::cli::{print, timeline};
 use crate::error::{Code, Error, Result};
-use crate::model::{Event, NewCommand, NewSnapshot};
-use crate::{Caisson, Files, Sandbox, id};
+use crate::id;
+use crate::model::{
+    CommandInfo, CommandState, Event, NewCommand, NewSnapshot, SandboxInfo, SnapshotInfo,
+};
 
 /// The most of a file, or of one output, that a result holds: it has to fit in a model's context.
 const MAX_TEXT: usize = 64 << 10;
 /// The snapshots that one session may take.
 const MAX_SNAPSHOTS: usize = 256;
+/// How long one request waits for a command's end. A proxy may cut a longer silence.
+const WAIT_SECONDS: u64 = 30;
 
 pub(super) struct Tools {
-    /// Empty until the sandbox is up, or has failed to start.
-    sandbox: watch::Receiver<Option<Result<Sandbox>>>,
+    client: Client,
+    /// The sandbox's id. Empty until it is up, or has failed to start.
+    sandbox: watch::Receiver<Option<Result<String>>>,
     /// What the server's flags say of every command.
     defaults: NewCommand,
     /// The ids and names of this session's snapshots, oldest first. The data folder's other
@@ -30,15 +36,22 @@ pub(super) struct Tools {
 }
 
 impl Tools {
-    pub fn new(sandbox: watch::Receiver<Option<Result<Sandbox>>>, defaults: NewCommand) -> Self {
-        Self { sandbox, defaults, snapshots: Mutex::default() }
+    pub fn new(
+        client: Client,
+        sandbox: watch::Receiver<Option<Result<String>>>,
+        defaults: NewCommand,
+    ) -> Self {
+        Self { client, sandbox, defaults, snapshots: Mutex::default() }
     }
 
     pub async fn call(&self, call: Call, id: String, cancel: &CancellationToken) -> Result<Value> {
         let sandbox = &unless(cancel, self.sandbox()).await?;
         match call {
             Call::Run(run) => self.run(sandbox, run, id, cancel).await,
-            Call::Read(part) => unless(cancel, read(self.files(sandbox), part)).await,
+            Call::Read(part) => {
+                unless(cancel, read(&self.client, &self.file(sandbox, &part.path), part.offset))
+                    .await
+            }
             Call::Write(write) => self.write(sandbox, write).await,
             Call::Snapshot(new) => self.snapshot(sandbox, new.name).await,
             Call::Rollback(to) => self.rollback(sandbox, &to.snapshot).await,
@@ -46,15 +59,16 @@ impl Tools {
     }
 
     /// Snapshots outlive their sandbox, and nobody else knows of these.
-    pub async fn delete_snapshots(&self, caisson: &Caisson) {
+    pub async fn delete_snapshots(&self) {
         for (id, _) in self.snapshots.lock().await.drain(..) {
-            if let Ok(snapshot) = caisson.snapshot(&id) {
-                snapshot.delete().await.unwrap_or_else(|error| print::error(&error));
+            match self.client.delete(&format!("/snapshots/{}", escape(&id))).await {
+                Err(error) if error.code() != Code::NotFound => print::error(&error),
+                _ => {}
             }
         }
     }
 
-    async fn sandbox(&self) -> Result<Sandbox> {
+    async fn sandbox(&self) -> Result<String> {
         let mut sandbox = self.sandbox.clone();
         let made = sandbox.wait_for(Option::is_some).await.ok().and_then(|made| made.clone());
         made.unwrap_or_else(|| Err(Error::new(Code::Unavailable, "the server is stopping")))
@@ -63,7 +77,7 @@ impl Tools {
 
     async fn run(
         &self,
-        sandbox: &Sandbox,
+        sandbox: &str,
         Run { command, cwd, env, stdin, timeout_seconds }: Run,
         id: String,
         cancel: &CancellationToken,
@@ -73,16 +87,30 @@ impl Tools {
             shell: Some(command),
             cwd: cwd.or(defaults.cwd),
             env,
-            stdin,
+            // In the background, an input that is not given would stay open.
+            stdin: Some(stdin.unwrap_or_default()),
+            background: true,
             timeout_seconds: timeout_seconds.or(defaults.timeout_seconds),
             tool_call_id: Some(id),
             ..defaults
         };
-        let command = sandbox.start(new).await?;
-        let ended = unless(cancel, command.wait()).await;
+        let commands = format!("{}/commands", client::sandbox(sandbox));
+        let started: CommandInfo = self.client.post(&commands, &new).await?;
+        let route = format!("{commands}/{}", escape(&started.id));
+        let wait = async {
+            loop {
+                let waiting = format!("{route}?wait={WAIT_SECONDS}");
+                let info: CommandInfo = self.client.get(&waiting).await?;
+                if info.state != CommandState::Running {
+                    return Ok(info);
+                }
+            }
+        };
+        let ended = unless(cancel, wait).await;
         if ended.is_err() {
             // It may have ended by itself meanwhile.
-            let _ = command.signal(Signal::KILL.as_raw()).await;
+            let kill = json!({ "signal": "KILL" });
+            let _ = self.client.tell(Method::POST, &format!("{route}/signal"), &kill).await;
         }
         let info = ended?;
         if let Some(why) = info.error {
@@ -106,12 +134,14 @@ impl Tools {
         }))
     }
 
-    /// The file tools reach no more than the commands do.
-    fn files(&self, sandbox: &Sandbox) -> Files {
-        sandbox.files(self.defaults.user.as_deref())
+    /// A file's route. The file tools reach no more than the commands do.
+    fn file(&self, sandbox: &str, path: &str) -> String {
+        let user = self.defaults.user.as_ref().map(|user| format!("&user={}", escape(user)));
+        let (sandbox, user) = (client::sandbox(sandbox), user.unwrap_or_default());
+        format!("{sandbox}/files?path={}{user}", escape(path))
     }
 
-    async fn write(&self, sandbox: &Sandbox, write: Write) -> Result<Value> {
+    async fn write(&self, sandbox: &str, write: Write) -> Result<Value> {
         let Write { path, content, encoding } = write;
         let bytes = match encoding {
             Encoding::Text => content.into_bytes(),
@@ -120,26 +150,25 @@ impl Tools {
                 .map_err(|error| Error::invalid(error).during("`content` is not base64"))?,
         };
         let written = json!({ "path": path, "bytes": bytes.len() });
-        self.files(sandbox)
-            .upload(&path, None, stream::iter([Ok(bytes.into())]))
-            .await
-            .map(|()| written)
+        self.client.send(Method::PUT, &self.file(sandbox, &path), bytes).await.map(|_| written)
     }
 
-    async fn snapshot(&self, sandbox: &Sandbox, name: Option<String>) -> Result<Value> {
+    async fn snapshot(&self, sandbox: &str, name: Option<String>) -> Result<Value> {
         name.iter().try_for_each(|name| id::check_name("a snapshot", name))?;
         let mut taken = self.snapshots.lock().await;
         if taken.len() >= MAX_SNAPSHOTS {
             let message = format!("a session takes at most {MAX_SNAPSHOTS} snapshots");
             return Err(Error::new(Code::LimitReached, message));
         }
-        let labels = [("mcp".into(), sandbox.id().into())].into();
-        let id = sandbox.snapshot(NewSnapshot { labels, ..NewSnapshot::default() }).await?.id;
+        let labels = [("mcp".into(), sandbox.into())].into();
+        let new = NewSnapshot { labels, ..NewSnapshot::default() };
+        let route = format!("{}/snapshots", client::sandbox(sandbox));
+        let SnapshotInfo { id, .. } = self.client.post(&route, &new).await?;
         taken.push((id.clone(), name.clone()));
         Ok(json!({ "snapshot": id, "name": name }))
     }
 
-    async fn rollback(&self, sandbox: &Sandbox, key: &str) -> Result<Value> {
+    async fn rollback(&self, sandbox: &str, key: &str) -> Result<Value> {
         let taken = self.snapshots.lock().await;
         let found = taken.iter().rfind(|(id, name)| id == key || name.as_deref() == Some(key));
         let Some((id, _)) = found else {
@@ -148,7 +177,9 @@ impl Tools {
             let message = format!("this session took no snapshot {key:.128?}; it has {known:?}");
             return Err(Error::new(Code::NotFound, message));
         };
-        Ok(json!({ "snapshot": id, "tainted": sandbox.rollback(id).await?.tainted }))
+        let route = format!("{}/rollback", client::sandbox(sandbox));
+        let info: SandboxInfo = self.client.post(&route, &json!({ "snapshot": id })).await?;
+        Ok(json!({ "snapshot": id, "tainted": info.tainted }))
     }
 }
 
@@ -157,8 +188,8 @@ async fn unless<T>(cancel: &CancellationToken, work: impl Future<Output = Result
     done.unwrap_or_else(|| Err(Error::new(Code::Conflict, "the call was cancelled")))
 }
 
-async fn read(files: Files, Read { path, offset }: Read) -> Result<Value> {
-    let (mut pieces, mut skip, mut bytes) = (files.download(&path).await?, offset, Vec::new());
+async fn read(client: &Client, route: &str, offset: usize) -> Result<Value> {
+    let (mut pieces, mut skip, mut bytes) = (client.download(route).await?, offset, Vec::new());
     while bytes.len() <= MAX_TEXT
         && let Some(piece) = pieces.try_next().await?
     {

@@ -37,7 +37,9 @@ impl Cell {
             env: env.chain([&record.info.env, &new.env]).flat_map(Clone::clone).collect(),
             cwd: new.cwd.clone().or_else(|| record.settings.cwd.clone()),
             user: new.user.clone().or_else(|| record.settings.user.clone()),
-            stdin: new.stdin.is_some() || new.background || new.terminal.is_some(),
+            // An empty input is `/dev/null`: given a pipe, `rg` searches that and not the folder.
+            stdin: new.terminal.is_some()
+                || new.stdin.as_ref().map_or(new.background, |text| !text.is_empty()),
             terminal: new
                 .terminal
                 .map(|size| agent::TerminalSize { rows: size.rows, cols: size.cols }),
@@ -96,4 +98,23 @@ fn check(start: &Start) -> Result<()> {
             caisson_wire::MAX_HEAD >> 20
         ))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_runs_on_each_side_of_the_limit_on_an_argument() {
+        for length in [131_071, 131_072, 131_073] {
+            let line = format!("{}echo $#; exit 3", " ".repeat(length - 15));
+            let whole = || vec!["/bin/sh".into(), "-c".into(), line.clone()];
+            let argv = in_parts(&line).unwrap_or_else(whole);
+            let ran = std::process::Command::new(&argv[0]).args(&argv[1..]).output().unwrap();
+            assert_eq!(
+                (line.len(), ran.status.code(), &*ran.stdout),
+                (length, Some(3), &b"0\n"[..])
+            );
+        }
+    }
 }

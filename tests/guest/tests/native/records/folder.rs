@@ -1,11 +1,12 @@
-//! A data folder that is damaged, or open to others. No guest runs.
+//! A data folder that is new, damaged, or open to others. No guest runs.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
-use caisson_guest_tests::World;
+use caisson_guest_tests::{World, until};
 
 /// Every file but the locks, with what it holds.
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -18,6 +19,33 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         }
     }
     all
+}
+
+#[test]
+fn processes_that_open_a_new_folder_at_once_take_turns() {
+    let world = World::empty();
+    fs::create_dir_all(world.data().join("run")).unwrap();
+    // This stands for one that is making the databases. Its end starts the others together.
+    let first = File::open(world.data().join("run")).unwrap();
+    first.lock().unwrap();
+    let start = |_| {
+        let mut command = world.command(&["secret", "ls"]);
+        command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    let mut others = [(); 8].map(start);
+    for other in &mut others {
+        until("a process to wait for its turn", || {
+            assert_eq!(other.try_wait().unwrap(), None);
+            let (locks, id) = (fs::read_to_string("/proc/locks").unwrap(), other.id());
+            locks.lines().any(|lock| lock.contains("->") && lock.contains(&format!(" {id} ")))
+        });
+    }
+    assert!(!world.data().join("caisson.db").exists());
+    first.unlock().unwrap();
+    for other in others {
+        let ended = other.wait_with_output().unwrap();
+        assert!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
+    }
 }
 
 #[test]
