@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use caisson_egress::UpstreamConfig;
-use caisson_launch::Accel;
+use caisson_launch::{Accel, JailConfig};
 use caisson_registries::RegistryConfig;
 use caisson_vmm_protocol::CpuModel;
 use serde::Deserialize;
@@ -22,6 +22,8 @@ pub struct Config {
     pub accel: Accel,
     /// The processor features that a guest gets when it boots.
     pub cpu_model: CpuModel,
+    /// The layers of the jail that the host must give.
+    pub jail: JailConfig,
     /// How the host reaches upstreams.
     pub upstream: UpstreamConfig,
     /// What each grant means here.

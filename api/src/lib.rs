@@ -43,7 +43,7 @@ mod store;
 mod text;
 
 pub use caisson_egress::UpstreamConfig;
-pub use caisson_launch::Accel;
+pub use caisson_launch::{Accel, JailConfig};
 pub use caisson_policy::{
     Explanation, Facts, GrantSpec, HostPattern, Learned, Mode, PolicySpec, RuleSpec, Verdict,
 };

@@ -9,10 +9,16 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{FsWord, NFS_SUPER_MAGIC, statfs};
+
 use crate::error::{Code, Error, Result};
 use crate::id;
 
 pub(super) const DAEMON: &str = "daemon";
+/// Each by the number that `statfs` gives. On these a file that is open only for reading cannot be
+/// locked, and SQLite's write-ahead log can be damaged.
+const NETWORK_FILE_SYSTEMS: [(FsWord, &str); 3] =
+    [(NFS_SUPER_MAGIC, "NFS"), (0xff53_4d42, "SMB"), (0xfe53_4d42, "SMB")];
 
 #[derive(Debug)]
 pub(crate) struct Folder {
@@ -31,6 +37,7 @@ impl Folder {
                 root.display()
             ))
         };
+        refuse_network_file_system(&root).map_err(unusable)?;
         for part in ["layers", "output", "run"] {
             DirBuilder::new()
                 .recursive(true)
@@ -161,5 +168,16 @@ impl Folder {
             }
         }
         Ok(stems)
+    }
+}
+
+/// `root` need not exist yet.
+fn refuse_network_file_system(root: &Path) -> io::Result<()> {
+    let found = root.ancestors().find_map(|folder| statfs(folder).ok()).map(|found| found.f_type);
+    match NETWORK_FILE_SYSTEMS.iter().find(|(kind, _)| Some(*kind) == found) {
+        None => Ok(()),
+        Some((_, name)) => Err(io::Error::other(format!(
+            "it is on {name}, where locks and the database are unsafe, and must be on a local disk"
+        ))),
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct Metrics {
     pool_ready: Gauge,
     pool_size: Gauge,
     layer_bytes: Gauge,
+    emulated: Gauge,
+    emulated_restarts: Counter,
     creates: Labelled<Counter>,
     create_seconds: Histogram,
     commands: Labelled<Counter>,
@@ -51,6 +53,8 @@ impl Metrics {
             pool_ready: add(all, "pool_ready", "Unclaimed sandboxes in the pools"),
             pool_size: add(all, "pool_size", "How many the pools are to hold"),
             layer_bytes: add(all, "layer_bytes", "The size of all stored layers"),
+            emulated: add(all, "emulated", "1 if VMMs run on an emulated host, and not on KVM"),
+            emulated_restarts: add(all, "emulated_restarts", "Emulated hosts that were replaced"),
             creates: add(all, "creates", "Creates, by outcome: ok, or the error's code"),
             create_seconds,
             commands: add(all, "commands", "Commands that have ended, by how"),
@@ -112,6 +116,10 @@ impl Metrics {
         set(&self.pool_ready, engine.pools.ready());
         set(&self.pool_size, engine.config.pools.iter().map(|pool| pool.size).sum());
         self.layer_bytes.set(engine.store.read(pins::total_bytes)?.cast_signed());
+        let emulated = engine.emulated_status();
+        self.emulated.set(emulated.is_some().into());
+        let restarts = emulated.map_or(0, |status| status.restarts);
+        self.emulated_restarts.inc_by(restarts.saturating_sub(self.emulated_restarts.get()));
 
         let mut text = String::new();
         encode_registry(&mut text, &registry).map_err(Error::internal)?;

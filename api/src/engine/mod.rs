@@ -3,6 +3,7 @@
 mod admission;
 mod folder;
 mod janitor;
+mod launcher;
 pub(crate) mod layers;
 mod metrics;
 mod modes;
@@ -128,33 +129,6 @@ impl Engine {
     /// Runs `work` until it ends or the engine closes.
     pub fn background(&self, work: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.closing.clone().run_until_cancelled_owned(work));
-    }
-
-    /// The launcher. The first call decides between KVM and emulation.
-    pub async fn launcher(&self) -> Result<&Launcher> {
-        let start = async || {
-            let (accel, layers) = (self.config.accel, self.folder.layers());
-            let launcher = Launcher::start(accel, assets::programs()?, &layers).await;
-            let launcher = launcher.map_err(|error| Error::new(Code::Unavailable, error))?;
-            if let Some(why) = launcher.emulated() {
-                tracing::warn!(
-                    "emulating a KVM host in QEMU ({why}); this is slow, and only for trying and testing"
-                );
-            }
-            for layer in launcher.jail().iter().filter(|layer| !layer.active) {
-                tracing::info!("the VMM's jail lacks {}: {}", layer.name, layer.detail);
-                if layer.name == "cgroup" && self.config.limits.cpu_percent.is_some() {
-                    let message = format!(
-                        "limits.cpu_percent needs a delegated cgroup ({}); start caisson under \
-                         `systemd-run --user --scope -p Delegate=yes`, or remove the limit",
-                        layer.detail
-                    );
-                    return Err(Error::new(Code::Unavailable, message));
-                }
-            }
-            Ok(launcher)
-        };
-        self.launcher.get_or_try_init(start).await
     }
 
     /// The kernel and the initramfs.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -18,7 +18,7 @@ use super::tls::Tls;
 use crate::engine::Engine;
 use crate::error::{Code, Error, Result};
 use crate::image::{self, Wanted};
-use crate::{Caisson, Config};
+use crate::{Accel, Caisson, Config};
 
 /// The connections that are served at once. Further ones wait in the listener's queue.
 const MAX_CONNECTIONS: usize = 8192;
@@ -109,10 +109,8 @@ impl Daemon {
     }
 
     fn router(&self, ready: Arc<AtomicBool>) -> Router {
-        let health = async move || match ready.load(Ordering::Relaxed) {
-            true => Ok(Json(json!({ "status": "ok" }))),
-            false => Err(Error::new(Code::Unavailable, "the daemon is starting")),
-        };
+        let engine = self.caisson.engine.clone();
+        let health = async move || health(&engine, ready.load(Ordering::Relaxed));
         let guarded =
             super::api().layer(middleware::from_fn_with_state(self.gate.clone(), auth::admit));
         let guarded = crate::e2b::in_front_of(guarded, &self.caisson, self.gate.clone());
@@ -122,6 +120,18 @@ impl Daemon {
             .fallback_service(guarded)
             .layer(middleware::from_fn_with_state(self.caisson.clone(), super::metrics::count))
     }
+}
+
+/// Whether sandboxes can be created. Anyone may ask, so the causes are only in the log.
+fn health(engine: &Engine, ready: bool) -> Result<Json<Value>> {
+    let unavailable = |why| Err(Error::new(Code::Unavailable, why));
+    let accel = match engine.emulated_status() {
+        _ if !ready => return unavailable("the daemon is starting"),
+        None => Accel::Kvm,
+        Some(status) if status.running => Accel::Emulated,
+        Some(_) => return unavailable("the emulated host has ended, and another is starting"),
+    };
+    Ok(Json(json!({ "status": "ok", "accel": accel })))
 }
 
 async fn accept(

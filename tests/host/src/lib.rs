@@ -2,11 +2,14 @@
 
 #![allow(clippy::unwrap_used, reason = "only tests use this")]
 
+mod apparmor;
+
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use apparmor::refuse_memfds_in_user_namespaces;
 use caisson_wire::stream::{Receiver, send};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,6 +22,10 @@ pub enum Task {
     Describe,
     /// Reads this file.
     Open(PathBuf),
+    /// Writes this file.
+    Overwrite(PathBuf),
+    /// Connects to this Unix socket.
+    Dial(PathBuf),
     /// Connects to this TCP port on loopback.
     Connect(u16),
     /// Kills the process with this pid.

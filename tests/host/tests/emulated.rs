@@ -9,11 +9,13 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use caisson_host_tests::{Attempt, Link, Portrait, Task, Way, soon};
-use caisson_launch::{Accel, LaunchError, Launcher, Process, Programs, Spawn};
+use caisson_host_tests::{
+    Attempt, Link, Portrait, Task, Way, refuse_memfds_in_user_namespaces, soon,
+};
+use caisson_launch::{Accel, JailConfig, LaunchError, Launcher, Process, Programs, Spawn};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
 
@@ -68,6 +70,10 @@ fn store(path: &Path, bytes: &[u8]) -> OwnedFd {
 
 /// The QEMU that the process `owner` started to share `folder`.
 fn qemu_of(owner: u32, folder: &Path) -> OwnedFd {
+    pidfd_open(pid_of_qemu(owner, folder), PidfdFlags::empty()).unwrap()
+}
+
+fn pid_of_qemu(owner: u32, folder: &Path) -> Pid {
     let name = folder.file_name().unwrap().to_str().unwrap().replace(',', ",,");
     let pid = fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {
         let status = fs::read_to_string(entry.path().join("status")).ok()?;
@@ -75,7 +81,25 @@ fn qemu_of(owner: u32, folder: &Path) -> OwnedFd {
         fs::read_to_string(entry.path().join("cmdline")).ok()?.contains(&name).then_some(())?;
         Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)
     });
-    pidfd_open(pid.unwrap(), PidfdFlags::empty()).unwrap()
+    pid.unwrap()
+}
+
+/// Checks QEMU's jail from outside, by what the kernel shows.
+fn assert_qemu_is_jailed(owner: u32, folder: &Path) {
+    let proc = PathBuf::from(format!("/proc/{}", pid_of_qemu(owner, folder).as_raw_pid()));
+    let read = |name| fs::read_to_string(proc.join(name)).unwrap();
+    for namespace in ["ns/mnt", "ns/net", "ns/pid", "ns/ipc", "ns/uts"] {
+        let own = fs::read_link(Path::new("/proc/self").join(namespace)).unwrap();
+        assert_ne!(fs::read_link(proc.join(namespace)).unwrap(), own);
+    }
+    let status = read("status");
+    let wanted = ["CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"];
+    assert!(wanted.iter().all(|line| status.contains(line)), "{status}");
+    assert!(!status.contains("Uid:\t0\t"), "{status}");
+    assert!(!read("environ").contains("CAISSON") && !read("environ").contains("CARGO"));
+    let is_read_only = |mount: &str| mount.split(' ').nth(5).unwrap().starts_with("ro,");
+    assert!(read("mountinfo").lines().all(is_read_only), "{}", read("mountinfo"));
+    assert!(!proc.join("root/etc/passwd").exists() && proc.join("root/usr/lib").exists());
 }
 
 #[tokio::test]
@@ -83,6 +107,7 @@ async fn a_link_to_an_emulated_vmm_acts_like_a_direct_one() {
     let layers = tempfile::Builder::new().prefix("layers, with a comma").tempdir().unwrap();
     let launcher = Launcher::start(Accel::Emulated, programs(), layers.path()).await.unwrap();
     assert!(launcher.emulated().is_some());
+    assert_qemu_is_jailed(std::process::id(), layers.path());
     let (mut link, process) = spawn(&launcher).await;
     assert_eq!(process.identity(), None);
 
@@ -94,9 +119,22 @@ async fn a_link_to_an_emulated_vmm_acts_like_a_direct_one() {
     pidfd_send_signal(qemu_of(std::process::id(), layers.path()), Signal::KILL).unwrap();
     assert!(link.ask::<Attempt>(Task::Keep, &[]).await.is_none());
     let ending = soon(process.wait()).await;
-    assert!(ending.contains("SIGKILL") && ending.contains("restart caisson"), "{ending}");
-    assert!(matches!(launcher.spawn(request()).await, Err(LaunchError::HostEnded(_))));
+    assert!(
+        ending.contains("the emulated host has ended") && ending.contains("SIGKILL"),
+        "{ending}"
+    );
+
+    // A VMM that is asked for meanwhile waits for the next machine.
+    let status = || launcher.emulated_status().map(|it| (it.running, it.restarts)).unwrap();
+    assert_eq!(status(), (false, 0));
+    let (mut link, _process) = soon(spawn(&launcher)).await;
+    assert_eq!(status(), (true, 1));
+    assert_qemu_is_jailed(std::process::id(), layers.path());
+    the_whole_jail_holds(&launcher, &mut link, layers.path()).await;
+
     soon(launcher.shutdown()).await;
+    assert!(matches!(launcher.spawn(request()).await, Err(LaunchError::HostEnded(_))));
+    assert_eq!(status(), (false, 1));
 }
 
 async fn the_whole_jail_holds(launcher: &Launcher, link: &mut Link, layers: &Path) {
@@ -214,7 +252,7 @@ fn owner(test: &str, programs: Programs) -> (Command, tempfile::TempDir) {
 }
 
 async fn start_as_owner(accel: Accel) -> Option<Result<Launcher, LaunchError>> {
-    let folder = std::path::PathBuf::from(std::env::var_os(OWNER)?);
+    let folder = PathBuf::from(std::env::var_os(OWNER)?);
     let read = |name| &*fs::read(folder.join(name)).unwrap().leak();
     let programs =
         Programs { vmm: read("vmm"), vmlinux_zst: read("kernel"), relay_cpio_zst: read("relay") };
@@ -237,6 +275,8 @@ async fn an_ordinary_users_machine_ends_with_its_killed_owner_and_leaves_no_file
     assert!(lines.any(|line| line.unwrap() == "running a VMM"));
     assert_ne!(fs::metadata(format!("/proc/{}", owner.id())).unwrap().uid(), 0);
 
+    assert_qemu_is_jailed(owner.id(), folder.path());
+
     // Stopped, so that it cannot end by noticing that its tunnel has closed.
     let qemu = qemu_of(owner.id(), folder.path());
     pidfd_send_signal(&qemu, Signal::STOP).unwrap();
@@ -247,6 +287,26 @@ async fn an_ordinary_users_machine_ends_with_its_killed_owner_and_leaves_no_file
     let _ = pidfd_send_signal(&qemu, Signal::KILL);
     assert_eq!(ended, Ok(1));
     assert_eq!(fs::read_dir(folder.path().join("layers")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn where_apparmor_refuses_mounts_qemu_runs_without_them_unless_they_are_required() {
+    if let Some(launcher) = start_as_owner(Accel::Emulated).await {
+        let launcher = launcher.unwrap();
+        assert!(spawn(&launcher).await.0.manages(Task::Scribble(0), &[]).await);
+        let check = |layer| JailConfig::requiring([layer]).unwrap().check(&launcher);
+        check("landlock").unwrap();
+        let error = check("mount namespace").unwrap_err().to_string();
+        return assert!(error.contains("mount namespace around QEMU (make mounts"), "{error}");
+    }
+    let test = "where_apparmor_refuses_mounts_qemu_runs_without_them_unless_they_are_required";
+    let (mut command, _folder) = owner(test, programs());
+    let restricted = std::thread::spawn(move || {
+        refuse_memfds_in_user_namespaces();
+        command.stderr(Stdio::inherit()).output().unwrap().stdout
+    });
+    let said = String::from_utf8(restricted.join().unwrap()).unwrap();
+    assert!(said.contains("ok. 1 passed"), "{said}");
 }
 
 #[tokio::test]

@@ -13,7 +13,9 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use caisson_host_tests::{Attempt, Link, Portrait, Task, Way, soon};
+use caisson_host_tests::{
+    Attempt, Link, Portrait, Task, Way, refuse_memfds_in_user_namespaces, soon,
+};
 use caisson_jail::{Descriptors, Identity, Jail, Jailed, Limits, sealed};
 use caisson_vmm::seccomp::Role;
 use caisson_vmm_protocol::{KVM_FD, LINK_FD, LISTENER_FD, SCRATCH_FD};
@@ -160,6 +162,21 @@ fn an_ordinary_user_gets_the_same_jail() {
     as_ordinary_user(the_jail_holds);
 }
 
+#[test]
+fn a_host_that_gives_a_user_namespace_and_runs_no_memfd_in_it_still_runs_a_vmm() {
+    let restricted = std::thread::spawn(|| {
+        refuse_memfds_in_user_namespaces();
+        as_ordinary_user(async |program| {
+            let jail = Jail::new(program).unwrap();
+            attempts(async || jailed(&jail).0, false).await;
+            let namespaces = jail.layers().iter().filter(|it| it.name.ends_with("namespace"));
+            let refused = namespaces.filter(|it| it.detail.contains("exec: Permission denied"));
+            assert_eq!(refused.filter(|it| !it.active).count(), 5, "{:#?}", jail.layers());
+        });
+    });
+    restricted.join().unwrap();
+}
+
 /// An ordinary user owns the layers, so only seccomp can keep a VMM from changing their modes.
 #[test]
 fn each_of_the_vmms_filters_stops_every_attempt_in_the_jail_and_even_without_it() {
@@ -280,6 +297,8 @@ async fn cgroups_are_cleaned_up_and_missing_layers_are_named() {
     let ended = caisson_tunnel::register(ended.unwrap()).unwrap();
     drop(soon(ended.readable()).await.unwrap());
     assert_eq!(vmm_cgroups(top).len(), 2);
+    // As docs/caisson.service does before systemd 254. The limits must come back.
+    fs::write(top.join("cgroup.subtree_control"), "-cpu -memory -pids").unwrap();
     assert_eq!(missing(&Jail::new(&[]).unwrap()), [""; 0]);
     let [cgroup] = &vmm_cgroups(top)[..] else { panic!("{:?}", vmm_cgroups(top)) };
     let limits = ["cpu.max", "memory.max", "pids.max"].map(|f| fs::read_to_string(cgroup.join(f)));
@@ -289,7 +308,9 @@ async fn cgroups_are_cleaned_up_and_missing_layers_are_named() {
     soon(adopted.wait()).await;
     assert!(vmm_cgroups(top).is_empty());
 
-    as_ordinary_user(async |_| assert_eq!(missing(&Jail::new(&[]).unwrap()), ["cgroup"]));
+    as_ordinary_user(async |_| {
+        assert_eq!(missing(&Jail::new(&[]).unwrap()), ["cgroup", "cpu limit"])
+    });
 
     // What systemd does for Delegate=yes.
     let delegated = top.join("delegated");
@@ -298,17 +319,23 @@ async fn cgroups_are_cleaned_up_and_missing_layers_are_named() {
         std::os::unix::fs::chown(delegated.join(name), Some(NOBODY), None).unwrap();
     }
     fs::write(delegated.join("cgroup.procs"), "0").unwrap();
-    as_ordinary_user(async |program| {
-        let jail = Jail::new(program).unwrap();
-        assert_eq!(missing(&jail), [""; 0]);
-        let (mut link, process) = jailed(&jail);
-        assert_eq!(vmm_cgroups(&delegated).len(), 1);
-        assert!(link.manages(Task::Multiply(20), &[]).await);
-        assert!(!link.manages(Task::Multiply(20), &[]).await);
-        drop(link);
-        assert!(soon(process.wait()).await.success);
-        assert!(vmm_cgroups(&delegated).is_empty());
-    });
+    // A user's session is often given no `cpu`.
+    for (change, lacking) in [("-cpu", &["cpu limit"][..]), ("+cpu", &[])] {
+        fs::write(top.join("cgroup.subtree_control"), change).unwrap();
+        as_ordinary_user(async |program| {
+            let jail = Jail::new(program).unwrap();
+            let (mut link, process) = jailed(&jail);
+            let [cgroup] = &vmm_cgroups(&delegated)[..] else { panic!("{:#?}", jail.layers()) };
+            assert_eq!(missing(&jail), lacking);
+            assert_eq!(fs::read_to_string(cgroup.join("memory.max")).unwrap(), "603979776\n");
+            assert_eq!(cgroup.join("cpu.max").exists(), lacking.is_empty());
+            assert!(link.manages(Task::Multiply(20), &[]).await);
+            assert!(!link.manages(Task::Multiply(20), &[]).await);
+            drop(link);
+            assert!(soon(process.wait()).await.success);
+            assert!(vmm_cgroups(&delegated).is_empty());
+        });
+    }
 
     // With no namespace at all, Landlock alone still stops every attempt.
     fs::write("/proc/sys/user/max_user_namespaces", "0").unwrap();

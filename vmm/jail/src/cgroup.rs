@@ -6,10 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 use rustix::io::Errno;
 use rustix::process::{Pid, geteuid, test_kill_process};
 
-use crate::{Limits, SPARE_MEMORY_MIB, SPARE_THREADS, clone};
+use crate::{Bounds, clone};
 
 pub(crate) const REMEDY: &str =
     "for cgroup limits, start caisson with `systemd-run --user --scope -p Delegate=yes`";
@@ -20,11 +21,17 @@ const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 const DAEMON: &str = "caisson-daemon";
 /// Followed by the pid of the process that made the cgroup, and a random number.
 const VMM_PREFIX: &str = "caisson-vmm-";
+/// Followed by a controller's name, the attribute in which a cgroup keeps a copy of that limit.
+const SAVED_LIMIT: &str = "user.caisson.";
 const CPU_PERIOD_US: u64 = 100_000;
 
 /// The cgroup under which those of VMMs are made.
-#[derive(Debug)]
-pub(crate) struct Cgroups(PathBuf);
+#[derive(Debug, Clone)]
+pub(crate) struct Cgroups {
+    base: PathBuf,
+    /// Those that are delegated. A user's session often lacks `cpu`.
+    controllers: Vec<&'static str>,
+}
 
 /// One VMM's cgroup. Dropping it removes it, unless a process is still inside.
 #[derive(Debug)]
@@ -47,8 +54,10 @@ impl Cgroups {
             return Err(refuse("is not delegated to this user"));
         }
         let offered = fs::read_to_string(base.join("cgroup.controllers"))?;
-        if !CONTROLLERS.iter().all(|name| offered.split_whitespace().any(|found| found == *name)) {
-            return Err(refuse("lacks one of the controllers cpu, memory and pids"));
+        let mut controllers = CONTROLLERS.to_vec();
+        controllers.retain(|name| offered.split_whitespace().any(|found| found == *name));
+        if controllers.is_empty() {
+            return Err(refuse("has none of the controllers cpu, memory and pids"));
         }
 
         // Only the machine's root cgroup has no type, and it alone may hold both.
@@ -60,24 +69,61 @@ impl Cgroups {
             fs::create_dir_all(base.join(DAEMON))?;
             write(&base.join(DAEMON), "cgroup.procs", &pid)?;
         }
-        write(&base, "cgroup.subtree_control", "+cpu +memory +pids")?;
-        sweep(&base)?;
-        Ok(Self(base))
+        // One may be offered and still be refused, as `cpu` is beside real-time processes.
+        controllers
+            .retain(|name| write(&base, "cgroup.subtree_control", &format!("+{name}")).is_ok());
+        let cgroups = Self { base, controllers };
+        cgroups.recover()?;
+        Ok(cgroups)
     }
 
-    pub fn create(&self, limits: Limits) -> io::Result<Cgroup> {
+    /// Says which of these controllers is missing, and how to get it.
+    pub fn require(&self, controllers: &[&str]) -> Result<(), String> {
+        match controllers.iter().find(|name| !self.controllers.contains(name)) {
+            None => Ok(()),
+            Some(name) => Err(format!(
+                "{} lacks the controller {name}; for a user's session, set \
+                 `Delegate=cpu memory pids` with `systemctl edit user@.service`",
+                self.base.display()
+            )),
+        }
+    }
+
+    pub fn create(&self, bounds: Bounds) -> io::Result<Cgroup> {
         let name = format!("{VMM_PREFIX}{}-{:08x}", std::process::id(), clone::random()?);
-        let path = self.0.join(name);
+        let path = self.base.join(name);
         fs::create_dir(&path).map_err(|error| naming(&path, &error))?;
         let cgroup = Cgroup(path);
-        let memory = (u64::from(limits.memory_mib) + SPARE_MEMORY_MIB) << 20;
-        write(&cgroup.0, "memory.max", &memory.to_string())?;
-        write(&cgroup.0, "pids.max", &(u64::from(limits.vcpus) + SPARE_THREADS).to_string())?;
-        if let Some(percent) = limits.cpu_percent {
-            let quota = u64::from(percent.max(1)) * CPU_PERIOD_US / 100;
-            write(&cgroup.0, "cpu.max", &format!("{quota} {CPU_PERIOD_US}"))?;
+        let quota = |percent: u32| u64::from(percent.max(1)) * CPU_PERIOD_US / 100;
+        for (controller, limit) in [
+            ("cpu", bounds.cpu_percent.map(|it| format!("{} {CPU_PERIOD_US}", quota(it)))),
+            ("memory", Some((bounds.memory_mib << 20).to_string())),
+            ("pids", Some(bounds.threads.to_string())),
+        ] {
+            if let Some(limit) = limit.filter(|_| self.controllers.contains(&controller)) {
+                write(&cgroup.0, &format!("{controller}.max"), &limit)?;
+                let name = format!("{SAVED_LIMIT}{controller}");
+                setxattr(&cgroup.0, name, limit.as_bytes(), XattrFlags::empty())?;
+            }
         }
         Ok(cgroup)
+    }
+
+    /// Removes the empty cgroups of makers that are gone, and gives the others their limits back.
+    /// Before systemd 254 a service must turn its controllers off to restart, which drops those.
+    fn recover(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.base)?.flatten() {
+            let maker = entry.file_name().to_str().and_then(|name| {
+                let (pid, _) = name.strip_prefix(VMM_PREFIX)?.split_once('-')?;
+                Pid::from_raw(pid.parse().ok()?)
+            });
+            // A living maker may be about to fill its own.
+            if maker.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH)) {
+                let cgroup = Cgroup(entry.path());
+                self.controllers.iter().for_each(|controller| cgroup.restore_limit(controller));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -91,6 +137,14 @@ impl Cgroup {
 
     pub fn open(&self) -> io::Result<File> {
         File::open(&self.0)
+    }
+
+    /// This fails for a limit that was never set, and for a cgroup that has just been removed.
+    fn restore_limit(&self, controller: &str) {
+        let mut limit = [0; 64];
+        if let Ok(length) = getxattr(&self.0, format!("{SAVED_LIMIT}{controller}"), &mut limit) {
+            let _ = fs::write(self.0.join(format!("{controller}.max")), &limit[..length]);
+        }
     }
 
     /// Whether the kernel has killed a process here for want of memory.
@@ -120,24 +174,10 @@ impl Drop for Cgroup {
 /// Root can write anywhere, but under systemd may manage only what is marked as handed over.
 fn is_delegated(cgroup: &Path) -> bool {
     let user = geteuid();
-    let marked = |name| rustix::fs::getxattr(cgroup, name, &mut [0; 8]).is_ok();
+    let marked = |name| getxattr(cgroup, name, &mut [0; 8]).is_ok();
     let is_top = cgroup == Path::new(MOUNT) && !Path::new("/run/systemd/system").exists();
     fs::metadata(cgroup).is_ok_and(|metadata| metadata.uid() == user.as_raw())
         && (!user.is_root() || is_top || marked("trusted.delegate") || marked("user.delegate"))
-}
-
-/// Removes the empty cgroups of makers that are gone. A living one may be about to fill its own.
-fn sweep(base: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(base)?.flatten() {
-        let maker = entry.file_name().to_str().and_then(|name| {
-            let (pid, _) = name.strip_prefix(VMM_PREFIX)?.split_once('-')?;
-            Pid::from_raw(pid.parse().ok()?)
-        });
-        if maker.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH)) {
-            drop(Cgroup(entry.path()));
-        }
-    }
-    Ok(())
 }
 
 fn write(cgroup: &Path, file: &str, value: &str) -> io::Result<()> {

@@ -3,18 +3,20 @@
 //! It runs in the daemon's memory while the daemon's other threads go on. So nothing here may
 //! allocate, lock or panic, and ids are changed by raw system calls, which bind this task alone.
 
-use std::ffi::CStr;
+use std::convert::Infallible;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
-use std::ptr::null;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
-use rustix::process::{self, Gid, Resource, Rlimit, Uid};
+use rustix::process::{self, Gid, Resource, Rlimit, Signal, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
+use crate::job::{Bounds, Job, Program};
+use crate::landlock;
 use crate::plan::{Plan, User};
-use crate::{Limits, MAX_DESCRIPTORS, SPARE_SCRATCH_MIB, SPARE_THREADS, landlock};
 
 /// Where the program waits to be executed: just past every descriptor that it is given.
 const PROGRAM_FD: RawFd = 7;
@@ -23,46 +25,67 @@ const _: () = assert!(caisson_vmm_protocol::LISTENER_FD < PROGRAM_FD);
 /// The step that failed, and its errno.
 pub(crate) type Failure = (&'static str, i32);
 
-/// A program to run in the jail.
-pub(crate) struct Job<'a> {
-    pub program: BorrowedFd<'a>,
-    pub argument: Option<&'a CStr>,
-    pub descriptors: Vec<(RawFd, BorrowedFd<'a>)>,
-    pub limits: Limits,
+/// All that the child needs.
+pub(crate) struct Start<'a> {
+    pub plan: &'a Plan,
+    pub job: &'a Job<'a>,
+    pub descriptors: &'a [(RawFd, BorrowedFd<'a>)],
+    /// The user and group to become.
+    pub id: Option<u32>,
+    /// The user namespace by which that user owns a view's shared folder.
+    pub owner: Option<BorrowedFd<'a>>,
+    /// A pidfd of the parent, if the child is to end with it.
+    pub parent: Option<BorrowedFd<'a>>,
 }
 
-/// Returns only if there is no job, or on failure. `id` is the user and group to become.
-pub(crate) fn run(plan: &Plan, id: Option<u32>, job: Option<&Job>) -> Result<(), Failure> {
+/// Returns only on failure.
+pub(crate) fn run(start: &Start) -> Result<Infallible, Failure> {
+    let Start { plan, job, .. } = *start;
     process::setsid().map_err(at("setsid"))?;
     if plan.namespaces & libc::CLONE_NEWNS != 0 {
-        empty_the_root()?;
+        replace_the_root(start)?;
     }
     if plan.namespaces & libc::CLONE_NEWUTS != 0 {
         rustix::system::sethostname(b"caisson").map_err(at("sethostname"))?;
     }
-    process::chdir(c"/").map_err(at("chdir"))?;
-    drop_privileges(id)?;
+    let folder = match job.program {
+        Program::InMemory(_) => c"/",
+        Program::Installed(view) => view.working_folder(plan),
+    };
+    process::chdir(folder).map_err(at("chdir"))?;
+    drop_privileges(start.id)?;
     if let Some(ruleset) = &plan.landlock {
         landlock::restrict(ruleset.as_fd())
             .map_err(|error| ("landlock", error.raw_os_error().unwrap_or(0)))?;
     }
-    let Some(job) = job else { return close_from(0) };
-    arrange_descriptors(job)?;
-    limit_resources(job.limits, plan.user)?;
+    if let Program::Installed(_) = job.program {
+        rustix::fs::open(c".", OFlags::DIRECTORY, Mode::empty())
+            .map_err(at("open the shared folder, which must be this user's"))?;
+    }
+    start.parent.map_or(Ok(()), end_with)?;
+    arrange_descriptors(start)?;
+    limit_resources(job.bounds, plan.user)?;
     reset_signals();
-    Err(execute(job.argument))
+    Err(execute(job))
 }
 
-fn empty_the_root() -> Result<(), Failure> {
+fn replace_the_root(start: &Start) -> Result<(), Failure> {
     // Or the unmounting below would reach the host.
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount::mount_change(c"/", private).map_err(at("make mounts private"))?;
+    match start.job.program {
+        Program::InMemory(_) => mount_an_empty_root()?,
+        Program::Installed(view) => view.mount(start.plan, start.owner)?,
+    }
+    process::pivot_root(c".", c".").map_err(at("pivot_root"))?;
+    mount::unmount(c".", UnmountFlags::DETACH).map_err(at("unmount the old root"))
+}
+
+fn mount_an_empty_root() -> Result<(), Failure> {
     // Any folder that is sure to exist will do.
     let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     mount::mount(c"jail", c"/dev", c"tmpfs", flags, c"mode=0555").map_err(at("mount"))?;
-    process::chdir(c"/dev").map_err(at("chdir"))?;
-    process::pivot_root(c".", c".").map_err(at("pivot_root"))?;
-    mount::unmount(c".", UnmountFlags::DETACH).map_err(at("unmount the old root"))
+    process::chdir(c"/dev").map_err(at("chdir"))
 }
 
 fn drop_privileges(id: Option<u32>) -> Result<(), Failure> {
@@ -90,11 +113,25 @@ fn drop_privileges(id: Option<u32>) -> Result<(), Failure> {
     thread::set_no_new_privs(true).map_err(at("no_new_privs"))
 }
 
-/// Leaves the job's descriptors at their numbers, the program at [`PROGRAM_FD`], and no others.
-fn arrange_descriptors(job: &Job) -> Result<(), Failure> {
+/// A change of user would undo this.
+fn end_with(parent: BorrowedFd) -> Result<(), Failure> {
+    process::set_parent_process_death_signal(Some(Signal::KILL)).map_err(at("pdeathsig"))?;
+    // It may have ended already, and in a PID namespace `getppid` would not tell.
+    match poll(&mut [PollFd::new(&parent, PollFlags::IN)], Some(&Timespec::default())) {
+        Ok(0) => Ok(()),
+        _ => Err(("pdeathsig", libc::ESRCH)),
+    }
+}
+
+/// Leaves the job's descriptors at their numbers, a memfd at [`PROGRAM_FD`], and no others.
+fn arrange_descriptors(start: &Start) -> Result<(), Failure> {
+    let program = match start.job.program {
+        Program::InMemory(program) => Some((PROGRAM_FD, program)),
+        Program::Installed(_) => None,
+    };
     // Each is first copied out of the way, since one may sit where another must go.
     let mut copies = [None; PROGRAM_FD as usize + 1];
-    for &(number, descriptor) in job.descriptors.iter().chain(&[(PROGRAM_FD, job.program)]) {
+    for &(number, descriptor) in start.descriptors.iter().chain(&program) {
         let copy = fcntl_dupfd_cloexec(descriptor.as_fd(), PROGRAM_FD + 1).map_err(at("dup"))?;
         let slot = usize::try_from(number).ok().and_then(|number| copies.get_mut(number));
         *slot.ok_or(("dup", libc::EBADF))? = Some(copy.into_raw_fd());
@@ -123,14 +160,13 @@ fn close_from(first: RawFd) -> Result<(), Failure> {
     }
 }
 
-fn limit_resources(limits: Limits, user: User) -> Result<(), Failure> {
+fn limit_resources(bounds: Bounds, user: User) -> Result<(), Failure> {
     // The kernel counts threads by user, so that limit needs a user who has no others.
-    let threads = u64::from(limits.vcpus) + SPARE_THREADS;
-    let threads = (user == User::Own).then_some((Resource::Nproc, threads));
+    let threads = (user == User::Own).then_some((Resource::Nproc, bounds.threads));
     let others = [
         (Resource::Core, 0),
-        (Resource::Fsize, (u64::from(limits.disk_mib) + SPARE_SCRATCH_MIB) << 20),
-        (Resource::Nofile, MAX_DESCRIPTORS),
+        (Resource::Fsize, bounds.file_mib << 20),
+        (Resource::Nofile, bounds.descriptors),
         (Resource::Memlock, 0),
         (Resource::Msgqueue, 0),
         (Resource::Rtprio, 0),
@@ -154,21 +190,23 @@ fn reset_signals() {
     }
 }
 
-fn execute(argument: Option<&CStr>) -> Failure {
-    let arguments = [c"caisson-vmm".as_ptr(), argument.map_or(null(), CStr::as_ptr), null()];
-    let environment = [crate::ENVIRONMENT.as_ptr(), null()];
+fn execute(job: &Job) -> Failure {
+    let (folder, path) = match job.program {
+        Program::InMemory(_) => (PROGRAM_FD, c""),
+        Program::Installed(view) => (libc::AT_FDCWD, &*view.executable),
+    };
+    let (argv, envp) = (job.arguments.as_ptr(), job.environment.as_ptr());
     // SAFETY: both lists hold C strings, and end with a null pointer.
     unsafe {
-        let (path, argv, envp) = (c"".as_ptr(), arguments.as_ptr(), environment.as_ptr());
-        libc::syscall(libc::SYS_execveat, PROGRAM_FD, path, argv, envp, libc::AT_EMPTY_PATH);
-    }
+        libc::syscall(libc::SYS_execveat, folder, path.as_ptr(), argv, envp, libc::AT_EMPTY_PATH)
+    };
     last_error("exec")
 }
 
-fn at(step: &'static str) -> impl Fn(Errno) -> Failure {
+pub(crate) fn at(step: &'static str) -> impl Fn(Errno) -> Failure {
     move |errno| (step, errno.raw_os_error())
 }
 
-fn last_error(step: &'static str) -> Failure {
+pub(crate) fn last_error(step: &'static str) -> Failure {
     (step, io::Error::last_os_error().raw_os_error().unwrap_or(0))
 }

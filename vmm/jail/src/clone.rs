@@ -6,13 +6,17 @@ use std::arch::asm;
 use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use rustix::process::{Pid, PidfdFlags, WaitOptions, getpid, pidfd_open, waitpid};
 
 use crate::cgroup::Cgroup;
-use crate::child::{self, Failure, Job};
+use crate::child::{self, Failure, Start};
+use crate::job::{Job, Program};
 use crate::plan::{Plan, User};
+use crate::view::owner_namespace;
 
 const STACK_WORDS: usize = 4096;
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
@@ -27,21 +31,45 @@ pub(crate) struct Child {
     pub pidfd: OwnedFd,
 }
 
+impl Child {
+    /// Blocks until it has ended, and reaps it.
+    pub fn wait(&self) -> io::Result<ExitStatus> {
+        let ended = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()))?;
+        Ok(ExitStatus::from_raw(ended.ok_or(io::ErrorKind::WouldBlock)?.1.as_raw()))
+    }
+}
+
 struct Shared<'a> {
-    plan: &'a Plan,
-    id: Option<u32>,
-    job: Option<&'a Job<'a>>,
+    start: Start<'a>,
     failure: Cell<Option<Failure>>,
 }
 
-/// Builds the jail around a new child, which then runs `job`, or exits if there is none.
-pub(crate) fn start(plan: &Plan, cgroup: Option<&Cgroup>, job: Option<&Job>) -> io::Result<Child> {
+/// Builds the jail around a new child, which then runs `job`.
+pub(crate) fn start(
+    plan: &Plan,
+    cgroup: Option<&Cgroup>,
+    job: &Job,
+    descriptors: &[(RawFd, BorrowedFd)],
+) -> io::Result<Child> {
     let id = match plan.user {
         User::Same => None,
         User::Nobody => Some(NOBODY),
         User::Own => Some(FIRST_OWN_ID + (random()? >> 8)),
     };
-    let shared = Shared { plan, id, job, failure: Cell::new(None) };
+    let owner = match (job.program, id) {
+        (Program::InMemory(_), _) | (_, None) => None,
+        _ if plan.namespaces & libc::CLONE_NEWNS == 0 => {
+            return Err(io::Error::other("another user gets its files by the mount namespace"));
+        }
+        (Program::Installed(_), Some(id)) => Some(owner_namespace(id, job.bounds)?),
+    };
+    let parent = match job.program {
+        Program::InMemory(_) => None,
+        Program::Installed(_) => Some(pidfd_open(getpid(), PidfdFlags::empty())?),
+    };
+    let [owner, parent] = [&owner, &parent].map(|held| held.as_ref().map(AsFd::as_fd));
+    let start = Start { plan, job, descriptors, id, owner, parent };
+    let shared = Shared { start, failure: Cell::new(None) };
     let cgroup = cgroup.map(Cgroup::open).transpose()?;
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | plan.namespaces;
     let flags = u64::from(flags.cast_unsigned());
@@ -72,13 +100,12 @@ pub(crate) fn start(plan: &Plan, cgroup: Option<&Cgroup>, job: Option<&Job>) -> 
         return Err(describe(("clone", -result)));
     };
     // SAFETY: clone succeeded, so the kernel stored a new descriptor there.
-    let pidfd = unsafe { OwnedFd::from_raw_fd(pidfd) };
+    let child = Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) } };
     if let Some(failure) = shared.failure.get() {
-        let reap = || waitid(WaitId::PidFd(pidfd.as_fd()), WaitIdOptions::EXITED);
-        let _ = rustix::io::retry_on_intr(reap);
+        let _ = child.wait();
         return Err(describe(failure));
     }
-    Ok(Child { pid, pidfd })
+    Ok(child)
 }
 
 pub(crate) fn random() -> io::Result<u32> {
@@ -122,7 +149,8 @@ unsafe fn clone(number: libc::c_long, registers: [u64; 3], shared: &Shared) -> i
 }
 
 extern "C" fn enter(shared: &Shared) -> ! {
-    shared.failure.set(child::run(shared.plan, shared.id, shared.job).err());
+    let Err(failure) = child::run(&shared.start);
+    shared.failure.set(Some(failure));
     // SAFETY: this ends the child alone, and runs none of the parent's exit handlers.
     unsafe { libc::_exit(0) }
 }

@@ -1,4 +1,4 @@
-//! A Landlock ruleset that permits nothing. Descriptors that are already open keep working.
+//! A Landlock ruleset that permits only what is added to it. Open descriptors keep working.
 //!
 //! The `landlock` crate would allocate while it restricts, which the child may not do.
 
@@ -6,6 +6,28 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 const ASK_VERSION: u32 = 1;
+const RULE_PATH_BENEATH: u32 = 1;
+const EXECUTE: u64 = 1;
+const WRITE_FILE: u64 = 2;
+const READ_FILE: u64 = 4;
+const READ_DIR: u64 = 8;
+
+/// What may be done with a file, or with all that is beneath a folder.
+#[derive(Debug, Clone, Copy)]
+#[repr(u64)]
+pub(crate) enum Access {
+    Run = READ_FILE | EXECUTE,
+    RunBeneath = READ_FILE | EXECUTE | READ_DIR,
+    ReadBeneath = READ_FILE | READ_DIR,
+    Write = READ_FILE | WRITE_FILE,
+}
+
+/// `struct landlock_path_beneath_attr`.
+#[repr(C, packed)]
+struct Rule {
+    access: u64,
+    file: RawFd,
+}
 
 /// `struct landlock_ruleset_attr`. An older kernel takes it if the fields that it lacks are zero.
 #[repr(C)]
@@ -15,7 +37,7 @@ struct Handled {
     scopes: u64,
 }
 
-/// Makes the ruleset, and says what this kernel's version of it denies.
+/// Makes the ruleset, and says what this kernel's version of it denies beside files.
 pub(crate) fn deny_all() -> io::Result<(OwnedFd, &'static str)> {
     let version = create(None, ASK_VERSION)?;
     let file_rights = match version {
@@ -25,13 +47,24 @@ pub(crate) fn deny_all() -> io::Result<(OwnedFd, &'static str)> {
         _ => 16,
     };
     let (network, scopes, detail) = match version {
-        ..=3 => (0, 0, "every file is denied"),
-        4 | 5 => (0b11, 0, "every file and TCP port is denied"),
-        _ => (0b11, 0b11, "every file, TCP port, abstract socket and outside signal is denied"),
+        ..=3 => (0, 0, ""),
+        4 | 5 => (0b11, 0, ", and TCP ports"),
+        _ => (0b11, 0b11, ", TCP ports, abstract sockets and outside signals"),
     };
     let ruleset = create(Some(&Handled { files: (1 << file_rights) - 1, network, scopes }), 0)?;
     // SAFETY: the kernel has just returned this descriptor, and nothing else holds it.
     Ok((unsafe { OwnedFd::from_raw_fd(ruleset) }, detail))
+}
+
+pub(crate) fn allow(ruleset: BorrowedFd, file: BorrowedFd, access: Access) -> io::Result<()> {
+    let (ruleset, rule) =
+        (ruleset.as_raw_fd(), Rule { access: access as u64, file: file.as_raw_fd() });
+    let number = libc::SYS_landlock_add_rule;
+    // SAFETY: the kernel reads one rule of the kind that is named.
+    match unsafe { libc::syscall(number, ruleset, RULE_PATH_BENEATH, &raw const rule, 0) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// Binds the calling thread, and whatever it starts, for good.

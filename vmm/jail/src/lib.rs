@@ -1,28 +1,36 @@
 //! Starts a VMM inside everything that this host offers to confine it. `docs/jail.md` lists the
 //! layers. The daemon uses this directly, and so does the emulated host's relay.
 //!
-//! Which layers a host gives is found once, by trying them. From then on each of them is required:
-//! a VMM that cannot be given one does not start.
+//! Which layers a host gives is found once, by running a program inside them. From then on each of
+//! them is required: a VMM that cannot be given one does not start.
 
 mod cgroup;
 mod child;
 mod clone;
+mod emulator;
+mod job;
 mod landlock;
+mod layer;
 mod plan;
 mod process;
+mod rehearsal;
+mod view;
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 
 use caisson_vmm_protocol::{KVM_FD, LINK_FD, LISTENER_FD, SCRATCH_FD};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::Cgroups;
-use crate::child::Job;
+pub use crate::emulator::{Emulator, EmulatorJail, Installation};
+pub use crate::job::Bounds;
+use crate::job::{Job, Program, Strings};
+pub use crate::layer::JailLayer;
 use crate::plan::Plan;
 pub use crate::process::{Ending, Identity, Jailed, one_line};
 
@@ -38,19 +46,6 @@ const SPARE_MEMORY_MIB: u64 = 512;
 const SPARE_SCRATCH_MIB: u64 = 64;
 /// The most descriptors that a VMM may hold.
 const MAX_DESCRIPTORS: u64 = 16384;
-/// The most that a VMM can write to its standard error.
-const MAX_LAST_WORDS: usize = 16 << 10;
-
-/// One layer of the jail, and whether this host gives it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct JailLayer {
-    /// A stable name, such as `landlock` or `mount namespace`.
-    pub name: String,
-    /// Every VMM gets this layer.
-    pub active: bool,
-    /// What the layer does, or why it is missing and how to get it.
-    pub detail: String,
-}
 
 /// The size of the machine that a VMM will run, from which its limits follow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,7 +56,7 @@ pub struct Limits {
     pub disk_mib: u32,
     /// The guest's processors.
     pub vcpus: u8,
-    /// The most processor time, where 100 is one core. It needs the `cgroup` layer.
+    /// The most processor time, where 100 is one core. It needs the `cpu limit` layer.
     pub cpu_percent: Option<u32>,
 }
 
@@ -81,28 +76,32 @@ pub struct Jail {
     program: File,
     null: File,
     plan: Plan,
-    cgroups: Option<Cgroups>,
     layers: Vec<JailLayer>,
 }
 
 impl Jail {
     /// Finds the layers that hold here. `program` is a static executable. This blocks briefly.
     pub fn new(program: &[u8]) -> io::Result<Self> {
-        let (plan, mut layers) = Plan::discover()?;
-        let cgroups = Cgroups::find().and_then(|cgroups| Plan::try_in(&cgroups).map(|()| cgroups));
-        layers.push(JailLayer {
-            name: "cgroup".into(),
-            active: cgroups.is_ok(),
-            detail: match &cgroups {
-                Ok(_) => "memory, processor time and threads are limited".into(),
-                Err(cause) => format!("{cause}; {}", cgroup::REMEDY),
-            },
-        });
+        let limits = Limits { memory_mib: 0, disk_mib: 0, vcpus: 1, cpu_percent: Some(100) };
+        let trial = rehearsal::empty_program()?;
+        let ruleset = || {
+            let (ruleset, others) = landlock::deny_all()?;
+            Ok((ruleset, format!("denies every file{others}")))
+        };
+        let (plan, layers) =
+            Plan::discover(&job(&trial, None, limits)?, &ruleset).map_err(|error| {
+                let remedy = match error.kind() {
+                    io::ErrorKind::PermissionDenied => {
+                        "let caisson run a memfd, in its SELinux, AppArmor or seccomp policy"
+                    }
+                    _ => "caisson needs Linux 5.10 or later",
+                };
+                io::Error::new(error.kind(), format!("{error}; {remedy}"))
+            })?;
         Ok(Self {
             program: sealed(c"caisson-vmm", program)?,
             null: File::options().read(true).write(true).open("/dev/null")?,
             plan,
-            cgroups: cgroups.ok(),
             layers,
         })
     }
@@ -120,7 +119,7 @@ impl Jail {
         given: &Descriptors,
         limits: Limits,
     ) -> io::Result<Jailed> {
-        let last_words = last_words()?;
+        let last_words = process::last_words()?;
         let mut descriptors: Vec<(RawFd, BorrowedFd)> =
             vec![(0, self.null.as_fd()), (1, self.null.as_fd()), (2, last_words.as_fd())];
         for (number, descriptor) in [
@@ -131,11 +130,26 @@ impl Jail {
         ] {
             descriptors.extend(descriptor.as_ref().map(|descriptor| (number, descriptor.as_fd())));
         }
-        let cgroup = self.cgroups.as_ref().map(|cgroups| cgroups.create(limits)).transpose()?;
-        let job = Job { program: self.program.as_fd(), argument, descriptors, limits };
-        let child = clone::start(&self.plan, cgroup.as_ref(), Some(&job))?;
+        let job = job(&self.program, argument, limits)?;
+        let (child, cgroup) = self.plan.start(&job, &descriptors)?;
         Ok(Jailed::watch(child, last_words, cgroup))
     }
+}
+
+fn job<'a>(program: &'a File, argument: Option<&CStr>, limits: Limits) -> io::Result<Job<'a>> {
+    let arguments = [c"caisson-vmm"].into_iter().chain(argument);
+    Ok(Job {
+        program: Program::InMemory(program.as_fd()),
+        arguments: Strings::new(arguments.map(|text| OsStr::from_bytes(text.to_bytes())))?,
+        environment: Strings::new([OsStr::from_bytes(ENVIRONMENT.to_bytes())])?,
+        bounds: Bounds {
+            memory_mib: u64::from(limits.memory_mib) + SPARE_MEMORY_MIB,
+            threads: u64::from(limits.vcpus) + SPARE_THREADS,
+            cpu_percent: limits.cpu_percent,
+            file_mib: u64::from(limits.disk_mib) + SPARE_SCRATCH_MIB,
+            descriptors: MAX_DESCRIPTORS,
+        },
+    })
 }
 
 /// A file in memory that holds `bytes`, that can be executed, and that nobody can change.
@@ -153,14 +167,5 @@ pub fn sealed(name: &CStr, bytes: &[u8]) -> io::Result<File> {
     file.write_all(bytes)?;
     let all = SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL;
     fcntl_add_seals(&file, all)?;
-    Ok(file)
-}
-
-/// A VMM's standard error. Unlike a pipe it needs no reader, so it also serves while no daemon runs.
-fn last_words() -> io::Result<File> {
-    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    let file = File::from(memfd_create(c"caisson-stderr", flags)?);
-    file.set_len(MAX_LAST_WORDS as u64)?;
-    fcntl_add_seals(&file, SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
     Ok(file)
 }

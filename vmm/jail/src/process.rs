@@ -1,10 +1,12 @@
 //! A running VMM: known by a pidfd, so that no signal can reach a stranger who got its pid.
 
 use std::fs::{self, File};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::{
     Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
 };
@@ -13,9 +15,11 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 
-use crate::MAX_LAST_WORDS;
 use crate::cgroup::Cgroup;
 use crate::clone::Child;
+
+/// The most that a VMM can write to its standard error.
+const MAX_LAST_WORDS: usize = 16 << 10;
 
 /// Names one process for all time, so that a later daemon can find it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,9 +145,23 @@ async fn reap(pidfd: Arc<OwnedFd>, stderr: Option<File>, cgroup: Option<Cgroup>)
     if let Some(cgroup) = cgroup {
         cgroup.remove().await;
     }
+    let last_words = stderr.as_ref().map(read_last_words).unwrap_or_default();
+    Ending { success: code == Some(0), how, last_words }
+}
+
+/// A VMM's standard error. Unlike a pipe it needs no reader, so it also serves while no daemon runs.
+pub(crate) fn last_words() -> io::Result<File> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let file = File::from(memfd_create(c"caisson-stderr", flags)?);
+    file.set_len(MAX_LAST_WORDS as u64)?;
+    fcntl_add_seals(&file, SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
+    Ok(file)
+}
+
+pub(crate) fn read_last_words(file: &File) -> String {
     let mut written = vec![0; MAX_LAST_WORDS];
-    let length = stderr.and_then(|file| file.read_at(&mut written, 0).ok()).unwrap_or(0);
-    Ending { success: code == Some(0), how, last_words: one_line(&written[..length]) }
+    let length = file.read_at(&mut written, 0).unwrap_or(0);
+    one_line(&written[..length])
 }
 
 /// Makes a jailed program's words fit for a log or a terminal.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use caisson_jail::{Descriptors, Jail, JailLayer, Jailed, Limits};
 
-use crate::{LaunchError, unblock};
+use crate::{KvmFault, LaunchError, unblock};
 
 /// The probe takes milliseconds. This ends one that hangs, as KVM can inside some hypervisors.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,7 +41,9 @@ impl Direct {
                 format!("a test guest did not finish in {} s", PROBE_TIMEOUT.as_secs())
             }
         };
-        Err(LaunchError::NoKvm(cause))
+        let remedy = "stop any other hypervisor, and look in `dmesg` for what kvm says; \
+            inside a virtual machine, use a type that has nested virtualization";
+        Err(LaunchError::NoKvm(KvmFault { cause, remedy }))
     }
 
     pub fn layers(&self) -> &[JailLayer] {
@@ -73,12 +75,19 @@ impl Direct {
     }
 }
 
-fn open_kvm() -> Result<File, String> {
+fn open_kvm() -> Result<File, KvmFault> {
     File::options().read(true).write(true).open("/dev/kvm").map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => "there is no /dev/kvm".into(),
-        io::ErrorKind::PermissionDenied => {
-            "this user may not open /dev/kvm, which the group kvm usually may".into()
-        }
-        _ => format!("/dev/kvm does not open: {error}"),
+        io::ErrorKind::PermissionDenied => KvmFault {
+            cause: "this user may not open /dev/kvm".into(),
+            remedy: "join the group kvm with `sudo usermod -aG kvm $USER`, and log in again",
+        },
+        kind => KvmFault {
+            cause: match kind {
+                io::ErrorKind::NotFound => "there is no /dev/kvm".into(),
+                _ => format!("/dev/kvm does not open: {error}"),
+            },
+            remedy: "turn virtualization on in the firmware and load kvm_intel or kvm_amd; \
+                a virtual machine needs nested virtualization, and a container --device /dev/kvm",
+        },
     })
 }

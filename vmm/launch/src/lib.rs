@@ -6,6 +6,7 @@ mod direct;
 mod emulated;
 mod error;
 mod process;
+mod require;
 
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -13,9 +14,10 @@ use std::path::{Path, PathBuf};
 pub use accel::Accel;
 use caisson_jail::Limits;
 pub use caisson_jail::{Identity, JailLayer};
-pub use emulated::find_qemu;
-pub use error::LaunchError;
+pub use emulated::{EmulatedStatus, find_qemu};
+pub use error::{KvmFault, LaunchError};
 pub use process::Process;
+pub use require::JailConfig;
 
 use crate::direct::Direct;
 use crate::emulated::Emulated;
@@ -44,7 +46,7 @@ pub struct Spawn {
     pub disk_mib: u32,
     /// The guest's processors.
     pub vcpus: u8,
-    /// The most processor time, where 100 is one core. It needs the jail's `cgroup` layer.
+    /// The most processor time, where 100 is one core. It needs the jail's `cpu limit` layer.
     pub cpu_percent: Option<u32>,
 }
 
@@ -66,18 +68,21 @@ impl Launcher {
         programs: Programs,
         layers_dir: &Path,
     ) -> Result<Self, LaunchError> {
-        let why = match accel {
-            Accel::Emulated => "it was asked for".into(),
+        let fault = match accel {
+            Accel::Emulated => None,
             Accel::Auto | Accel::Kvm => match Direct::start(programs.vmm).await {
                 Ok(direct) => return Ok(Self(Host::Direct(direct))),
-                Err(LaunchError::NoKvm(why)) if accel == Accel::Auto => why,
+                Err(LaunchError::NoKvm(fault)) if accel == Accel::Auto => Some(fault),
                 Err(error) => return Err(error),
             },
         };
-        match Emulated::start(programs, layers_dir).await {
-            Ok(machine) => Ok(Self(Host::Emulated { machine, why })),
-            Err(LaunchError::NoQemu) if accel == Accel::Auto => Err(LaunchError::NoKvmOrQemu(why)),
-            Err(error) => Err(error),
+        match (Emulated::start(programs, layers_dir).await, fault) {
+            (Ok(machine), fault) => {
+                let why = fault.map_or_else(|| "it was asked for".into(), |fault| fault.cause);
+                Ok(Self(Host::Emulated { machine, why }))
+            }
+            (Err(LaunchError::NoQemu), Some(fault)) => Err(LaunchError::NoKvmOrQemu(fault)),
+            (Err(error), _) => Err(error),
         }
     }
 
@@ -97,8 +102,24 @@ impl Launcher {
         }
     }
 
-    /// Starts a VMM, and returns the link to it. When emulated this does not wait for the start:
-    /// if that fails, the link closes and [`Process::wait`] gives the cause.
+    /// The layers of the jail around QEMU, if VMMs run on an emulated host.
+    pub fn qemu_jail(&self) -> Option<&[JailLayer]> {
+        match &self.0 {
+            Host::Direct(_) => None,
+            Host::Emulated { machine, .. } => Some(machine.qemu_layers()),
+        }
+    }
+
+    /// How the emulated host is, if VMMs run on one. When it ends, another is started.
+    pub fn emulated_status(&self) -> Option<EmulatedStatus> {
+        match &self.0 {
+            Host::Direct(_) => None,
+            Host::Emulated { machine, .. } => Some(machine.status()),
+        }
+    }
+
+    /// Starts a VMM, and returns the link to it. When emulated this waits for a host that is
+    /// booting, but not for the VMM: if that fails, the link closes and [`Process::wait`] says why.
     pub async fn spawn(&self, spawn: Spawn) -> Result<(UnixStream, Process), LaunchError> {
         let Spawn { scratch_dir, listener, memory_mib, disk_mib, vcpus, cpu_percent } = spawn;
         let limits = Limits { memory_mib, disk_mib, vcpus, cpu_percent };
@@ -107,7 +128,7 @@ impl Launcher {
             Host::Direct(direct) => {
                 direct.spawn(far_end, scratch_dir, listener, limits).await?.into()
             }
-            Host::Emulated { machine, .. } => machine.spawn(far_end, limits)?.into(),
+            Host::Emulated { machine, .. } => machine.spawn(far_end, limits).await?.into(),
         };
         Ok((link, process))
     }
@@ -121,11 +142,8 @@ impl Launcher {
 }
 
 /// Has the VMM run a few guest instructions on this host's KVM. The error says why it could not.
-pub async fn probe_kvm(programs: &Programs) -> Result<(), String> {
-    Direct::start(programs.vmm).await.map(drop).map_err(|error| match error {
-        LaunchError::NoKvm(why) => why,
-        other => other.to_string(),
-    })
+pub async fn probe_kvm(programs: &Programs) -> Result<(), LaunchError> {
+    Direct::start(programs.vmm).await.map(drop)
 }
 
 /// The layers of the jail that this host itself gives. This starts no VMM, and blocks briefly.

@@ -12,6 +12,7 @@ mod long;
 mod neighbours;
 mod policy;
 mod processor;
+mod restricted_host;
 mod snapshots;
 mod standalone;
 mod taken_over;

@@ -10,6 +10,7 @@ mod copies;
 mod e2b;
 mod file_calls;
 mod fronts;
+mod hosts;
 mod keys;
 mod limits;
 mod mcp;

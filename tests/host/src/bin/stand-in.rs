@@ -20,6 +20,10 @@ use rustix::thread::{capabilities, no_new_privs};
 const MIB: usize = 1 << 20;
 
 fn main() {
+    // As QEMU does, whose place it can take too.
+    if std::env::args().nth(1).is_some_and(|argument| argument == "-version") {
+        return;
+    }
     // As in the VMM: with more arenas, glibc makes system calls that the filters forbid.
     // SAFETY: there is no other thread yet.
     unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
@@ -76,6 +80,8 @@ fn attempt(task: Task, passed: Option<OwnedFd>) -> io::Result<()> {
     match task {
         Task::Describe | Task::Sum | Task::Keep | Task::Confine(_) => {}
         Task::Open(path) => drop(fs::read(path)?),
+        Task::Overwrite(path) => fs::write(path, "X")?,
+        Task::Dial(path) => drop(UnixStream::connect(path)?),
         Task::Connect(port) => drop(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?),
         Task::Kill(pid) => kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL)?,
         Task::Change(way) => change(way, &passed.unwrap().into())?,

@@ -19,13 +19,21 @@ const GROUP_INODES: u32 = BLOCK / INODE;
 const RESERVED_INODES: u32 = 10;
 const DESCRIPTOR: u32 = 32;
 
-/// Makes the disk, about as large as the file system that holds `folder`.
+/// Makes the file, about as large as the file system that holds `folder`.
 pub(super) fn create(folder: &Path) -> io::Result<File> {
     let room = rustix::fs::statvfs(folder)?;
     let groups = u32::try_from(room.f_blocks.saturating_mul(room.f_frsize) / GROUP_BYTES);
     let disk = tempfile::tempfile_in(folder)?;
-    format(&disk, groups.unwrap_or(u32::MAX).clamp(*GROUPS.start(), *GROUPS.end()))?;
+    let groups = groups.unwrap_or(u32::MAX).clamp(*GROUPS.start(), *GROUPS.end());
+    disk.set_len(u64::from(groups) * GROUP_BYTES)?;
     Ok(disk)
+}
+
+/// Frees all that the file holds, and makes an empty file system in it.
+pub(super) fn erase(disk: &File) -> io::Result<()> {
+    let groups = u32::try_from(disk.metadata()?.len() / GROUP_BYTES).map_err(io::Error::other)?;
+    disk.set_len(0)?;
+    format(disk, groups.clamp(*GROUPS.start(), *GROUPS.end()))
 }
 
 fn format(disk: &File, groups: u32) -> io::Result<()> {

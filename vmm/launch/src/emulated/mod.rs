@@ -1,132 +1,177 @@
-//! VMMs inside one machine that QEMU emulates, where the relay starts them.
+//! VMMs inside one machine that QEMU emulates, where the relay starts them. When that machine ends,
+//! another is started.
 //!
-//! That machine runs hostile guests, so what it says is bounded and is believed no more than a VMM.
+//! It runs hostile guests, so what it says is bounded and is believed no more than a VMM.
 
 mod clock;
 mod disk;
 mod export;
+mod machine;
 mod qemu;
+mod setup;
 
-use std::io;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use caisson_jail::{JailLayer, Limits, one_line};
-use caisson_tunnel::{GREETING, Outgoing, Passed, Side, Stream, connect, join};
-pub use qemu::find_qemu;
-use tokio::io::AsyncReadExt;
-use tokio::sync::{Notify, watch};
+use caisson_jail::{EmulatorJail, JailLayer, Limits};
+pub(crate) use machine::Remote;
+pub use setup::find_qemu;
+use tokio::sync::watch;
 
 use self::export::Exporter;
-use self::qemu::Qemu;
+use self::machine::Machine;
+use self::qemu::{Qemu, Watcher};
 use crate::{LaunchError, Programs, unblock};
 
-/// A boot takes seconds. This ends one that hangs.
-const BOOT_TIMEOUT: Duration = Duration::from_secs(180);
-/// The longest text that is taken from the relay.
-const MAX_TEXT: usize = 32 << 10;
+/// The pause after a machine fails to start. It doubles each time, up to the second value.
+const RETRY_PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
+
+/// How the emulated host is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct EmulatedStatus {
+    /// It has booted, and can start VMMs.
+    pub running: bool,
+    /// How many machines have booted in the place of one that ended.
+    pub restarts: u64,
+}
 
 #[derive(Debug)]
 pub(crate) struct Emulated {
-    qemu: Qemu,
-    control: Outgoing,
-    exporter: Arc<Exporter>,
+    state: watch::Receiver<State>,
+    /// Setting this ends the machine for good, and so does dropping it.
+    stop: watch::Sender<()>,
+    jail: Arc<EmulatorJail>,
     layers: Vec<JailLayer>,
+}
+
+#[derive(Debug)]
+struct State {
+    phase: Phase,
+    restarts: u64,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Booting,
+    Running(Machine),
+    /// The last attempt failed for this cause, and the next has not begun.
+    Failed(String),
 }
 
 impl Emulated {
     pub async fn start(programs: Programs, layers_dir: &Path) -> Result<Self, LaunchError> {
         let executable = find_qemu()?;
-        let failed = |error: io::Error| LaunchError::HostDidNotStart(error.to_string());
         let layers_dir = layers_dir
             .canonicalize()
             .map_err(|source| LaunchError::Scratch { folder: layers_dir.into(), source })?;
-        let exporter = Arc::new(Exporter::new(layers_dir.clone()));
-        let start = move || Qemu::start(&executable, programs, &layers_dir);
-        let (qemu, port) = unblock(start).await.map_err(failed)?;
+        let folder = layers_dir.clone();
+        let jail = unblock(move || setup::jail(executable, &folder)).await;
+        let jail = Arc::new(jail.map_err(|error| LaunchError::HostDidNotStart(error.to_string()))?);
 
-        match tokio::time::timeout(BOOT_TIMEOUT, greet(port, &qemu)).await {
-            Ok(Ok((control, layers))) => return Ok(Self { qemu, control, exporter, layers }),
-            Ok(Err(error)) => qemu.watcher().end(&error).await,
-            Err(_) => qemu.watcher().kill(format!("no answer in {} s", BOOT_TIMEOUT.as_secs())),
-        }
-        Err(LaunchError::HostDidNotStart(qemu.watcher().ended().await))
+        let mut supervisor = Supervisor { jail: jail.clone(), programs, layers_dir, latest: None };
+        let machine = supervisor.boot().await.map_err(LaunchError::HostDidNotStart)?;
+        let layers = machine.layers.clone();
+        let (report, state) = watch::channel(State { phase: Phase::Running(machine), restarts: 0 });
+        let (stop, stopped) = watch::channel(());
+        tokio::spawn(supervisor.run(report, stopped));
+        Ok(Self { state, stop, jail, layers })
     }
 
     pub fn layers(&self) -> &[JailLayer] {
         &self.layers
     }
 
-    pub fn spawn(&self, link: UnixStream, limits: Limits) -> Result<Remote, LaunchError> {
-        let machine = self.qemu.watcher();
-        if let Some(cause) = machine.cause() {
-            return Err(LaunchError::HostEnded(cause));
-        }
-        let Stream { outgoing, incoming } =
-            self.control.open(&Passed::Vmm(limits)).map_err(LaunchError::Spawn)?;
-        let stream =
-            outgoing.open(&Passed::Socket { nonblocking: false }).map_err(LaunchError::Spawn)?;
-        let exporter = self.exporter.clone();
-        tokio::spawn(async move { join(link.into(), stream, &*exporter).await });
+    pub fn qemu_layers(&self) -> &[JailLayer] {
+        self.jail.layers()
+    }
 
-        let (sender, ending) = watch::channel(None);
-        let remote = Remote { doomed: Arc::default(), ending };
-        let doomed = remote.doomed.clone();
-        tokio::spawn(async move {
-            let mut report = std::pin::pin!(incoming.read_to_end(MAX_TEXT));
-            let report = tokio::select! {
-                report = &mut report => report,
-                () = doomed.notified() => {
-                    drop(outgoing);
-                    report.await
+    pub fn status(&self) -> EmulatedStatus {
+        let state = self.state.borrow();
+        EmulatedStatus { running: state.machine().is_some(), restarts: state.restarts }
+    }
+
+    pub async fn spawn(&self, link: UnixStream, limits: Limits) -> Result<Remote, LaunchError> {
+        let mut state = self.state.clone();
+        loop {
+            {
+                let state = state.borrow_and_update();
+                if let Some(machine) = state.machine() {
+                    return machine.spawn(link, limits);
+                } else if let Phase::Failed(cause) = &state.phase {
+                    return Err(LaunchError::HostDidNotStart(cause.clone()));
                 }
-            };
-            sender.send_replace(Some(match report.is_empty() {
-                true => {
-                    machine.end(&io::ErrorKind::UnexpectedEof.into()).await;
-                    LaunchError::HostEnded(machine.ended().await).to_string()
-                }
-                false => one_line(&report),
-            }));
-        });
-        Ok(remote)
+            }
+            state.changed().await.map_err(|_| LaunchError::HostEnded("it was shut down".into()))?;
+        }
     }
 
     pub async fn shutdown(&self) {
-        self.qemu.watcher().kill("it was shut down".into());
-        self.qemu.watcher().ended().await;
+        self.stop.send_replace(());
+        self.stop.closed().await;
     }
 }
 
-/// Waits for the relay, and starts the tunnel. The machine ends if the tunnel does.
-async fn greet(port: UnixStream, qemu: &Qemu) -> io::Result<(Outgoing, Vec<JailLayer>)> {
-    port.set_nonblocking(true)?;
-    let (mut input, output) = tokio::net::UnixStream::from_std(port)?.into_split();
-    if input.read_u8().await? != GREETING {
-        return Err(io::Error::new(io::ErrorKind::InvalidData, "the relay did not greet"));
+impl State {
+    fn machine(&self) -> Option<&Machine> {
+        match &self.phase {
+            Phase::Running(machine) if !machine.watcher().is_ending() => Some(machine),
+            _ => None,
+        }
     }
-    let (Stream { outgoing, incoming }, running) = connect(input, output, Side::Daemon);
-    let machine = qemu.watcher();
-    tokio::spawn(async move { machine.end(&running.await).await });
-    Ok((outgoing, serde_json::from_slice(&incoming.read_to_end(MAX_TEXT).await)?))
 }
 
-/// A VMM process on the emulated host.
-#[derive(Debug, Clone)]
-pub(crate) struct Remote {
-    doomed: Arc<Notify>,
-    ending: watch::Receiver<Option<String>>,
+/// Boots one machine after another, each in the same jail.
+struct Supervisor {
+    jail: Arc<EmulatorJail>,
+    programs: Programs,
+    layers_dir: PathBuf,
+    latest: Option<Watcher>,
 }
 
-impl Remote {
-    pub fn kill(&self) {
-        self.doomed.notify_one();
+impl Supervisor {
+    async fn run(mut self, report: watch::Sender<State>, mut stopped: watch::Receiver<()>) {
+        tokio::select! {
+            biased;
+            _ = stopped.changed() => {}
+            () = self.replace_each_that_ends(&report) => {}
+        }
+        if let Some(machine) = self.latest {
+            machine.kill("it was shut down".into());
+            machine.ended().await;
+        }
     }
 
-    pub async fn wait(&self) -> String {
-        settled(&self.ending).await
+    async fn replace_each_that_ends(&mut self, report: &watch::Sender<State>) {
+        while let Some(machine) = &self.latest {
+            let cause = machine.ended().await;
+            tracing::warn!("the emulated host has ended ({cause}); starting another");
+            let mut pause = RETRY_PAUSES.0;
+            let machine = loop {
+                report.send_modify(|state| state.phase = Phase::Booting);
+                match self.boot().await {
+                    Ok(machine) => break machine,
+                    Err(cause) => {
+                        tracing::warn!("the emulated host did not start ({cause}); trying again");
+                        report.send_modify(|state| state.phase = Phase::Failed(cause));
+                    }
+                }
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(RETRY_PAUSES.1);
+            };
+            report.send_modify(|state| {
+                *state = State { phase: Phase::Running(machine), restarts: state.restarts + 1 };
+            });
+        }
+    }
+
+    async fn boot(&mut self) -> Result<Machine, String> {
+        let (jail, programs, folder) = (self.jail.clone(), self.programs, self.layers_dir.clone());
+        let started = unblock(move || Qemu::start(jail, programs, &folder)).await;
+        let (qemu, port) = started.map_err(|error| error.to_string())?;
+        self.latest = Some(qemu.watcher());
+        Machine::connect(qemu, port, Exporter::new(self.layers_dir.clone())).await
     }
 }
 
