@@ -160,8 +160,20 @@ pub(crate) fn port_unreachable(packet: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn reset(ends: Ends, sequence: u32, acknowledged: u32) -> Vec<u8> {
-    const RST_ACK: [u8; 8] = [0x50, 0x14, 0, 0, 0, 0, 0, 0];
-    let tcp = [&ports(ends)[..], &sequence.to_be_bytes(), &acknowledged.to_be_bytes(), &RST_ACK];
+    const RST_ACK: u8 = 0x14;
+    empty_segment(ends, RST_ACK, sequence, acknowledged)
+}
+
+/// A SYN within a connection. A socket that is still open only acknowledges it (RFC 5961, 4.2).
+/// One that was closed answers with a reset, as it does not to a keep-alive.
+pub(crate) fn probe(ends: Ends, sequence: u32, acknowledged: u32) -> Vec<u8> {
+    const SYN_ACK: u8 = 0x12;
+    empty_segment(ends, SYN_ACK, sequence, acknowledged)
+}
+
+fn empty_segment(ends: Ends, flags: u8, sequence: u32, acknowledged: u32) -> Vec<u8> {
+    let rest = [0x50, flags, 0, 0, 0, 0, 0, 0];
+    let tcp = [&ports(ends)[..], &sequence.to_be_bytes(), &acknowledged.to_be_bytes(), &rest];
     ipv4(*ends.remote.ip(), IpProtocol::Tcp, &tcp.concat())
 }
 

@@ -10,6 +10,7 @@
 //! | `driver`, `frame` | which frames are looked at: TCP, queries for `dns`, and ARP |
 //! | `admit` | whether a connection opens, and in which mode; `tcp` makes it a byte stream |
 //! | `tls` | whether the server name is the name that was looked up |
+//! | `wire`, `http2` | how bytes become requests; a target that the parsers would refuse is percent-encoded first |
 //! | `http` or `tunnel` | whether a request is allowed, and what is sent for it |
 //! | `exchange` | whether it may go on: budget, taint and new rules |
 //! | `upstream` | whether a socket may stay open; it holds the one call of [`Daemon::dial`], and verifies certificates |
@@ -19,6 +20,7 @@
 #![deny(clippy::indexing_slicing)]
 
 mod admit;
+mod body;
 mod budget;
 mod capture;
 mod daemon;
@@ -29,6 +31,7 @@ mod fault;
 mod frame;
 mod gateway;
 mod http;
+mod http2;
 mod limits;
 mod link;
 mod mask;

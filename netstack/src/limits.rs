@@ -10,8 +10,12 @@ pub(crate) const BUFFER_TIERS: [(usize, usize); 2] = [(16 << 20, 512 << 10), (32
 /// The buffer of a connection that no tier has room for.
 pub(crate) const SMALLEST_BUFFER: usize = 16 << 10;
 /// How long a connection that the gateway has closed waits for the guest to close it too, and
-/// how long the rest of an unwanted HTTP/2 body is read.
+/// how long the rest of an unwanted body is read.
 pub(crate) const LINGER: Duration = Duration::from_secs(30);
+/// How often a guest that has closed its half is asked whether the other half still exists.
+pub(crate) const PROBE: Duration = Duration::from_secs(10);
+/// The first such wait while an HTTP/1 request is under way. Each further one is twice as long.
+pub(crate) const FIRST_PROBE: Duration = Duration::from_millis(10);
 /// Answers that may wait for room in the guest's card before its frames are left unread.
 pub(crate) const WAITING_FRAMES: usize = 256;
 
@@ -29,6 +33,8 @@ pub(crate) const CERTIFICATES: usize = 256;
 
 /// The head of a request or a response.
 pub(crate) const HEAD_BYTES: u32 = 64 << 10;
+/// The frames of one head from the guest in HTTP/2.
+pub(crate) const HTTP2_HEAD_BYTES: usize = 2 * HEAD_BYTES as usize;
 /// Headers in an HTTP/1 response. A request may have hyper's default, 100.
 pub(crate) const RESPONSE_HEADERS: usize = 256;
 /// What hyper buffers for one HTTP/1 connection. Just under the size at which glibc maps memory.
@@ -37,6 +43,18 @@ pub(crate) const HTTP1_BUFFER: usize = 120 << 10;
 pub(crate) const STREAMS: u32 = 256;
 /// Streams that an HTTP/2 client may reset before the gateway has looked at them.
 pub(crate) const EARLY_RESETS: usize = 256;
+/// The window of an HTTP/2 stream from an upstream, as `(requests under way, size)`: it gets the
+/// size of the first row that their number is within. Together they hold at most 224 MiB.
+pub(crate) const WINDOW_TIERS: [(usize, u32); 2] = [(64, 1 << 20), (256, 256 << 10)];
+/// The window of a stream that no tier has room for, and the least on the guest's side.
+pub(crate) const SMALLEST_WINDOW: u32 = 64 << 10;
+/// Small frames that an HTTP/2 connection takes in before those that wait are merged.
+pub(crate) const SMALL_FRAMES: usize = 256;
+/// How often one request is sent.
+pub(crate) const ATTEMPTS: usize = 4;
+/// What is kept of a request's body, in case it must be sent again, and of all requests' bodies.
+pub(crate) const REPLAY_BYTES: usize = 2 << 20;
+pub(crate) const ALL_REPLAY_BYTES: usize = 64 << 20;
 /// Requests under way, on all connections together.
 pub(crate) const REQUESTS: usize = 2048;
 /// Sockets to upstreams, idle ones included.

@@ -1,26 +1,53 @@
-//! A connection as hyper uses it, on either side, with or without TLS.
+//! A connection as hyper and `h2` use it, on either side, with or without TLS.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::http::{Framing, Streams};
+use crate::http::Framing;
+use crate::http2::Frames;
 
 trait Duplex: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 
+/// Sees each byte before the parser does.
+pub(crate) enum Filter {
+    Http1(Framing),
+    Http2(Frames),
+}
+
+/// Why a filter lets no further bytes pass as they are.
+pub(crate) enum Stop {
+    /// The parser is to read these bytes in place of the next so many.
+    Replace(usize, Vec<u8>),
+    /// It must see more of them at once.
+    Incomplete,
+    /// The task that reads has something else to do first, and will wake itself.
+    Pause,
+    /// They hold a head that is over the limit, which ends the connection.
+    TooLong,
+}
+
+impl Filter {
+    fn read(&mut self, bytes: &[u8]) -> (usize, Option<Stop>) {
+        match self {
+            Self::Http1(framing) => framing.read(bytes),
+            Self::Http2(frames) => frames.read(bytes),
+        }
+    }
+}
+
 pub(crate) struct Wire {
     stream: Box<dyn Duplex>,
-    /// Read already, and to be read again before the rest.
-    pub unread: Bytes,
-    /// Is shown every byte that is read.
-    pub framing: Option<Framing>,
-    /// Likewise, in HTTP/2.
-    pub streams: Option<Streams>,
+    pub filter: Option<Filter>,
+    /// Past the filter, and to be read before the rest.
+    ready: Bytes,
+    /// Not yet past the filter. Bytes are copied here only when it has stopped.
+    held: BytesMut,
     /// Whether TLS that ends in a bare FIN is an error. It matters only where nothing else marks
     /// the end of a message, as in some responses.
     pub needs_close_notify: bool,
@@ -32,12 +59,58 @@ impl Wire {
     pub fn new(stream: impl AsyncRead + AsyncWrite + Unpin + 'static) -> Self {
         Self {
             stream: Box::new(stream),
-            unread: Bytes::new(),
-            framing: None,
-            streams: None,
+            filter: None,
+            ready: Bytes::new(),
+            held: BytesMut::new(),
             needs_close_notify: false,
             error: None,
         }
+    }
+
+    /// Makes it a bare stream again, which starts with what the parser left `unread`.
+    pub fn leave_http(&mut self, unread: &[u8]) {
+        self.ready = [unread, &self.ready, &std::mem::take(&mut self.held)].concat().into();
+        (self.filter, self.needs_close_notify) = (None, false);
+    }
+
+    /// Makes `ready` of the start of `held`. Gives `false` if more must be read first.
+    fn filter_held(&mut self) -> Poll<io::Result<bool>> {
+        let Some(filter) = self.filter.as_mut().filter(|_| !self.held.is_empty()) else {
+            return Poll::Ready(Ok(false));
+        };
+        let (passed, stop) = filter.read(&self.held);
+        match stop {
+            Some(Stop::Incomplete) if passed == 0 => return Poll::Ready(Ok(false)),
+            Some(Stop::Pause) if passed == 0 => return Poll::Pending,
+            Some(Stop::TooLong) if passed == 0 => {
+                return Poll::Ready(Err(io::ErrorKind::FileTooLarge.into()));
+            }
+            Some(Stop::Replace(length, new)) => {
+                self.ready = [&self.held.split_to(passed)[..], &new].concat().into();
+                self.held.advance(length);
+            }
+            _ => self.ready = self.held.split_to(passed).freeze(),
+        }
+        if self.held.is_empty() {
+            // An empty buffer would keep its room.
+            self.held = BytesMut::new();
+        }
+        Poll::Ready(Ok(true))
+    }
+
+    /// Filters `new` where it lies, and tells how much of it may stay there.
+    fn filter_new(&mut self, new: &[u8]) -> usize {
+        let (passed, stop) = match &mut self.filter {
+            Some(filter) if self.held.is_empty() => filter.read(new),
+            Some(_) => (0, None),
+            None => return new.len(),
+        };
+        let mut rest = passed;
+        if let Some(Stop::Replace(length, replacement)) = stop {
+            (self.ready, rest) = (replacement.into(), passed + length);
+        }
+        self.held.extend_from_slice(new.get(rest..).unwrap_or_default());
+        passed
     }
 
     /// Reads all that is there. rustls gives a record at a time, and each would travel alone.
@@ -71,15 +144,17 @@ impl AsyncRead for Wire {
         room: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let start = room.filled().len();
-        if self.unread.has_remaining() {
-            let length = self.unread.len().min(room.remaining());
-            room.put_slice(&self.unread.split_to(length));
-        } else {
+        while self.ready.is_empty() && !ready!(self.filter_held())? {
             ready!(self.fill(cx, room))?;
+            let new = room.filled().get(start..).unwrap_or_default();
+            let (is_end, passed) = (new.is_empty(), self.filter_new(new));
+            room.set_filled(start + passed);
+            if is_end || passed > 0 {
+                return Poll::Ready(Ok(()));
+            }
         }
-        let bytes = room.filled().get(start..).unwrap_or_default();
-        self.framing.iter_mut().for_each(|framing| framing.read(bytes));
-        self.streams.iter_mut().for_each(|streams| streams.read(bytes));
+        let length = self.ready.len().min(room.remaining());
+        room.put_slice(&self.ready.split_to(length));
         Poll::Ready(Ok(()))
     }
 }
@@ -112,20 +187,4 @@ impl AsyncWrite for Wire {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
-}
-
-/// Runs hyper's HTTP/2 tasks on this thread.
-#[derive(Clone, Copy)]
-pub(crate) struct Local;
-
-impl<F: Future + 'static> hyper::rt::Executor<F> for Local {
-    fn execute(&self, task: F) {
-        tokio::task::spawn_local(task);
-    }
-}
-
-/// HTTP/2's window for a stream and for a connection, on behalf of a flow with this `buffer`.
-pub(crate) fn windows(buffer: usize) -> (u32, u32) {
-    let stream = u32::try_from(2 * buffer).unwrap_or(0).max(64 << 10);
-    (stream, 8 * stream)
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use caisson_verifier::Verifier;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -62,12 +63,9 @@ impl Roots {
     #[allow(clippy::expect_used, reason = "ring has ciphers for both of rustls's versions")]
     pub(crate) fn tls_config(&self) -> &Arc<ClientConfig> {
         self.tls_config.get_or_init(|| {
-            let mut store = RootCertStore::empty();
-            store.add_parsable_certificates(self.all().iter().map(|der| der.as_slice().into()));
-            let versions = ClientConfig::builder_with_provider(tls_provider().into())
-                .with_safe_default_protocol_versions()
-                .expect("ring supports the default versions");
-            Arc::new(versions.with_root_certificates(store).with_no_client_auth())
+            let roots = self.all().iter().map(|der| der.as_slice().into());
+            let config = Verifier::client_config(tls_provider().into(), roots);
+            Arc::new(config.expect("ring supports the default versions"))
         })
     }
 }

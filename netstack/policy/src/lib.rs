@@ -36,3 +36,4 @@ pub use spec::{
     BudgetSpec, GrantSpec, InjectSpec, Mode, PolicySpec, QuerySpec, REGISTRY_SECRET_PREFIX,
     RuleSpec, WhenTainted,
 };
+pub use url::escape_target;

@@ -1,7 +1,7 @@
 //! Splits an `http` or `https` URL. The path is kept as written, since that is what gets judged:
 //! a general URL library would resolve its dot segments first.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use http::uri::PathAndQuery;
 
@@ -39,7 +39,8 @@ impl Url {
         };
         let port = port.ok_or_else(|| refuse("has a port that is not from 1 to 65535"))?;
         let slash = if rest.starts_with('/') { "" } else { "/" };
-        let rest = format!("{slash}{rest}").parse();
+        let rest = format!("{slash}{rest}");
+        let rest = escape_target(rest.as_bytes()).unwrap_or(rest).parse();
         let rest = rest.map_err(|_| refuse("has characters that must be percent-encoded"))?;
         Ok(Self { secure, target: Target { host: host.parse()?, port }, rest })
     }
@@ -50,6 +51,29 @@ impl Url {
         let target = self.target.to_string();
         format!("{scheme}://{}", target.strip_suffix(default).unwrap_or(&target))
     }
+}
+
+/// Percent-encodes what clients send as it is, but a [`http::Uri`] cannot hold: `<` and `>`, a
+/// backtick in the path, `"` in the query, and bytes that are not UTF-8. Browsers do the same.
+/// Gives `None` for a target that has none of these.
+pub fn escape_target(target: &[u8]) -> Option<String> {
+    if !target.iter().any(|byte| matches!(byte, b'"' | b'<' | b'>' | b'`' | 0x80..)) {
+        return None;
+    }
+    let (mut escaped, mut is_query) = (String::with_capacity(target.len()), false);
+    for chunk in target.utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            is_query |= letter == '?';
+            match (letter, is_query) {
+                ('<' | '>', _) | ('`', false) | ('"', true) => {
+                    write!(escaped, "%{:02X}", u32::from(letter)).ok()?;
+                }
+                _ => escaped.push(letter),
+            }
+        }
+        chunk.invalid().iter().try_for_each(|byte| write!(escaped, "%{byte:02X}")).ok()?;
+    }
+    (escaped.len() > target.len()).then_some(escaped)
 }
 
 impl fmt::Display for Url {

@@ -55,6 +55,8 @@ pub(crate) struct Exchange {
     pub target: Target,
     /// Bytes of the response that were masked since the last report.
     pub masked: Rc<Cell<u64>>,
+    /// The last of its request has been given to a connection.
+    pub is_handed_over: Cell<bool>,
     id: u64,
     began: Instant,
     subject: Subject,
@@ -69,7 +71,7 @@ pub(crate) struct Exchange {
     waker: Cell<Option<Waker>>,
     /// Its socket, and whether other requests use that at the same time.
     socket: RefCell<Option<(Rc<Dialled>, bool)>>,
-    /// Each piece of the body that hyper has not yet written holds a clone.
+    /// Each piece of the body that is not yet written holds a clone.
     unwritten: Arc<()>,
 }
 
@@ -93,6 +95,7 @@ impl Exchange {
             core: core.clone(),
             target: permit.target().clone(),
             masked: Rc::default(),
+            is_handed_over: Cell::new(false),
             id,
             began: Instant::now(),
             subject,
@@ -130,6 +133,11 @@ impl Exchange {
     /// `bytes`, which count as unwritten for as long as they are held.
     pub fn track(&self, bytes: Bytes) -> Bytes {
         Bytes::from_owner(Piece { bytes, _unwritten: self.unwritten.clone() })
+    }
+
+    /// Whether the kernel has the whole request.
+    pub fn has_sent_all(&self) -> bool {
+        self.is_handed_over.get() && !self.has_bytes_on_the_way()
     }
 
     pub fn note_sent(&self, bytes: usize) {

@@ -88,7 +88,7 @@ impl Exchange {
         }
     }
 
-    fn has_bytes_on_the_way(&self) -> bool {
+    pub(super) fn has_bytes_on_the_way(&self) -> bool {
         Arc::strong_count(&self.unwritten) > 1
             || self.socket.borrow().as_ref().is_some_and(|(dialled, _)| dialled.is_backed_up())
     }

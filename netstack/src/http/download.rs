@@ -10,9 +10,10 @@ use bytes::{Buf, Bytes};
 use caisson_policy::Reason;
 use http::header::{self, HeaderValue};
 use http::{HeaderMap, Response, StatusCode, Version};
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 
 use super::{Connection, head, refusal};
+use crate::body::Received;
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::mask::range::{self, Trim, Wanted};
@@ -23,7 +24,7 @@ pub(super) enum Download {
     /// The gateway's own text, or nothing.
     Own(Option<Bytes>),
     Relayed(Box<Relay>),
-    /// Fails at the next turn, once hyper has sent what came before.
+    /// Fails at the next turn, once what came before has been sent.
     Failing(Fault),
 }
 
@@ -51,7 +52,7 @@ impl Asked {
 pub(super) struct Relay {
     asked: Asked,
     client: Client,
-    source: Incoming,
+    source: Received,
     decoder: Option<Decoder>,
     masked: MaskedStream,
     trim: Option<Trim>,
@@ -70,17 +71,15 @@ pub(super) struct Relay {
 pub(super) fn relay(
     asked: Asked,
     client: Client,
-    response: Response<Incoming>,
+    response: Response<Received>,
 ) -> Result<Response<Download>, Fault> {
     let (mut head, source) = response.into_parts();
     let Asked { exchange, masks, .. } = &asked;
     let unusable =
         |what: &str| Fault::failed(Reason::UpstreamFailed, format!("{} {what}", exchange.target));
-    if !head::is_plainly_framed(&head.headers) {
-        return Err(unusable("used a transfer coding other than `chunked`"));
-    }
+    let is_chunked = is_chunked(&head.headers).map_err(unusable)?;
     let is_bodiless = asked.is_head || matches!(head.status.as_u16(), 101 | 204 | 304);
-    let is_empty = is_bodiless || source.is_end_stream();
+    let is_empty = is_bodiless || source.is_over();
     let decoder = if is_empty || masks.is_empty() {
         None
     } else {
@@ -90,7 +89,7 @@ pub(super) fn relay(
     if decoder.is_some() && is_partial {
         return Err(unusable("sent part of a compressed body, in which secrets cannot be masked"));
     }
-    let mut promised = source.size_hint().exact().filter(|_| decoder.is_none());
+    let mut promised = source.length().filter(|_| decoder.is_none());
     let mut trim = None;
     if let Some((wanted, margin)) = asked.range.filter(|_| is_partial) {
         let narrowed = range::narrow(&mut head, wanted, margin);
@@ -98,9 +97,7 @@ pub(super) fn relay(
         promised = trim.map(|trim| trim.keep);
     }
 
-    let is_framed = promised.is_some()
-        || head.version == Version::HTTP_2
-        || head.headers.contains_key(header::TRANSFER_ENCODING);
+    let is_framed = promised.is_some() || head.version == Version::HTTP_2 || is_chunked;
     let ends_with_tls = !is_framed
         && !is_empty
         && decoder.is_none()
@@ -161,6 +158,26 @@ pub(super) fn relay(
     Ok(Response::from_parts(head, body))
 }
 
+/// Whether hyper takes the body out of chunks, which must leave it plain. `chunked` twice comes of
+/// a proxy that repeats the header, and clients read that as once.
+fn is_chunked(headers: &HeaderMap) -> Result<bool, &'static str> {
+    let mut is_chunked = false;
+    for coding in head::tokens(headers, &header::TRANSFER_ENCODING) {
+        if coding.eq_ignore_ascii_case(b"chunked") {
+            is_chunked = true;
+        } else if is_chunked || !coding.eq_ignore_ascii_case(b"identity") {
+            return Err("used a transfer coding other than `chunked`");
+        }
+    }
+    // hyper goes by the very last item, and takes none from a value that is not ASCII.
+    let last = headers.get_all(header::TRANSFER_ENCODING).iter().next_back();
+    let last = last.and_then(|it| it.to_str().ok()?.rsplit(',').next());
+    if is_chunked && last.is_none_or(|it| it.trim().is_empty()) {
+        return Err("sent a malformed Transfer-Encoding");
+    }
+    Ok(is_chunked)
+}
+
 /// What undoes the body's encoding, if it has one.
 fn decoder(headers: &HeaderMap) -> Result<Option<Decoder>, &'static str> {
     const REFUSAL: &str =
@@ -198,9 +215,8 @@ impl Relay {
             if let Some(promised) = &mut self.promised {
                 *promised = promised.saturating_sub(piece.len() as u64);
             }
-            self.is_drained |= self.source.is_end_stream()
-                && self.decoder.is_none()
-                && self.masked.holds_nothing();
+            self.is_drained |=
+                self.source.is_over() && self.decoder.is_none() && self.masked.holds_nothing();
             if self.trim.is_some_and(|trim| trim.keep == 0) {
                 if self.last.is_empty() {
                     self.last = piece;
@@ -228,9 +244,8 @@ impl Relay {
             if let Some(piece) = decoded.map_err(|error| self.cut(&error))? {
                 return Poll::Ready(Ok(Some(piece)));
             }
-            let frame = ready!(Pin::new(&mut self.source).poll_frame(cx));
-            let frame =
-                frame.transpose().or_else(|error| self.end_raggedly(&error).map(|()| None))?;
+            let frame = ready!(self.source.poll_frame(cx));
+            let frame = frame.or_else(|error| self.end_raggedly(&*error).map(|()| None))?;
             match frame.map(Frame::into_data) {
                 Some(Ok(data)) => {
                     self.asked.exchange.note_received(data.len());
@@ -241,7 +256,10 @@ impl Relay {
                 }
                 end => {
                     self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
-                    self.trailers.iter_mut().for_each(|it| self.asked.conceal(it));
+                    if let Some(trailers) = &mut self.trailers {
+                        head::strip_hop(trailers);
+                        self.asked.conceal(trailers);
+                    }
                     let finished = self.decoder.as_mut().map_or(Ok(()), Decoder::finish);
                     return Poll::Ready(finished.map(|()| None).map_err(|error| self.cut(&error)));
                 }
@@ -251,7 +269,7 @@ impl Relay {
 
     /// Many servers end TLS with a bare FIN, which may or may not be a cut. Clients differ on that,
     /// so the guest is shown the same ending. Any other `error` is a cut.
-    fn end_raggedly(&self, error: &hyper::Error) -> Result<(), Fault> {
+    fn end_raggedly(&self, error: &dyn Error) -> Result<(), Fault> {
         let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
         if !self.ends_with_tls || cause.is_none_or(|it| it.kind() != io::ErrorKind::UnexpectedEof) {
             return Err(self.cut(error));

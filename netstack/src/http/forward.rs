@@ -7,7 +7,7 @@ use caisson_policy::{Attempt, Facts, Permit, Reason, RequestHead};
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 
 use super::download::{self, Asked, Download};
 use super::head::{self, Checked};
@@ -15,22 +15,22 @@ use super::refusal::{self, Form};
 use super::source::Source;
 use super::{Connection, Upload, websocket};
 use crate::admit::Origin;
+use crate::body::Received;
 use crate::exchange::{Exchange, Subject};
 use crate::fault::Fault;
 use crate::mask::range;
-use crate::upstream::{Client, Wish};
+use crate::upstream::{Again, Client, Failure, Wish};
 use crate::{limits, trace};
 
 /// `is_ambiguous` says that the request came with two kinds of framing.
 pub(super) async fn respond(
     connection: Rc<Connection>,
-    request: Request<Incoming>,
+    mut head: Parts,
+    mut body: Source,
     is_ambiguous: bool,
 ) -> Response<Download> {
-    let (mut head, body) = request.into_parts();
-    let body = Source::new(body, connection.is_http2);
     let (form, version) = (Form::wanted_by(&head.headers), head.version);
-    let origin = &connection.origin;
+    let (origin, was_held_back) = (&connection.origin, body.is_held_back);
     let (method, path) = (Some(head.method.to_string()), Some(head.uri.path().to_owned()));
     let facts = Facts { method, path, ..origin.facts(connection.scheme()) };
     let mut record = trace::record(Attempt::Request, origin.tag, facts);
@@ -38,6 +38,7 @@ pub(super) async fn respond(
     let fault = match judge(&connection, &mut head, &body, is_ambiguous) {
         Ok((checked, permit, subject)) => {
             let exchange = Exchange::open(&origin.core, permit, subject, record);
+            connection.latest.replace(Rc::downgrade(&exchange));
             match exchange.watch(forward(&connection, &exchange, &checked, head, body)).await {
                 Ok(response) => return response,
                 Err(fault) => {
@@ -47,13 +48,14 @@ pub(super) async fn respond(
             }
         }
         Err(fault) => {
+            body.is_read_on &= connection.is_http2 || fault.reason != Reason::BadRequest;
             trace::blame(&mut record, &fault);
             origin.core.trace.push(record);
             fault
         }
     };
     let mut response = refusal::response(&fault, form);
-    if fault.reason == Reason::BadRequest && version != Version::HTTP_2 {
+    if (fault.reason == Reason::BadRequest || was_held_back) && version != Version::HTTP_2 {
         // Where this request ends, and the next begins, is in doubt.
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
@@ -171,23 +173,23 @@ fn inject(
     Ok(permit)
 }
 
-/// Sends `request`, and again on a new connection if a reused one had just been closed.
+/// Sends `request`, and again for as long as that is safe and may help.
 async fn send(
     connection: &Connection,
     exchange: &Exchange,
     checked: &Checked,
     mut request: Request<Upload>,
-) -> Result<(Client, Response<Incoming>), Fault> {
+) -> Result<(Client, Response<Received>), Fault> {
     let target = &exchange.target;
     let wish = match request.version() {
-        _ if checked.websocket => Wish::OnlyHttp1,
+        _ if checked.websocket => Wish::Upgrade,
         Version::HTTP_2 => Wish::Http2,
         _ => Wish::Http1,
     };
     let mut injected_under = inject(connection, exchange, request.headers_mut())?;
-    let mut is_retry = false;
+    let (mut attempt, mut is_fresh) = (1, false);
     loop {
-        let mut client = connection.clients.get(exchange, wish, is_retry).await?;
+        let mut client = connection.clients.get(exchange, wish, is_fresh).await?;
         exchange.goes_over(&client.dialled, client.is_http2());
         exchange.may_send()?;
         // A secret may have been replaced or deleted during the dial.
@@ -198,29 +200,20 @@ async fn send(
         checked
             .address(&mut head, (target, connection.secure), upload.length(), client.is_http2())
             .map_err(|error| Fault::denied(Reason::BadRequest, error.to_string()))?;
-        let may_retry = client.is_reused() && !is_retry;
-        let spare = (may_retry && upload.is_end_stream()).then(|| head.clone());
-        let mut failure = match client.send(Request::from_parts(head, upload)).await {
+        exchange.is_handed_over.set(upload.is_end_stream());
+        let Failure { error, again } = match client.send(Request::from_parts(head, upload)).await {
             Ok(response) => return Ok((client, response)),
             Err(failure) => failure,
         };
-        let unsent = failure.take_message().filter(|_| may_retry);
-        let error = failure.into_error();
-        let spare = spare.filter(|head| {
-            !error.is_parse() && (head.method.is_idempotent() || was_refused(&error))
-        });
-        request = unsent
-            .or_else(|| spare.map(|head| Request::from_parts(head, Upload::default())))
-            .ok_or_else(|| Fault::upstream(format_args!("{target} gave no response"), &error))?;
-        is_retry = true;
+        exchange.is_handed_over.set(false);
+        let Some((how, unanswered)) = again.filter(|_| attempt < limits::ATTEMPTS) else {
+            return Err(Fault::upstream(format_args!("{target} gave no response"), &*error));
+        };
+        if how == Again::InHttp1 {
+            connection.clients.give_up_http2();
+        }
+        // A request that is first on its connection cannot be crowded out again.
+        is_fresh = how == Again::OnNewConnection || attempt > 1;
+        (request, attempt) = (*unanswered, attempt + 1);
     }
-}
-
-/// Whether an HTTP/2 upstream said that it did not act on the request.
-fn was_refused(error: &hyper::Error) -> bool {
-    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<h2::Error>());
-    cause.is_some_and(|cause| {
-        let is_goodbye = cause.is_go_away() && cause.reason() == Some(h2::Reason::NO_ERROR);
-        cause.is_remote() && (is_goodbye || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
-    })
 }

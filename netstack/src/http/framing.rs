@@ -1,11 +1,17 @@
-//! Finds HTTP/1 requests that give both `Content-Length` and `Transfer-Encoding`.
+//! Follows the guest's HTTP/1 before hyper reads it, just far enough to know where each head is.
 //!
-//! hyper hides the length of such a request and reads it as chunked. That is safe, since the
-//! request is written anew, but it is to be refused. So this follows the bytes that hyper reads,
-//! just far enough to know where each head is. It can only add refusals.
+//! hyper hides the length of a request that gives both `Content-Length` and `Transfer-Encoding`,
+//! and reads it as chunked. That is safe, since the request is written anew, but it is to be
+//! refused, so it is found here. And a target that hyper would refuse is percent-encoded. What
+//! hyper makes of the result is what is judged and sent.
 
 use std::cell::Cell;
 use std::rc::Rc;
+
+use caisson_policy::escape_target;
+
+use crate::limits;
+use crate::wire::Stop;
 
 /// The start of a line that is kept: enough for these headers' names and a number.
 const KEPT: usize = 96;
@@ -37,34 +43,46 @@ impl Framing {
         Self { state: State::RequestLine, line: Vec::new(), heads: 0, first_ambiguous }
     }
 
-    pub fn read(&mut self, mut bytes: &[u8]) {
-        while !bytes.is_empty() {
-            let taken = match &mut self.state {
-                State::Body(left) | State::Chunk(left) => {
-                    let taken =
-                        usize::try_from(*left).map_or(bytes.len(), |it| it.min(bytes.len()));
-                    *left -= taken as u64;
-                    taken
-                }
-                _ => {
-                    let end = memchr::memchr(b'\n', bytes);
-                    let length = end.unwrap_or(bytes.len());
-                    let kept = length.min(KEPT - self.line.len());
-                    self.line.extend_from_slice(bytes.get(..kept).unwrap_or_default());
-                    if end.is_some() {
-                        self.state = self.after_line();
-                        self.line.clear();
-                    }
-                    length + 1
-                }
-            };
-            bytes = bytes.get(taken..).unwrap_or_default();
-            match self.state {
-                State::Body(0) => self.state = State::RequestLine,
-                State::Chunk(0) => self.state = State::ChunkSize,
-                _ => {}
+    /// Tells how many of `bytes` pass as they are, and why the rest do not.
+    pub fn read(&mut self, bytes: &[u8]) -> (usize, Option<Stop>) {
+        let mut passed = 0;
+        while let Some(rest @ [_, ..]) = bytes.get(passed..) {
+            let starts_request = matches!(self.state, State::RequestLine) && self.line.is_empty();
+            let stop = starts_request.then(|| escape_line(rest)).flatten();
+            let taken = if matches!(stop, Some(Stop::Incomplete)) { 0 } else { self.take(rest) };
+            if stop.is_some() {
+                return (passed, stop);
             }
+            passed += taken;
         }
+        (passed, None)
+    }
+
+    /// Takes what `bytes` hold of the current line, body or chunk, and gives its length.
+    fn take(&mut self, bytes: &[u8]) -> usize {
+        let taken = match &mut self.state {
+            State::Body(left) | State::Chunk(left) => {
+                let taken = usize::try_from(*left).map_or(bytes.len(), |it| it.min(bytes.len()));
+                *left -= taken as u64;
+                taken
+            }
+            _ => {
+                let end = memchr::memchr(b'\n', bytes);
+                let kept = end.unwrap_or(bytes.len()).min(KEPT - self.line.len());
+                self.line.extend_from_slice(bytes.get(..kept).unwrap_or_default());
+                if end.is_some() {
+                    self.state = self.after_line();
+                    self.line.clear();
+                }
+                end.map_or(bytes.len(), |end| end + 1)
+            }
+        };
+        match self.state {
+            State::Body(0) => self.state = State::RequestLine,
+            State::Chunk(0) => self.state = State::ChunkSize,
+            _ => {}
+        }
+        taken
     }
 
     fn after_line(&mut self) -> State {
@@ -90,6 +108,21 @@ impl Framing {
             unchanged => unchanged,
         }
     }
+}
+
+/// Why the request line that `bytes` start with does not pass as it is. What is plainly no request
+/// line passes, so that hyper refuses it at once.
+fn escape_line(bytes: &[u8]) -> Option<Stop> {
+    let mut method = bytes.iter().take_while(|byte| **byte != b' ');
+    if !method.all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte)) {
+        return None;
+    }
+    let Some(end) = memchr::memchr(b'\n', bytes) else {
+        return (bytes.len() <= limits::HEAD_BYTES as usize).then_some(Stop::Incomplete);
+    };
+    let line = bytes.get(..=end)?;
+    let (method, rest) = line.split_at(memchr::memchr(b' ', line)?);
+    Some(Stop::Replace(line.len(), [method, escape_target(rest)?.as_bytes()].concat()))
 }
 
 fn value<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {

@@ -9,6 +9,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 use crate::fault::Fault;
 use crate::limits;
 
+const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+const PROXY_CONNECTION: HeaderName = HeaderName::from_static("proxy-connection");
 /// Headers that describe one connection, and so end here.
 const HOP_BY_HOP: [HeaderName; 9] = [
     header::CONNECTION,
@@ -17,8 +19,8 @@ const HOP_BY_HOP: [HeaderName; 9] = [
     header::UPGRADE,
     header::PROXY_AUTHENTICATE,
     header::PROXY_AUTHORIZATION,
-    HeaderName::from_static("keep-alive"),
-    HeaderName::from_static("proxy-connection"),
+    KEEP_ALIVE,
+    PROXY_CONNECTION,
     HeaderName::from_static("http2-settings"),
 ];
 
@@ -123,7 +125,7 @@ fn check_authority(authority: &[u8], target: &Target) -> Result<bool, Fault> {
 }
 
 /// Whether the body has no transfer coding but the one that hyper takes off.
-pub(super) fn is_plainly_framed(headers: &HeaderMap) -> bool {
+fn is_plainly_framed(headers: &HeaderMap) -> bool {
     let mut codings = headers.get_all(header::TRANSFER_ENCODING).iter();
     let is_chunked = |coding: &HeaderValue| coding.as_bytes().eq_ignore_ascii_case(b"chunked");
     codings.next().is_none_or(is_chunked) && codings.next().is_none()
@@ -184,6 +186,9 @@ impl Checked {
             headers.insert(header::TE, HeaderValue::from_static("trailers"));
         }
         if is_http2 {
+            // A rule may have set these, and HTTP/2 has no place for them.
+            headers.remove(KEEP_ALIVE);
+            headers.remove(PROXY_CONNECTION);
             let scheme = if secure { Scheme::HTTPS } else { Scheme::HTTP };
             let uri = Uri::builder().scheme(scheme).authority(Authority::try_from(authority)?);
             (head.uri, head.version, head.headers) =

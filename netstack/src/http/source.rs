@@ -1,51 +1,75 @@
 //! A request's body as the guest sends it, which is read on if the gateway has no more use for it.
 //!
-//! HTTP/2 resets a stream whose body is dropped, and some clients then show that reset in place of
-//! the response that came before it. In HTTP/1 the flow does the same job when it lingers.
+//! Dropping it would close an HTTP/1 connection that the client means to use again, and would reset
+//! an HTTP/2 stream, which some clients show in place of the response that came before.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming};
+use http::request::Parts;
+use http::{Version, header};
+use hyper::body::Frame;
+use tokio::sync::oneshot;
 
+use super::head;
+use crate::body::{HttpError, Received};
 use crate::limits;
 
 pub(super) struct Source {
-    body: Option<Incoming>,
-    is_http2: bool,
+    body: Received,
+    /// Whether reading the rest serves the guest.
+    pub is_read_on: bool,
+    /// The guest holds the body back until it is told to continue, which the first read does.
+    pub is_held_back: bool,
+    /// Is told of the first read.
+    pub on_read: Option<oneshot::Sender<()>>,
 }
 
 impl Source {
-    pub fn new(body: Incoming, is_http2: bool) -> Self {
-        Self { body: Some(body), is_http2 }
+    pub fn new(head: &Parts, body: Received) -> Self {
+        let says = |name, token: &[u8]| {
+            !body.is_over()
+                && head::tokens(&head.headers, &name).any(|it| it.eq_ignore_ascii_case(token))
+        };
+        let is_last = head.version == Version::HTTP_10 || says(header::CONNECTION, b"close");
+        let is_held_back = says(header::EXPECT, b"100-continue");
+        Self { body, is_read_on: !is_last, is_held_back, on_read: None }
     }
 
     pub fn is_over(&self) -> bool {
-        self.body.as_ref().is_none_or(Incoming::is_end_stream)
+        self.body.is_over()
     }
 
-    /// How many bytes are still to come, if the guest has said.
+    /// Its length, if the guest gave one.
     pub fn length(&self) -> Option<u64> {
-        self.body.as_ref().map_or(Some(0), |body| body.size_hint().exact())
+        self.body.length()
     }
 
     pub fn poll_frame(
         &mut self,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        self.body.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(cx))
+    ) -> Poll<Result<Option<Frame<Bytes>>, HttpError>> {
+        self.is_held_back = false;
+        if let Some(listener) = self.on_read.take() {
+            // Nobody listens once the response has begun.
+            let _ = listener.send(());
+        }
+        let frame = self.body.poll_frame(cx);
+        self.is_read_on &= !matches!(frame, Poll::Ready(Ok(None) | Err(_)));
+        frame
     }
 }
 
 impl Drop for Source {
     fn drop(&mut self) {
-        if let Some(mut body) = self.body.take().filter(|it| self.is_http2 && !it.is_end_stream()) {
-            // The stream stays open meanwhile, so the limit on streams bounds these tasks.
-            let drain = async move {
-                while let Some(Ok(_)) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {}
-            };
+        // In HTTP/1, what comes in place of a body that was held back may be the next request.
+        let is_in_doubt = self.is_held_back && matches!(self.body, Received::Http1(_));
+        if self.is_read_on && !is_in_doubt && !self.is_over() {
+            // Its stream or connection stays busy meanwhile, so their limits bound these tasks.
+            let mut body = std::mem::take(&mut self.body);
+            let drain =
+                async move { while let Ok(Some(_)) = poll_fn(|cx| body.poll_frame(cx)).await {} };
             tokio::task::spawn_local(async { tokio::time::timeout(limits::LINGER, drain).await });
         }
     }

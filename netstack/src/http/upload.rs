@@ -12,7 +12,9 @@ use http::header;
 use hyper::body::{Body, Frame, SizeHint};
 
 use super::head;
+use super::replay::Replay;
 use super::source::Source;
+use crate::body::HttpError;
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 
@@ -31,6 +33,7 @@ struct Rest {
     /// Passed by the guard, and not yet sent.
     checked: VecDeque<Frame<Bytes>>,
     payment: Option<Payment>,
+    replay: Replay,
 }
 
 impl Upload {
@@ -43,7 +46,8 @@ impl Upload {
         }
         let (exchange, length) = (exchange.clone(), source.length());
         let (source, checked) = (Some(source), VecDeque::new());
-        let mut rest = Box::new(Rest { exchange, source, guard, length, checked, payment: None });
+        let (payment, replay) = (None, Replay::new(exchange.core.clone()));
+        let mut rest = Box::new(Rest { exchange, source, guard, length, checked, payment, replay });
         while rest.guard.wants_more() && rest.source.is_some() {
             poll_fn(|cx| rest.poll_check(cx)).await?;
         }
@@ -54,13 +58,23 @@ impl Upload {
     pub(super) fn length(&self) -> Option<u64> {
         self.0.as_ref().map_or(Some(0), |rest| rest.length)
     }
+
+    /// Goes back to the start of the body, unless too much of it has left.
+    pub fn rewind(&mut self) -> bool {
+        self.0.as_mut().is_none_or(|rest| rest.replay.rewind())
+    }
+
+    /// Lets go of what has left, and of what will: the body is not to be sent again.
+    pub fn stop_keeping(&mut self) {
+        self.0.iter_mut().for_each(|rest| rest.replay.stop());
+    }
 }
 
 impl Rest {
     /// Takes one frame from the guest through the guard.
     fn poll_check(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
         let Some(source) = &mut self.source else { return Poll::Ready(Ok(())) };
-        let frame = ready!(source.poll_frame(cx)).transpose().map_err(broken)?;
+        let frame = ready!(source.poll_frame(cx)).map_err(broken)?;
         let mut is_over = source.is_over();
         match frame.map(Frame::into_data) {
             Some(Ok(data)) => {
@@ -86,7 +100,23 @@ impl Rest {
         Poll::Ready(Ok(()))
     }
 
+    fn is_over(&self) -> bool {
+        self.source.is_none() && self.checked.is_empty() && !self.replay.has_more()
+    }
+
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
+        let frame = if self.replay.has_more() {
+            // It was guarded and paid for when it first left.
+            self.exchange.may_send()?;
+            self.replay.next()
+        } else {
+            ready!(self.poll_new(cx))?.inspect(|frame| self.replay.keep(frame))
+        };
+        self.exchange.is_handed_over.set(self.is_over());
+        Poll::Ready(Ok(frame.map(|it| it.map_data(|data| self.exchange.track(data)))))
+    }
+
+    fn poll_new(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
         while self.checked.is_empty() && self.source.is_some() {
             ready!(self.poll_check(cx))?;
         }
@@ -103,16 +133,12 @@ impl Rest {
             paid?;
         }
         self.exchange.note_sent(size);
-        Poll::Ready(Ok(self
-            .checked
-            .pop_front()
-            .map(|it| it.map_data(|data| self.exchange.track(data)))))
+        Poll::Ready(Ok(self.checked.pop_front()))
     }
 }
 
-fn broken(error: hyper::Error) -> Fault {
-    let cause =
-        std::error::Error::source(&error).and_then(|it| it.downcast_ref::<std::io::Error>());
+fn broken(error: HttpError) -> Fault {
+    let cause = error.source().and_then(|it| it.downcast_ref::<std::io::Error>());
     match cause.map(std::io::Error::kind) {
         Some(std::io::ErrorKind::InvalidData | std::io::ErrorKind::InvalidInput) => {
             Fault::denied(Reason::BadRequest, "the chunks of the request's body are malformed")
@@ -134,7 +160,7 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|rest| rest.source.is_none() && rest.checked.is_empty())
+        self.0.as_ref().is_none_or(|rest| rest.is_over())
     }
 
     /// The head says how the body is framed.

@@ -3,11 +3,11 @@
 use caisson_policy::Reason;
 use http::header::{self, HeaderValue};
 use http::{Response, Version};
-use hyper::body::Incoming;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
 use super::download::{Asked, Download};
 use super::head;
+use crate::body::Received;
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::mask::{MaskedFrames, Masks};
@@ -26,7 +26,7 @@ pub(super) struct Upgrade {
 pub(super) fn switch(
     asked: Asked,
     client: Client,
-    response: Response<Incoming>,
+    response: Response<Received>,
     was_asked: bool,
 ) -> Result<Response<Download>, Fault> {
     let Asked { exchange, masks, .. } = &asked;

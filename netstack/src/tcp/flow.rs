@@ -11,16 +11,13 @@ use std::task::Waker;
 
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
-use smoltcp::time::{Duration, Instant};
+use smoltcp::time::Instant;
 use smoltcp::wire::{HardwareAddress, TcpPacket};
 
 use super::device::Device;
 use crate::frame::{self, ETHERNET_HEADER, Ends, IP_HEADER, Segment};
 use crate::limits;
 use crate::link::MTU;
-
-/// How often a guest that has closed its half is asked whether the other half still exists.
-const PROBE: Duration = Duration::from_secs(10);
 
 /// Closed sockets that are kept for the next connections.
 const SPARE_SOCKETS: usize = 2;
@@ -107,6 +104,12 @@ impl Flow {
         self.mark_due();
     }
 
+    /// Has a guest that has closed its half reset the connection, if it has closed its socket.
+    pub fn probe(self: &Rc<Self>) {
+        self.tcp.borrow_mut().must_probe = true;
+        self.mark_due();
+    }
+
     /// Whether the SYN `segment` repeats the one that opened this flow.
     pub fn was_opened_by(&self, segment: &Segment<'_>) -> bool {
         self.tcp.borrow().first_sequence == segment.sequence()
@@ -132,7 +135,10 @@ impl Flow {
                 tcp.socket().abort();
                 tcp.broken = true;
             }
-            State::CloseWait if segment.tcp.fin() => tcp.socket().set_keep_alive(Some(PROBE)),
+            State::CloseWait if segment.tcp.fin() => {
+                tcp.socket().set_keep_alive(Some(limits::PROBE.into()));
+                tcp.watcher.take().into_iter().for_each(Waker::wake);
+            }
             _ => {}
         }
         tcp.wake();
@@ -152,8 +158,10 @@ impl Flow {
         }
         let mut device = tcp.device(None, frame)?;
         tcp.interface.poll_egress(now, &mut device, &mut tcp.sockets);
-        let length = device.sent?;
-        tcp.finish_frame(length, frame)
+        match device.sent {
+            Some(length) => tcp.finish_frame(length, frame),
+            None => tcp.probe(self.ends, frame),
+        }
     }
 
     /// Whether the flow, having sent all it had, needs no more frames. The link loses nothing, so
@@ -201,6 +209,9 @@ pub(super) struct Tcp {
     buffer_end: u32,
     /// The number after the last that was sent. smoltcp does not tell.
     next_sequence: Option<u32>,
+    /// The last acknowledgement that was sent.
+    acknowledged: u32,
+    must_probe: bool,
     linger_until: Option<Instant>,
     /// The stream is gone, so what the guest still sends is thrown away.
     pub abandoned: bool,
@@ -240,6 +251,8 @@ impl Tcp {
             first_sequence: segment.sequence(),
             buffer_end: segment.sequence().wrapping_add(1 + u32::try_from(buffer).ok()?),
             next_sequence: None,
+            acknowledged: 0,
+            must_probe: false,
             linger_until: None,
             abandoned: false,
             is_cut: false,
@@ -288,6 +301,19 @@ impl Tcp {
         }
     }
 
+    /// Puts a probe in `frame` if one is due. Bytes that are on their way do as well.
+    fn probe(&mut self, ends: Ends, frame: &mut [u8]) -> Option<usize> {
+        if !std::mem::take(&mut self.must_probe)
+            || self.socket().state() != State::CloseWait
+            || self.socket().send_queue() > 0
+        {
+            return None;
+        }
+        let probe = frame::probe(ends, self.next_sequence?, self.acknowledged);
+        frame.get_mut(..probe.len())?.copy_from_slice(&probe);
+        Some(probe.len())
+    }
+
     /// Makes a frame of the packet of `length` bytes that smoltcp wrote.
     fn finish_frame(&mut self, length: usize, frame: &mut [u8]) -> Option<usize> {
         let (ethernet, packet) = frame.split_first_chunk_mut()?;
@@ -296,6 +322,7 @@ impl Tcp {
         // Rounding a scaled window can pull its edge back, and smoltcp then cuts off bytes that
         // it had invited. One unit less keeps the guest inside every later edge.
         tcp.set_window_len(tcp.window_len().saturating_sub(1));
+        self.acknowledged = tcp.ack_number().0.cast_unsigned();
         let end = (tcp.seq_number() + tcp.segment_len()).0.cast_unsigned();
         if !tcp.rst() && self.next_sequence.is_none_or(|n| end.wrapping_sub(n).cast_signed() > 0) {
             self.next_sequence = Some(end);

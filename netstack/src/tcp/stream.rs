@@ -10,6 +10,7 @@ use smoltcp::socket::tcp::{RecvError, State};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Flow;
+use super::flow::Tcp;
 
 type Moved = Poll<io::Result<usize>>;
 
@@ -27,11 +28,21 @@ impl Flow {
         self.tcp.borrow().writer.is_some()
     }
 
-    /// Ends when either side has reset the connection. For one caller at a time.
+    /// Ends when either side has reset the connection.
     pub async fn broken(&self) {
+        self.until(|tcp| tcp.broken).await;
+    }
+
+    /// Ends when the guest has closed its half, and the gateway has not.
+    pub async fn half_closed(&self) {
+        self.until(|tcp| tcp.socket().state() == State::CloseWait).await;
+    }
+
+    /// For one task at a time.
+    async fn until(&self, holds: fn(&mut Tcp) -> bool) {
         poll_fn(|cx| {
             let mut tcp = self.tcp.borrow_mut();
-            if tcp.broken {
+            if holds(&mut tcp) {
                 return Poll::Ready(());
             }
             tcp.watcher = Some(cx.waker().clone());

@@ -1,37 +1,29 @@
-//! An HTTP connection to an upstream, whose certificate is verified for the name that was judged.
+//! An HTTP connection to an upstream, in either version.
 
 use std::cell::Cell;
-use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Instant;
 
-use caisson_policy::{Host, Reason, Target};
+use caisson_policy::Target;
 use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
-use hyper_util::rt::TokioIo;
-use rustls::client::Resumption;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::task::JoinHandle;
-use tokio_rustls::TlsConnector;
 
-use super::{Dialled, Socket};
-use crate::daemon::AnyDaemon;
+use super::{Dialled, http1, http2, tls};
+use crate::body::{HttpError, Received};
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::http::Upload;
-use crate::wire::{self, Local, Wire};
-use crate::{limits, tls};
+use crate::limits;
+use crate::wire::Wire;
 
 /// The version of HTTP that a request would like. Over TLS the upstream has the last word.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Wish {
     Http1,
     Http2,
-    /// An upgrade exists only in HTTP/1.
     OnlyHttp1,
+    /// Likewise, on a connection of its own.
+    Upgrade,
 }
 
 /// What a connection may be used for. Two requests share one only if all of it is equal.
@@ -43,88 +35,72 @@ pub(super) struct Route {
     pub wish: Wish,
 }
 
+/// A request that got no response.
+pub(crate) struct Failure {
+    pub error: HttpError,
+    /// The request, if it can be sent again without being acted on twice, or that does no harm.
+    pub again: Option<(Again, Box<Request<Upload>>)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Again {
+    /// The upstream said that it never began the request.
+    OnAnyConnection,
+    /// The connection had just been closed, and so may the others have been.
+    OnNewConnection,
+    /// The upstream asked for that.
+    InHttp1,
+}
+
 pub(crate) struct Client {
     pub(super) route: Rc<Route>,
     pub dialled: Rc<Dialled>,
     /// When it last had a request, or `None` if it is new.
-    pub(super) used: Cell<Option<Instant>>,
+    used: Cell<Option<Instant>>,
     sender: Sender,
 }
 
 enum Sender {
-    Http1(http1::SendRequest<Upload>, Task),
-    Http2(http2::SendRequest<Upload>),
-}
-
-/// Drives an HTTP/1 connection, and gives it back after an upgrade. Dropping this closes it.
-struct Task(JoinHandle<Option<http1::Parts<TokioIo<Wire>>>>);
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+    Http1(http1::Sender),
+    Http2(http2::Sender),
 }
 
 impl Client {
+    /// `window` is for its streams, if it gets to speak HTTP/2. `buffer` is that of the guest's flow.
     pub(super) async fn connect(
         exchange: &Exchange,
         route: Route,
+        window: u32,
         buffer: usize,
     ) -> Result<Self, Fault> {
         let target = &route.target;
         let config = if route.secure {
             let core = &exchange.core;
-            Some(core.upstreams.tls.get_or_try_init(|| tls_config(&*core.daemon)).await?.clone())
+            Some(core.upstreams.tls.get_or_try_init(|| tls::config(&*core.daemon)).await?.clone())
         } else {
             None
         };
         let socket = super::dial(exchange, route.private).await?;
         let dialled = socket.dialled.clone();
         let (wire, is_http2) = match config {
-            Some(config) => secure(config, &route, socket).await?,
+            Some(config) => tls::secure(config, &route, socket).await?,
             None => (Wire::new(socket), route.wish == Wish::Http2),
         };
-        let failed = |error| Fault::upstream(format_args!("{target} does not speak HTTP"), &error);
         let sender = if is_http2 {
-            let (stream_window, window) = wire::windows(buffer);
-            let (sender, connection) = http2::Builder::new(Local)
-                .initial_stream_window_size(stream_window)
-                .initial_connection_window_size(window)
-                .max_frame_size(64 << 10)
-                .max_send_buf_size(buffer / 2)
-                .max_header_list_size(limits::HEAD_BYTES)
-                .handshake(TokioIo::new(wire))
-                .await
-                .map_err(failed)?;
-            tokio::task::spawn_local(connection);
-            Sender::Http2(sender)
+            let sender = http2::Sender::start(wire, window, buffer / 2).await;
+            sender.map(Sender::Http2).map_err(HttpError::from)
         } else {
-            let (sender, connection) = http1::Builder::new()
-                .title_case_headers(true)
-                .allow_obsolete_multiline_headers_in_responses(true)
-                .max_headers(limits::RESPONSE_HEADERS)
-                .max_header_size(limits::HEAD_BYTES as usize)
-                .max_buf_size(limits::HTTP1_BUFFER)
-                .handshake(TokioIo::new(wire))
-                .await
-                .map_err(failed)?;
-            let keeps_wire = route.wish == Wish::OnlyHttp1;
-            let task = tokio::task::spawn_local(async move {
-                let parts = connection.without_shutdown().await;
-                // A finished task holds its output, and a closed connection must not hold a socket.
-                parts.ok().filter(|_| keeps_wire)
-            });
-            Sender::Http1(sender, Task(task))
+            let sender = http1::Sender::start(wire, route.wish == Wish::Upgrade).await;
+            sender.map(Sender::Http1).map_err(HttpError::from)
         };
+        let sender = sender.map_err(|error| {
+            Fault::upstream(format_args!("{target} does not speak HTTP"), &*error)
+        })?;
         Ok(Self { route: Rc::new(route), dialled, used: Cell::new(None), sender })
     }
 
     pub fn is_http2(&self) -> bool {
         matches!(self.sender, Sender::Http2(_))
-    }
-
-    pub fn is_reused(&self) -> bool {
-        self.used.get().is_some()
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -134,96 +110,76 @@ impl Client {
         let is_stale = self.used.get().is_some_and(|used| used.elapsed() > limits::UPSTREAM_IDLE);
         match &self.sender {
             // One that is not ready is still sending a body.
-            Sender::Http1(sender, _) => sender.is_closed() || is_stale && sender.is_ready(),
-            Sender::Http2(sender) => sender.is_closed() || is_stale,
+            Sender::Http1(it) => it.requests.is_closed() || is_stale && it.requests.is_ready(),
+            Sender::Http2(it) => it.is_closed() || is_stale,
         }
     }
 
     pub(super) fn is_ready(&self) -> bool {
         match &self.sender {
-            Sender::Http1(sender, _) => sender.is_ready(),
-            Sender::Http2(sender) => sender.is_ready(),
+            Sender::Http1(sender) => sender.requests.is_ready(),
+            Sender::Http2(sender) => sender.has_room(),
         }
+    }
+
+    /// Whether a stream on it would have this `window`, if it has streams.
+    pub(super) fn suits(&self, window: u32) -> bool {
+        !matches!(&self.sender, Sender::Http2(sender) if sender.window() != window)
     }
 
     /// Another handle to the same connection, if it carries several requests at once.
     pub(super) fn share(&self) -> Option<Self> {
         let Sender::Http2(sender) = &self.sender else { return None };
         let used = Cell::new(self.used.replace(Some(Instant::now())));
-        let sender = Sender::Http2(sender.clone());
+        let sender = Sender::Http2(sender.share());
         Some(Self { route: self.route.clone(), dialled: self.dialled.clone(), used, sender })
     }
 
-    pub async fn send(
-        &mut self,
-        request: Request<Upload>,
-    ) -> Result<Response<Incoming>, TrySendError<Request<Upload>>> {
+    /// Dropping the client before its response has come whole ends the request.
+    pub async fn send(&mut self, request: Request<Upload>) -> Result<Response<Received>, Failure> {
+        let is_reused = self.used.get().is_some();
         match &mut self.sender {
-            Sender::Http1(sender, _) => sender.try_send_request(request).await,
-            Sender::Http2(sender) => sender.try_send_request(request).await,
+            Sender::Http1(sender) => sender.send(request, is_reused).await,
+            Sender::Http2(sender) => sender.send(request, is_reused).await,
         }
+    }
+
+    /// Call it when the response has come whole. Gives the connection, if it is for the pool to keep.
+    pub(super) fn finish(self) -> Option<Self> {
+        if let Sender::Http2(sender) = self.sender {
+            sender.finish();
+            return None;
+        }
+        self.used.set(Some(Instant::now()));
+        (self.route.wish != Wish::Upgrade).then_some(self)
     }
 
     /// The bare connection, after a 101.
     pub async fn into_wire(self) -> Option<Wire> {
-        let Sender::Http1(_sender, mut task) = self.sender else { return None };
-        let parts = (&mut task.0).await.ok()??;
-        let mut wire = parts.io.into_inner();
-        (wire.unread, wire.needs_close_notify) = (parts.read_buf, false);
-        Some(wire)
+        let Sender::Http1(sender) = self.sender else { return None };
+        sender.into_wire().await
     }
 }
 
-async fn tls_config(daemon: &dyn AnyDaemon) -> Result<Arc<ClientConfig>, Fault> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(daemon.roots().await?.into_iter().map(CertificateDer::from));
-    let mut config = ClientConfig::builder_with_provider(tls::provider())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| Fault::upstream("TLS cannot be set up", &error))?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    config.resumption = Resumption::in_memory_sessions(limits::CERTIFICATES);
-    Ok(Arc::new(config))
+/// A task that ends when this is dropped.
+pub(super) struct Task<T>(Option<JoinHandle<T>>);
+
+impl<T: 'static> Task<T> {
+    pub fn spawn(work: impl Future<Output = T> + 'static) -> Self {
+        Self(Some(tokio::task::spawn_local(work)))
+    }
+
+    pub async fn output(mut self) -> Option<T> {
+        self.0.as_mut()?.await.ok()
+    }
+
+    pub fn detach(mut self) {
+        self.0 = None;
+    }
 }
 
-/// Gives the verified connection, and whether it speaks HTTP/2.
-async fn secure(
-    config: Arc<ClientConfig>,
-    route: &Route,
-    socket: Socket,
-) -> Result<(Wire, bool), Fault> {
-    let target = &route.target;
-    let failed = |error: io::Error| match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(flaw)) => {
-            let remedy = "if a private CA signed it, add that to `ca_files` under [upstream]";
-            let detail = format!("the certificate of {target} is not valid ({flaw}); {remedy}");
-            Fault::failed(Reason::UpstreamCertificate, detail)
-        }
-        _ => Fault::upstream(format_args!("TLS with {target} failed"), &error),
-    };
-    let name = match &target.host {
-        Host::Name(name) => {
-            ServerName::try_from(name.to_string()).map_err(io::Error::other).map_err(failed)?
-        }
-        Host::Address(address) => ServerName::from(*address),
-    };
-    let offered: &[&[u8]] = match route.wish {
-        Wish::Http1 => &[b"http/1.1", b"h2"],
-        Wish::Http2 => &[b"h2", b"http/1.1"],
-        Wish::OnlyHttp1 => &[b"http/1.1"],
-    };
-    let connector = TlsConnector::from(config);
-    let handshake =
-        connector.with_alpn(offered.iter().map(|it| it.to_vec()).collect()).connect(name, socket);
-    let Ok(stream) = tokio::time::timeout(limits::HANDSHAKE, handshake).await else {
-        let detail =
-            format!("{target} did not finish TLS in {} seconds", limits::HANDSHAKE.as_secs());
-        return Err(Fault::failed(Reason::UpstreamTimeout, detail));
-    };
-    let mut stream = stream.map_err(failed)?;
-    stream.get_mut().1.set_buffer_limit(Some(limits::HTTP1_BUFFER));
-    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    let mut wire = Wire::new(stream);
-    wire.needs_close_notify = !is_http2;
-    Ok((wire, is_http2))
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(JoinHandle::abort);
+    }
 }

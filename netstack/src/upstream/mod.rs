@@ -2,8 +2,11 @@
 
 mod client;
 mod dialled;
+mod http1;
+mod http2;
 mod pool;
 mod socket;
+mod tls;
 
 use std::io;
 use std::rc::Rc;
@@ -16,7 +19,7 @@ use tokio::sync::Semaphore;
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::limits;
-pub(crate) use client::{Client, Wish};
+pub(crate) use client::{Again, Client, Failure, Wish};
 pub(crate) use dialled::Dialled;
 pub(crate) use pool::{Clients, Upstreams};
 pub(crate) use socket::Socket;

@@ -1,12 +1,11 @@
 //! Reuses connections to upstreams.
 //!
-//! Each connection of the guest keeps its own, as if it had made them, so that one client's unread
-//! streams never stall another's. When it closes, the next connection may take them over.
+//! Each connection of the guest keeps its own, as if it had made them. When it closes, the next
+//! connection may take them over.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
 use caisson_policy::{Passage, Policy};
 use rustls::ClientConfig;
@@ -26,6 +25,8 @@ pub(crate) struct Upstreams {
     pub(super) slots: Arc<Semaphore>,
     /// Made at the first need, since the roots are large.
     pub(super) tls: OnceCell<Arc<ClientConfig>>,
+    /// What is kept of all requests' bodies, to be sent again.
+    pub replay_bytes: Cell<usize>,
     /// Every socket, whoever holds it.
     dialled: RefCell<Vec<Rc<Dialled>>>,
     idle: RefCell<Vec<Client>>,
@@ -39,6 +40,7 @@ impl Default for Upstreams {
         Self {
             slots,
             tls: OnceCell::new(),
+            replay_bytes: Cell::new(0),
             dialled: RefCell::default(),
             idle: RefCell::default(),
             is_swept: Cell::new(false),
@@ -80,6 +82,7 @@ pub(crate) struct Clients {
     /// Held while it is not known whether one connection will serve all who wait.
     connecting: Mutex<()>,
     is_http1: Cell<bool>,
+    needs_http1: Cell<bool>,
 }
 
 impl Clients {
@@ -88,40 +91,49 @@ impl Clients {
             tokio::task::spawn_local(sweep(core.clone()));
         }
         let (kept, connecting) = (RefCell::default(), Mutex::new(()));
-        Self { core, secure, buffer, kept, connecting, is_http1: Cell::new(false) }
+        let (is_http1, needs_http1) = Default::default();
+        Self { core, secure, buffer, kept, connecting, is_http1, needs_http1 }
+    }
+
+    /// Offers the upstream only HTTP/1 from now on.
+    pub fn give_up_http2(&self) {
+        self.needs_http1.set(true);
     }
 
     /// A connection that is ready for the request of `exchange`. With `fresh`, a new one.
     pub async fn get(&self, exchange: &Exchange, wish: Wish, fresh: bool) -> Result<Client, Fault> {
         let (target, private) = (exchange.target.clone(), exchange.permit().private());
+        let wish =
+            if self.needs_http1.get() && wish != Wish::Upgrade { Wish::OnlyHttp1 } else { wish };
         let route = Route { target, private, secure: self.secure, wish };
-        if !fresh && let Some(client) = self.find(&route) {
+        let under_way = self.core.exchanges.count();
+        let tier = limits::WINDOW_TIERS.iter().find(|(requests, _)| under_way <= *requests);
+        let window = tier.map_or(limits::SMALLEST_WINDOW, |(_, size)| *size);
+        if !fresh && let Some(client) = self.find(&route, window) {
             return Ok(client);
         }
         let turn = self.connecting.lock().await;
-        if !fresh && let Some(client) = self.find(&route) {
+        if !fresh && let Some(client) = self.find(&route, window) {
             return Ok(client);
         }
         let _turn = (!self.is_http1.get()).then_some(turn);
         // Boxed, so that a request on a kept connection does not carry the room for a handshake.
-        let client = Box::pin(Client::connect(exchange, route, self.buffer)).await?;
+        let client = Box::pin(Client::connect(exchange, route, window, self.buffer)).await?;
         self.is_http1.set(!client.is_http2());
         Ok(self.lend(client))
     }
 
     /// Takes back a connection whose response has been read to its end.
     pub fn put_back(&self, client: Client) {
-        if !client.is_http2() && client.route.wish != Wish::OnlyHttp1 {
-            client.used.set(Some(Instant::now()));
-            self.keep(client);
-        }
+        client.finish().into_iter().for_each(|client| self.keep(client));
     }
 
-    fn find(&self, route: &Route) -> Option<Client> {
+    fn find(&self, route: &Route, window: u32) -> Option<Client> {
         let take = |clients: &RefCell<Vec<Client>>| {
             let mut clients = clients.borrow_mut();
             clients.retain(|client| !client.is_closed());
-            let found = clients.iter().rposition(|it| *it.route == *route && it.is_ready())?;
+            let fits = |it: &Client| *it.route == *route && it.suits(window) && it.is_ready();
+            let found = clients.iter().rposition(fits)?;
             Some(clients.remove(found))
         };
         take(&self.kept).or_else(|| take(&self.core.upstreams.idle)).map(|client| self.lend(client))

@@ -29,20 +29,45 @@ pub(crate) struct Socket {
     pub dialled: Rc<Dialled>,
     buffer: Vec<u8>,
     unread: Range<usize>,
+    /// A write found the connection reset.
+    was_reset: bool,
     _slot: OwnedSemaphorePermit,
 }
 
 impl Socket {
     pub fn new(dialled: Rc<Dialled>, slot: OwnedSemaphorePermit) -> Self {
-        Self { dialled, buffer: Vec::new(), unread: 0..0, _slot: slot }
+        Self { dialled, buffer: Vec::new(), unread: 0..0, was_reset: false, _slot: slot }
+    }
+
+    /// An upstream that takes no more may have answered, as with a 413. So `length` bytes count as
+    /// written, and it is reading that tells how the connection ended.
+    fn excuse(&mut self, written: io::Result<usize>, length: usize) -> io::Result<usize> {
+        written.or_else(|error| {
+            self.was_reset |= error.kind() == io::ErrorKind::ConnectionReset;
+            match error.kind() {
+                io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => Ok(length),
+                _ => Err(error),
+            }
+        })
+    }
+
+    fn read_socket(&self, cx: &mut Context<'_>, room: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let before = room.remaining();
+        ready!(Pin::new(&mut &*self.dialled).poll_read(cx, room))?;
+        // The kernel tells of a reset only once, and then shows a clean end.
+        if self.was_reset && room.remaining() == before {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.dialled.poll_read_ready(cx))?;
-        self.buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| vec![0; BUFFER]);
-        let mut room = ReadBuf::new(&mut self.buffer);
-        let read = Pin::new(&mut &*self.dialled).poll_read(cx, &mut room);
+        let mut buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| vec![0; BUFFER]);
+        let mut room = ReadBuf::new(&mut buffer);
+        let read = self.read_socket(cx, &mut room);
         self.unread = 0..room.filled().len();
+        self.buffer = buffer;
         read
     }
 }
@@ -61,9 +86,7 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         let read = match this.unread.is_empty() {
-            true if room.remaining() >= LARGE_READ => {
-                return Pin::new(&mut &*this.dialled).poll_read(cx, room);
-            }
+            true if room.remaining() >= LARGE_READ => return this.read_socket(cx, room),
             true => this.fill(cx),
             false => Poll::Ready(Ok(())),
         };
@@ -86,7 +109,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut &*self.dialled).poll_write(cx, bytes)
+        let written = ready!(Pin::new(&mut &*self.dialled).poll_write(cx, bytes));
+        Poll::Ready(self.get_mut().excuse(written, bytes.len()))
     }
 
     fn poll_write_vectored(
@@ -94,7 +118,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut &*self.dialled).poll_write_vectored(cx, slices)
+        let written = ready!(Pin::new(&mut &*self.dialled).poll_write_vectored(cx, slices));
+        Poll::Ready(self.get_mut().excuse(written, slices.iter().map(|it| it.len()).sum()))
     }
 
     fn is_write_vectored(&self) -> bool {

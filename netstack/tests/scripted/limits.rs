@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use crate::bench::http2::{PREFACE, frame};
 use crate::bench::{NAME_SERVER, get, message, put, rest, run};
 use crate::packet::{self, ACK, FIN, RST, SYN, Segment};
 use crate::requests::site;
-
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 #[test]
 fn a_connection_beyond_the_limit_is_refused_until_one_closes() {
@@ -129,5 +128,25 @@ fn an_http2_request_that_is_refused_unread_is_traced() {
         }
         bench.daemon.upstream().await;
         assert_eq!(bench.denials(), ["bad_request"; 2]);
+    });
+}
+
+#[test]
+fn an_http2_head_of_too_many_bytes_or_frames_ends_the_connection() {
+    // The second is a path for the table that has to be encoded, and 30 references to it.
+    let references = [&b"\x44\x7f\xa1\x1e/"[..], &[b'<'; 3999], &[0xbe; 30]].concat();
+    let heads = [
+        [frame(1, 1, 1, &[0x82; 60_000]), frame(9, 0, 1, &[0x82; 60_000]).repeat(2)].concat(),
+        frame(1, 5, 1, &references),
+        [frame(1, 1, 1, b"\x82"), frame(9, 0, 1, b"").repeat(8)].concat(),
+    ];
+    run(site(), async |bench| {
+        for head in heads {
+            let (mut guest, _) = bench.connect("a.test", 80).await;
+            put(&mut guest, [PREFACE, &head].concat()).await;
+            rest(&mut guest).await;
+            assert_eq!(bench.denials().pop().unwrap(), "limit");
+        }
+        assert!(bench.daemon.dials.borrow().is_empty());
     });
 }

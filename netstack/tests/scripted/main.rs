@@ -8,13 +8,17 @@ mod packet;
 
 mod arbitrary;
 mod budget;
+mod endings;
 mod frames;
 mod limits;
 mod masking;
 mod narrowing;
+mod repeats;
 mod requests;
 mod rules;
 mod secrets;
 mod snapshots;
+mod streams;
+mod targets;
 mod tcp;
 mod trace;

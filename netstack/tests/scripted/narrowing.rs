@@ -1,14 +1,12 @@
 //! Once a narrower policy is set, no further byte reaches an upstream that it denies.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::UnixStream;
 use tokio::task::spawn_local;
 
-use crate::bench::{Bench, SECRET, get, message, ok, put, rest, run, until};
+use crate::bench::{Bench, SECRET, get, message, ok, put, quiet, rest, run, until};
 
 /// Holds the address that the scripted daemon says it has dialled.
 const RANGE: &str = "192.0.2.0/24";
@@ -58,13 +56,6 @@ fn narrower(way: Way) -> Vec<(Value, bool, &'static str)> {
         all.push((changed("paths", json!(["/other"])), false, "path_not_allowed"));
     }
     all
-}
-
-/// Returns when no task has anything left to do.
-async fn quiet() {
-    tokio::time::pause();
-    tokio::time::sleep(Duration::from_millis(1)).await;
-    tokio::time::resume();
 }
 
 /// Opens `way`, and sends on it for as long as it takes bytes.

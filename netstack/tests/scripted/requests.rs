@@ -77,6 +77,9 @@ fn ambiguous_and_misdirected_requests_dial_nothing() {
         (get("a.test\r\nUpgrade: SPDY/3.1", "/"), "upgrade_not_allowed"),
         (get("a.test", &"/x".repeat(40_000)), "limit"),
         ("SSH-2.0-client\r\n".into(), "bad_request"),
+        ("\0\0\0\x08 with no line's end".into(), "bad_request"),
+        ("G<T /< HTTP/1.1\r\nHost: a.test\r\n\r\n".into(), "bad_request"),
+        (get("a.test", "/a< b"), "bad_request"),
     ];
     run(site(), async |bench| {
         for (count, (request, reason)) in cases.into_iter().enumerate() {
@@ -106,6 +109,41 @@ fn every_request_of_a_connection_is_judged() {
             assert_eq!(&message(&mut guest).await[9..12], status);
         }
         assert_eq!(bench.denials(), ["name_mismatch", "bad_request"]);
+    });
+}
+
+#[test]
+fn a_response_that_bends_the_rules_is_written_anew() {
+    let chunks = "\r\n\r\n4\r\nbody\r\n0\r\n\r\n";
+    let chunked = "X-A: b\r\nTransfer-Encoding: chunked\r\n\r\nbody";
+    let sized = "X-A: b\r\nContent-Length: 4\r\n\r\nbody";
+    let cases = [
+        ("X-A : b\r\nContent-Length\t: 4\r\n\r\nbody".into(), Some(sized)),
+        ("X-A: b\r\nno colon\r\nX B: c\r\nContent-Length: 4\r\n\r\nbody".into(), Some(sized)),
+        (format!("X-A: b\r\nTransfer-Encoding: chunked, chunked{chunks}"), Some(chunked)),
+        (
+            format!("X-A: b\r\nTransfer-Encoding: chunked\r\nTransfer-Encoding : chunked{chunks}"),
+            Some(chunked),
+        ),
+        ("X-A: b\r\nTransfer-Encoding: identity\r\n\r\nbody".into(), Some(chunked)),
+        (format!("Transfer-Encoding: gzip, chunked{chunks}"), None),
+        (format!("Transfer-Encoding: chunked, identity{chunks}"), None),
+        (format!("Transfer-Encoding: chunked,{chunks}"), None),
+    ];
+    run(site(), async |bench| {
+        for (given, expected) in cases {
+            let (mut guest, _) = bench.connect("a.test", 80).await;
+            put(&mut guest, get("a.test", "/")).await;
+            let mut upstream = bench.daemon.upstream().await;
+            message(&mut upstream).await;
+            put(&mut upstream, format!("HTTP/1.1 200 OK\r\n{given}")).await;
+            drop(upstream);
+            let response = message(&mut guest).await;
+            match expected {
+                Some(rest) => assert_eq!(response, format!("HTTP/1.1 200 OK\r\n{rest}"), "{given}"),
+                None => assert!(response.starts_with("HTTP/1.1 502"), "{given}: {response}"),
+            }
+        }
     });
 }
 

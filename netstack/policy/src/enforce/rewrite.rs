@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use super::credentials::{self, ALWAYS_DROPPED, letters};
 use super::pattern::{Pattern, Patterns};
 use crate::spec::{header_name, settable_header};
-use crate::{PolicyError, QuerySpec, RuleSpec};
+use crate::{PolicyError, QuerySpec, RuleSpec, escape_target};
 
 /// Without these there is no request. The gateway has checked their values.
 const FRAMING: &[&str] = &["host", "content-length", "transfer-encoding"];
@@ -41,8 +41,15 @@ impl Rewrite {
         let credentials = if spec.inject.is_empty() { &[] } else { ALWAYS_DROPPED };
         let injected = spec.inject.iter().map(|it| it.header_and_format().0);
         let set = spec.set_headers.iter().map(|(name, value)| settable_header(name, value));
+        let mut query = spec.query.clone();
+        if let QuerySpec::Only(entries) = &mut query {
+            // As a request that holds them has been.
+            let escape = |entry: &str| escape_target(format!("?{entry}").as_bytes());
+            let escaped: Vec<_> = entries.iter().filter_map(|entry| escape(entry)).collect();
+            entries.extend(escaped.iter().map(|it| it[1..].to_owned()));
+        }
         Ok(Self {
-            query: spec.query.clone(),
+            query,
             listed: listed.transpose()?,
             shaped: shaped.collect::<Result<_, PolicyError>>()?,
             injected: injected.clone().map(letters).collect(),

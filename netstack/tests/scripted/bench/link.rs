@@ -10,7 +10,7 @@ use caisson_netstack::Link;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::Notify;
 
-use crate::packet::{ACK, FIN, RST, Segment};
+use crate::packet::{ACK, FIN, RST, SYN, Segment};
 
 #[derive(Default)]
 pub struct Cable {
@@ -97,6 +97,14 @@ impl Cable {
                 segment = self.segment(next.port) => {
                     if segment.flags & RST != 0 {
                         return true;
+                    }
+                    // A probe, which a socket that was closed answers with a reset.
+                    if segment.flags & SYN != 0 {
+                        if user.write(&[]).await.is_err() {
+                            self.send(Segment { flags: RST, ..next }.frame());
+                            return false;
+                        }
+                        continue;
                     }
                     edge = segment.acknowledged.wrapping_add(segment.window.into());
                     if segment.sequence == next.acknowledged && segment.end() != segment.sequence {

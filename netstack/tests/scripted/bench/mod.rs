@@ -1,6 +1,7 @@
 //! A gateway with both of its sides in the test's hands.
 
 mod daemon;
+pub mod http2;
 mod link;
 
 use std::cell::{Cell, RefCell};
@@ -146,6 +147,13 @@ impl Bench {
         let denied = self.records().into_iter().filter(|record| record.verdict == Verdict::Deny);
         denied.map(|record| record.facts.reason.unwrap()).collect()
     }
+}
+
+/// Returns when no task has anything left to do.
+pub async fn quiet() {
+    tokio::time::pause();
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    tokio::time::resume();
 }
 
 pub fn get(host: &str, path: &str) -> String {
