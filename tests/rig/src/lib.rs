@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub use ca::TestCa;
 pub use git::GitServer;
-pub use programs::{Outcome, Server, python_tools};
+pub use programs::{Offer, Outcome, Server, python_tools};
 pub use scripted::{Scripted, ServerTls, read_head};
 pub use site::{Seen, Site};
 #[cfg(feature = "tap")]

@@ -1,6 +1,7 @@
 //! Runs other programs: to their end, or as servers that cannot outlive this process.
 
 mod servers;
+mod web;
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tempfile::TempDir;
 
+pub use self::web::Offer;
 use crate::PATIENCE;
 
 /// How a program ended, and what it printed.

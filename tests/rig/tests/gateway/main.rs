@@ -5,8 +5,11 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod bad_input;
+mod certificates;
 mod clients;
+mod differential;
 mod dns;
+mod endings;
 mod http;
 mod invariants;
 mod packages;
