@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-pub(super) use oci_client::Reference;
+pub(super) use oci_spec::distribution::Reference;
 
 use crate::error::{Error, Result};
 
