@@ -5,12 +5,8 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use caisson_guest_tests::{Daemon, Ran, World, items, memory_kib, text, until};
+use caisson_guest_tests::{Daemon, Ran, World, items, length, memory_kib, text, until};
 use serde_json::{Value, json};
-
-fn length(short: u64, long: u64) -> u64 {
-    if std::env::var_os("CAISSON_TEST_LONG").is_some() { long } else { short }
-}
 
 fn delete_all(daemon: &Daemon, kind: &str) {
     for item in items(&daemon.get(kind).json(200)).iter().filter(|item| item["name"] != "curl") {
@@ -94,7 +90,7 @@ fn a_daemon_killed_at_any_moment_loses_no_snapshot_and_leaves_nothing() {
 
 #[test]
 fn a_flood_of_denials_is_counted_within_bounds_and_hides_no_other() {
-    let requests = length(5_000, 1_000_000);
+    let requests: u64 = length(5_000, 1_000_000);
     let world = World::new();
     let daemon = world.serve();
     let host = world.host("allowed.test");
@@ -137,7 +133,9 @@ fn after_many_cycles_descriptors_processes_memory_and_disk_are_back() {
     let world = World::new();
     world.configure("[limits]\nretention_seconds = 0\n");
     let daemon = world.serve();
-    let (layers, process) = (world.files("layers"), daemon.pid().as_raw_pid());
+    // The sandbox that prepared the folder keeps its output for the retention that it had.
+    let files = || (world.files("layers"), world.files("output"));
+    let (at_first, process) = (files(), daemon.pid().as_raw_pid());
     let descriptors = || fs::read_dir(format!("/proc/{process}/fd")).unwrap().count();
     let cycle = || {
         let sandbox = daemon.create(json!({ "policy": { "allow": [world.host("allowed.test")] } }));
@@ -148,9 +146,7 @@ fn after_many_cycles_descriptors_processes_memory_and_disk_are_back() {
     };
     // The daemon's memory and the data folder's size in KiB, once all that a cycle made is gone.
     let settled = || {
-        until("files to be removed", || {
-            world.files("layers") == layers && world.files("output").is_empty()
-        });
+        until("files to be removed", || files() == at_first);
         let used = Ran::of(Command::new("du").arg("-sk").arg(world.data()), b"").ok();
         let disk: u64 = used.split_whitespace().next().unwrap().parse().unwrap();
         (memory_kib(process, "RssAnon:"), disk)
