@@ -4,7 +4,7 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade power chains copies soak openapi guards fuzz install)
+LONG := $(addprefix test-,upgrade power chains copies soak openapi differential intel systemd guards fuzz install)
 
 .PHONY: run build assets setup setup-tests lint test test-long $(LONG) bench dist
 .NOTPARALLEL:
@@ -52,6 +52,15 @@ test-openapi test-power test-chains test-copies: test-%: build setup-tests
 
 test-upgrade: build setup-tests
 	CAISSON_SUITE=released tests/guest/run
+
+test-differential: assets setup-tests
+	CAISSON_TEST_LONG=1 cargo nextest run --locked --workspace --no-capture differential::what_arrives
+
+test-intel: build setup-tests
+	CAISSON_SUITE=intel tests/guest/run
+
+test-systemd: build setup-tests
+	tests/systemd
 
 test-guards: build setup-tests
 	tests/guards
