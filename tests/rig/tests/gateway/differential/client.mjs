@@ -46,6 +46,8 @@ function overHttp1(origin, host, port) {
       const [method, path, servername] = [exchange.method, toBytes(exchange.target), origin.host];
       const options = { host, port, servername, agent, method, path, headers, signal };
       const request = library.request(options).on("error", reject);
+      // An upload can fail after its response has come, when Node no longer listens to the socket.
+      request.on("socket", (socket) => request.reusedSocket || socket.on("error", () => {}));
       request.on("response", (body) => {
         const [status, trailers] = [body.statusCode, () => body.rawTrailers];
         resolve({ version: 1, status, headers: body.rawHeaders, body, trailers });
