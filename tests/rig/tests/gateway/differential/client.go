@@ -45,6 +45,8 @@ func (e exchange) send(ctx context.Context, s session, over *http.Transport) (*h
 	for _, header := range e.Headers {
 		request.Header[header[0]] = append(request.Header[header[0]], header[1])
 	}
+	// The default names the version of HTTP.
+	request.Header.Set("User-Agent", "go")
 	if e.Id != "" {
 		request.Header.Set("X-Id", e.Id)
 	}

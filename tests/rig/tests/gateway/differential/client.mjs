@@ -22,8 +22,8 @@ function received(raw) {
   return byName(pairs.filter(([name]) => !name.startsWith(":")));
 }
 
-function headersOf(exchange) {
-  const headers = byName(exchange.headers.map(([name, value]) => [name, toBytes(value)]));
+function headersOf(exchange, encode) {
+  const headers = byName(exchange.headers.map(([name, value]) => [name, encode(value)]));
   if (exchange.id) headers["X-Id"] = [exchange.id];
   if (exchange.size && exchange.sized) headers["Content-Length"] = [`${exchange.size}`];
   if (exchange.trailer) headers.Trailer = ["X-Sum"];
@@ -41,9 +41,11 @@ function overHttp1(origin, host, port) {
   const agent = new library.Agent({ keepAlive: true });
   const send = (exchange, signal) =>
     new Promise((resolve, reject) => {
-      const headers = { Host: origin.host, ...headersOf(exchange) };
+      // A head that is sent ahead of its body is written as UTF-8.
+      const encode = exchange.headers.some(([name]) => name === "Expect") ? String : toBytes;
+      const headers = { Host: origin.host, ...headersOf(exchange, encode) };
       if (exchange.size && !exchange.sized) headers["Transfer-Encoding"] = "chunked";
-      const [method, path, servername] = [exchange.method, toBytes(exchange.target), origin.host];
+      const [method, path, servername] = [exchange.method, encode(exchange.target), origin.host];
       const options = { host, port, servername, agent, method, path, headers, signal };
       const request = library.request(options).on("error", reject);
       // An upload can fail after its response has come, when Node no longer listens to the socket.
@@ -72,7 +74,7 @@ function overHttp2(origin, host, port) {
   const send = (exchange, signal) =>
     new Promise((resolve, reject) => {
       const headers = { ":method": exchange.method, ":path": toBytes(exchange.target) };
-      Object.assign(headers, headersOf(exchange));
+      Object.assign(headers, { ":authority": origin.host }, headersOf(exchange, toBytes));
       const options = { endStream: !exchange.size, waitForTrailers: !!exchange.trailer, signal };
       const body = connection().request(headers, options);
       let [trailers, isAnswered] = [[], false];
@@ -114,8 +116,8 @@ async function read(sending) {
 
 // Gives up once the server holds the request, and asks whether the server has noticed.
 async function abandon(send, exchange) {
-  const asking = (event) => [["X-Await", `${event} ${exchange.id}`]];
-  const wait = (event) => read(send({ method: "GET", target: "/app/", headers: asking(event) }));
+  const asking = { method: "GET", target: "/app/", size: 0 };
+  const wait = (event) => read(send({ ...asking, headers: [["X-Await", `${event} ${exchange.id}`]] }));
   const controller = new AbortController();
   read(send(exchange, controller.signal));
   await wait("held");

@@ -79,9 +79,16 @@ func answer(w http.ResponseWriter, r *http.Request) {
 		hold()
 		return
 	case "close":
-		w.Header().Set("Connection", "close")
+		// In HTTP/2 this sends GOAWAY, after which Go 1.19 breaks or stalls the streams that it has
+		// begun. nginx sends those.
+		if r.ProtoMajor == 1 {
+			w.Header().Set("Connection", "close")
+		}
 	}
-	w.Header().Set("Content-Type", "application/octet-stream")
+	// Go drops it from a 304 in one version of HTTP, and nginx from a 204 in the other.
+	if plan.Status != http.StatusNotModified && plan.Status != http.StatusNoContent {
+		w.Header().Set("Content-Type", "application/octet-stream")
+	}
 	for _, header := range plan.Headers {
 		w.Header().Add(header[0], header[1])
 	}

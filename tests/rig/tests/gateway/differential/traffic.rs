@@ -119,7 +119,9 @@ fn for_nginx(random: &mut Random) -> Value {
 
 fn for_program(random: &mut Random, is_behind_nginx: bool) -> Value {
     let endings = ["early", "close", "mute", "cut", "hold", "hold-later"];
-    let ending = if random.one_in(15) { random.pick(&endings) } else { "" };
+    // An early answer to nginx races with the reset for what is unread. nginx gives its own.
+    let endings = &endings[usize::from(is_behind_nginx)..];
+    let ending = if random.one_in(15) { random.pick(endings) } else { "" };
     let method = match ending {
         // A client may repeat any other that fails.
         "early" | "mute" | "cut" => "POST",
