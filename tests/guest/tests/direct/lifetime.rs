@@ -51,7 +51,8 @@ fn sandboxes_outlive_a_daemon_that_is_killed_or_stopped() {
 fn time_names_keys_and_limits_decide_which_sandboxes_exist() {
     let world = World::new();
     world.configure("[limits]\nsandboxes = 3\nmemory_mib = 1024\nretention_seconds = 1\n");
-    let daemon = world.serve();
+    // The sandbox that prepared the folder keeps its output for the retention that it had.
+    let (daemon, output) = (world.serve(), world.files("output"));
     let keyed = |body: &str| {
         daemon.try_call("POST", "/sandboxes", &[("idempotency-key", "k")], body.as_bytes()).unwrap()
     };
@@ -78,7 +79,7 @@ fn time_names_keys_and_limits_decide_which_sandboxes_exist() {
     job.call("PATCH", "", r#"{"ttl_seconds": 1}"#).json(200);
     until("the sandbox to expire", || job.get("").status == 404);
     until("its trace and output to go", || {
-        job.get("/trace").status == 404 && world.files("output").is_empty()
+        job.get("/trace").status == 404 && world.files("output") == output
     });
     assert_eq!(world.vmms(), [0; 0]);
 }

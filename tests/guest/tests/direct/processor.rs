@@ -89,6 +89,7 @@ fn a_new_guest_gets_the_cpu_model_and_a_saved_one_keeps_its_own() {
     let daemon = world.serve();
     let [new, saved] = [json!({}), json!({ "snapshot": "curl" })].map(|from| daemon.create(from));
     new.change("suspend");
-    let has = |flags: Vec<String>| ["sse4_2", "aes", "avx2"].map(|it| flags.contains(&it.into()));
+    // Not AVX2, which a guest on the emulated host turns off along with XSAVE.
+    let has = |flags: Vec<String>| ["sse4_2", "aes", "bmi2"].map(|it| flags.contains(&it.into()));
     assert_eq!((has(new.cpu_flags()), has(saved.cpu_flags())), ([true, true, false], [true; 3]));
 }
