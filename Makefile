@@ -40,6 +40,7 @@ lint: assets setup-tests
 
 test: lint build
 	cargo nextest run --locked --workspace --exclude caisson-guest-tests
+	cargo test --locked --workspace --doc
 	tests/guest/run
 
 test-long: $(LONG)

@@ -26,6 +26,8 @@ mod caller;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+#[cfg(test)]
+mod contracts;
 mod e2b;
 mod engine;
 mod error;

@@ -51,7 +51,7 @@ Examples:
 /// Runs agents' commands as root in microVMs, behind a gateway that holds the credentials.
 #[derive(Parser)]
 #[command(name = "caisson", version, after_help = EXAMPLES)]
-struct Cli {
+pub(crate) struct Cli {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]

@@ -19,7 +19,7 @@ pub(crate) mod revocable;
 mod sandboxes;
 mod secrets;
 mod snapshots;
-mod spec;
+pub(crate) mod spec;
 mod sse;
 mod terminal;
 mod tls;

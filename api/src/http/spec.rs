@@ -29,7 +29,7 @@ pub(super) struct SentEvent {
 #[openapi(info(title = "caisson"), components(schemas(Problem)))]
 struct Common;
 
-pub(super) fn document() -> Value {
+pub(crate) fn document() -> Value {
     let mut document = json!(Common::openapi().merge_from(super::routes().into_openapi()));
     document["components"]["securitySchemes"] =
         json!({ "token": { "type": "http", "scheme": "bearer" } });
