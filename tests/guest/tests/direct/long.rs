@@ -36,9 +36,11 @@ fn a_daemon_killed_at_any_moment_loses_no_snapshot_and_leaves_nothing() {
         };
         let attempt = || {
             let reply = daemon.try_call(method, &route, &[], b"{}");
+            let answered = reply.is_some();
             if let (1, Some(reply)) = (call, reply) {
                 acknowledged.lock().unwrap().push((reply.json(201)["id"].clone(), mark.clone()));
             }
+            answered
         };
         if round < 4 {
             let start = Instant::now();
@@ -49,11 +51,14 @@ fn a_daemon_killed_at_any_moment_loses_no_snapshot_and_leaves_nothing() {
                 .wrapping_mul(6_364_136_223_846_793_005)
                 .wrapping_add(1_442_695_040_888_963_407);
             let moment = took[call] * u32::try_from(seed >> 54).unwrap() / 600;
-            std::thread::scope(|threads| {
-                threads.spawn(attempt);
+            let answered = std::thread::scope(|threads| {
+                let attempt = threads.spawn(attempt);
                 std::thread::sleep(moment);
                 daemon.kill();
+                attempt.join().unwrap()
             });
+            // A call's time changes with the load. This keeps the kills on both sides of its end.
+            took[call] = if answered { took[call] * 2 / 3 } else { took[call] * 3 / 2 };
             daemon = world.serve();
         }
 
@@ -73,6 +78,7 @@ fn a_daemon_killed_at_any_moment_loses_no_snapshot_and_leaves_nothing() {
     let acknowledged = acknowledged.into_inner().unwrap();
     let listed = items(&daemon.get("/snapshots").json(200));
     println!("{} snapshots were acknowledged, of {} stored", acknowledged.len(), listed.len() - 1);
+    assert!(acknowledged.len() >= length(1, 5), "too few kills came after a snapshot's end");
     assert!(acknowledged.iter().all(|(id, _)| listed.iter().any(|snapshot| snapshot["id"] == *id)));
     for snapshot in &listed[1..] {
         let restored = daemon.create(json!({ "snapshot": snapshot["id"] }));
