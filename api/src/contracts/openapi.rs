@@ -105,7 +105,7 @@ fn read(document: &str) -> Contract {
 
 #[test]
 fn the_http_api_keeps_its_contract() {
-    let current = format!("{:#}\n", json!(crate::http::spec::document()));
+    let current = format!("{:#}\n", crate::http::spec::document());
     assert_kept("openapi.json", &current, read);
 }
 
