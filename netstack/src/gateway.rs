@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
-use caisson_policy::{Policy, PolicyError, Record, Redirects, Regime, Spend};
+use caisson_policy::{GatewayConfig, Policy, PolicyError, Record, Redirects, Spend};
 use tokio::sync::Notify;
 
 use crate::budget::Ledger;
@@ -76,14 +76,14 @@ impl Gateway {
     }
 
     /// Replaces what is enforced, and ends what is under way and no longer allowed. A taint stays
-    /// whatever `regime` says. After an error nothing has changed.
-    pub fn enforce(&self, regime: Regime) -> Result<(), PolicyError> {
+    /// whatever `config` says. After an error nothing has changed.
+    pub fn enforce(&self, config: GatewayConfig) -> Result<(), PolicyError> {
         let core = &self.0;
-        let policy = Policy::compile(&regime.policy)?;
-        core.secrets.borrow_mut().replace(&policy, regime.secrets);
+        let policy = Policy::compile(&config.policy)?;
+        core.secrets.borrow_mut().replace(&policy, config.secrets);
         core.ledger.set_limits(policy.budgets());
         core.policy.replace(policy);
-        core.tainted.set(core.tainted.get() || regime.tainted);
+        core.tainted.set(core.tainted.get() || config.tainted);
         core.bind();
         Ok(())
     }

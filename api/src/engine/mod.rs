@@ -15,14 +15,14 @@ mod variables;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use admission::Room;
 use caisson_egress::{Authority, Dialer};
-use caisson_launch::Launcher;
+use caisson_launch::{Launcher, sealed};
 use caisson_policy::Grants;
 use caisson_registries::Finder;
 pub(crate) use folder::Folder;
@@ -30,7 +30,6 @@ use futures_util::StreamExt;
 pub(crate) use layers::{Hold, Stored};
 use parking_lot::Mutex;
 pub(crate) use policies::{compile_within_limits, load_grants};
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use tokio::sync::{OnceCell, RwLock, RwLockReadGuard};
 use tokio_util::sync::CancellationToken;
 
@@ -135,7 +134,7 @@ impl Engine {
     pub async fn boot_files(&self) -> Result<Vec<OwnedFd>> {
         let unpack = || -> io::Result<_> {
             let file = |name, packed| sealed(name, &zstd::decode_all(packed)?);
-            Ok([file("vmlinux", assets::VMLINUX_ZST)?, file("initramfs", assets::INITRAMFS_ZST)?])
+            Ok([file(c"vmlinux", assets::VMLINUX_ZST)?, file(c"initramfs", assets::INITRAMFS_ZST)?])
         };
         let unpack = async || Ok::<_, Error>(tokio::task::spawn_blocking(unpack).await??);
         let files = self.boot_files.get_or_try_init(unpack).await?;
@@ -194,16 +193,6 @@ impl std::fmt::Debug for Engine {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.debug_tuple("Engine").field(&self.folder.root()).finish()
     }
-}
-
-fn sealed(name: &str, bytes: &[u8]) -> io::Result<File> {
-    let mut file = File::from(memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-    file.write_all(bytes)?;
-    fcntl_add_seals(
-        &file,
-        SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL,
-    )?;
-    Ok(file)
 }
 
 /// Runs `work` to its end even if the caller goes away, as an HTTP client may at any moment.

@@ -93,6 +93,7 @@ impl Machine {
                 disk_bytes_per_second: bytes(limits.disk_mib_per_second),
                 network_bytes_per_second: bytes(limits.network_mib_per_second),
                 cpu_model: engine.config.cpu_model,
+                disk_lease_bytes: None,
             },
             disk_layers: stack.disk.len(),
             memory_layers: stack.memory.len(),

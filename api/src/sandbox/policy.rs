@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use caisson_policy::{PolicySpec, Regime};
+use caisson_policy::{GatewayConfig, PolicySpec};
 use caisson_vmm_protocol::Order;
 use rusqlite::Connection;
 use tokio::task::JoinHandle;
@@ -150,9 +150,9 @@ impl Cell {
             for error in missing {
                 tracing::warn!(sandbox = self.id, %error, "requests that need a secret will fail");
             }
-            let regime =
-                Regime { policy: effective(record), tainted: record.info.tainted, secrets };
-            let outcome = machine.link.order(Order::Enforce(regime), Vec::new());
+            let config =
+                GatewayConfig { policy: effective(record), tainted: record.info.tainted, secrets };
+            let outcome = machine.link.order(Order::Enforce(config), Vec::new());
             (machine, outcome)
         };
         match machine.in_time(outcome).await {

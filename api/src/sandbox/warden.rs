@@ -26,6 +26,7 @@ impl Cell {
                 self.lease(&account, need).await.map(|s| Answer::Leased(s).into())
             }
             Ask::Taint { host } => self.taint_by(&host).map(|()| Answer::Done.into()),
+            Ask::DiskSpace { .. } => Ok(Answer::DiskSpace { limit: u64::MAX }.into()),
         };
         answered.unwrap_or_else(|error| Answer::Refused(error.to_string()).into())
     }

@@ -8,6 +8,7 @@
 
 #[cfg(feature = "authoring")]
 mod authoring;
+mod config;
 mod enforce;
 mod error;
 mod hosts;
@@ -15,7 +16,6 @@ mod limits;
 mod name;
 mod reason;
 mod record;
-mod regime;
 mod spec;
 mod text;
 mod url;
@@ -25,13 +25,13 @@ pub use authoring::{
     Expansion, Explanation, Finding, Grants, Learned, Level, Refused, Registries, Registry, Site,
     check, check_addition, expand, explain, learn, learn_under,
 };
+pub use config::{GatewayConfig, Secret, Spend};
 pub use enforce::{BodyGuard, Injection, Passage, Permit, Policy, Redirects, RequestHead};
 pub use error::PolicyError;
 pub use hosts::{HostPattern, Hosts};
 pub use name::{Host, HostName, Target};
 pub use reason::{Denial, DialError, Reason};
 pub use record::{Attempt, Facts, Record, Verdict};
-pub use regime::{Regime, Secret, Spend};
 pub use spec::{
     BudgetSpec, GrantSpec, InjectSpec, Mode, PolicySpec, QuerySpec, REGISTRY_SECRET_PREFIX,
     RuleSpec, WhenTainted,

@@ -7,7 +7,7 @@ use crate::bench::{Bench, SECRET, get, message, ok, put, run, until};
 use crate::secrets::{api, trip};
 
 fn set_key(bench: &Bench, policy: Value, key: &str) {
-    bench.enforce_regime(json!({ "policy": policy, "tainted": false, "secrets": { "key": key } }));
+    bench.enforce_config(json!({ "policy": policy, "tainted": false, "secrets": { "key": key } }));
 }
 
 /// `response` as the guest gets it, on a connection that is not used again.
@@ -130,7 +130,7 @@ fn the_most_and_longest_secrets_on_thousands_of_rules_are_masked() {
     let policy = json!({ "allow": own.chain(others).collect::<Vec<_>>() });
     run(json!({}), async |bench| {
         for _ in 0..2 {
-            bench.enforce_regime(json!({ "policy": policy, "tainted": false, "secrets": secrets }));
+            bench.enforce_config(json!({ "policy": policy, "tainted": false, "secrets": secrets }));
         }
         let echo = format!("<{}|{}>", value(0), value(255));
         let expected = format!("<{0}|{0}>", "*".repeat(value(0).len()));

@@ -266,7 +266,7 @@ fn a_request_that_waits_for_its_dial_keeps_no_query_or_secret_that_was_taken_awa
             put(&mut guest, get("a.test", "/?data")).await;
             let upstream = bench.daemon.upstream().await;
             let policy = json!({ "allow": [new] });
-            bench.enforce_regime(json!({ "policy": policy, "tainted": false, "secrets": secrets }));
+            bench.enforce_config(json!({ "policy": policy, "tainted": false, "secrets": secrets }));
             let upstream = bench.daemon.server("a.test").accept(upstream).await;
             match (upstream, sent) {
                 (Ok(mut upstream), Some(sent)) => {

@@ -84,7 +84,7 @@ fn taint_is_stored_first_and_its_response_is_delivered_whole() {
         put(&mut kept, "still open").await;
         until(&mut kept_upstream, "still open").await;
 
-        // Not even a regime that was sent before the taint clears it.
+        // Not even a config that was sent before the taint clears it.
         bench.enforce(tainting(), false);
         assert_eq!(bench.ask("forum.test", 1).await, (3, None));
         assert_eq!(bench.denials(), ["tainted"; 2]);

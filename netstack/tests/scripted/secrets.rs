@@ -87,7 +87,7 @@ fn a_host_is_masked_in_every_form_on_all_its_rules_and_no_other_host_is() {
 #[test]
 fn a_new_secret_is_sent_at_once_and_the_old_stays_masked() {
     run(api(), async |bench| {
-        bench.enforce_regime(
+        bench.enforce_config(
             json!({ "policy": api(), "tainted": false, "secrets": { "key": "sk-77c1e0" } }),
         );
         let (seen, shown) =
@@ -97,7 +97,7 @@ fn a_new_secret_is_sent_at_once_and_the_old_stays_masked() {
             seen.contains("Bearer sk-77c1e0") && shown.ends_with(&format!("********* {MASKED}"))
         );
 
-        bench.enforce_regime(json!({ "policy": api(), "tainted": false, "secrets": {} }));
+        bench.enforce_config(json!({ "policy": api(), "tainted": false, "secrets": {} }));
         let mut guest = bench.connect_tls("api.test").await;
         put(&mut guest, get("api.test", "/v1/x")).await;
         assert!(message(&mut guest).await.contains("Caisson-Failed: secret_unavailable"));

@@ -16,7 +16,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use caisson_egress::{Authority, Dialer, Relays, UpstreamConfig};
-use caisson_policy::{Host, Policy, Record, Regime, Secret, Target};
+use caisson_policy::{GatewayConfig, Host, Policy, Record, Secret, Target};
 use rustix::process::{Resource, Rlimit};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -90,30 +90,30 @@ impl Rig {
         self.books.lock().unwrap().routes.insert((host.into(), port), server);
     }
 
-    /// Changes the regime, and returns when the gateway enforces it.
-    pub fn amend(&self, change: impl FnOnce(&mut Regime)) {
+    /// Changes the config, and returns when the gateway enforces it.
+    pub fn amend(&self, change: impl FnOnce(&mut GatewayConfig)) {
         let mut books = self.books.lock().unwrap();
-        change(&mut books.regime);
-        books.policy = Policy::compile(&books.regime.policy).unwrap();
-        let regime = books.regime.clone();
+        change(&mut books.config);
+        books.policy = Policy::compile(&books.config.policy).unwrap();
+        let config = books.config.clone();
         drop(books);
-        self.worker.call(|gateway| gateway.enforce(regime)).unwrap();
+        self.worker.call(|gateway| gateway.enforce(config)).unwrap();
     }
 
     /// Replaces the policy with this TOML, which has no grants. Secrets and taint stay.
     pub fn policy(&self, toml: &str) {
         let policy = toml::from_str(toml).unwrap_or_else(|error| panic!("{error}"));
-        self.amend(|regime| regime.policy = policy);
+        self.amend(|config| config.policy = policy);
     }
 
     /// Sets or replaces a secret.
     pub fn secret(&self, name: &str, value: &str) {
-        self.amend(|regime| drop(regime.secrets.insert(name.into(), Secret::new(value.into()))));
+        self.amend(|config| drop(config.secrets.insert(name.into(), Secret::new(value.into()))));
     }
 
     /// Whether the daemon has stored a taint.
     pub fn tainted(&self) -> bool {
-        self.books.lock().unwrap().regime.tainted
+        self.books.lock().unwrap().config.tainted
     }
 
     /// Makes the daemon refuse everything, as if none ran, or serve again.

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use accel::Accel;
 use caisson_jail::Limits;
-pub use caisson_jail::{Identity, JailLayer};
+pub use caisson_jail::{Identity, JailLayer, sealed};
 pub use emulated::{EmulatedStatus, find_qemu};
 pub use error::{KvmFault, LaunchError};
 pub use process::Process;

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::os::fd::RawFd;
 
-use caisson_policy::{DialError, HostName, Record, Regime, Spend, Target};
+use caisson_policy::{DialError, GatewayConfig, HostName, Record, Spend, Target};
 use serde::{Deserialize, Serialize};
 
 /// The version of this protocol, which a VMM gives in [`FromVmm::Hello`].
@@ -59,7 +59,11 @@ pub enum Order {
     /// the kernel (ELF) and the initramfs. Answered by [`Outcome::Started`].
     Start { machine: Machine, disk_layers: usize, memory_layers: usize },
     /// Replaces what the gateway enforces, for open connections too. Until then it denies all.
-    Enforce(Regime),
+    Enforce(GatewayConfig),
+    /// Whether the daemon can store verdicts. While it cannot, the gateway refuses each new request
+    /// and tunnel as `daemon_unavailable`, and what is under way goes on. It starts as true, and
+    /// outlasts the link: a daemon that adopts a VMM must say it again.
+    Traceable(bool),
     /// Stops the vCPUs and the devices. Pausing a paused machine does nothing.
     Pause,
     /// Undoes `Pause`.
@@ -101,6 +105,10 @@ pub struct Machine {
     /// The processor's features, if the machine boots. A restored one keeps those that it had.
     #[serde(default)]
     pub cpu_model: CpuModel,
+    /// The most bytes that the scratch file may hold, until an [`Answer::DiskSpace`] replaces it.
+    /// With none there is no limit, and the VMM never asks.
+    #[serde(default)]
+    pub disk_lease_bytes: Option<u64>,
 }
 
 /// The processor features that a guest gets. Each level also has AES, PCLMULQDQ and the host's
@@ -184,6 +192,13 @@ pub enum Ask {
     Lease { account: String, need: Spend },
     /// Stores the taint that a response from `host` brings. Answered by [`Answer::Done`].
     Taint { host: HostName },
+    /// A higher limit for the scratch file, which holds `used` bytes. Answered by
+    /// [`Answer::DiskSpace`]. There is one such ask at a time.
+    ///
+    /// With a `need`, a write waits that takes so many bytes beyond `used`, and the ask is repeated
+    /// every 500 ms. With none, the VMM asks ahead: half of the last increase is used. It does not
+    /// ask ahead again until the limit has risen.
+    DiskSpace { used: u64, need: u64 },
 }
 
 /// The daemon's answer to an [`Ask`].
@@ -201,6 +216,8 @@ pub enum Answer {
     Roots { lengths: Vec<usize> },
     /// At least what was needed, or else all that the budget had left.
     Leased(Spend),
+    /// The most bytes that the scratch file may hold from now on. It may be lower than before.
+    DiskSpace { limit: u64 },
     /// Nothing more to say.
     Done,
     /// The daemon will not or cannot do that, for this cause.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use caisson_devices::{Card, Transport};
 use caisson_netstack::{Gateway, Saved};
-use caisson_policy::{Policy, Regime};
+use caisson_policy::{GatewayConfig, Policy};
 use caisson_vmm_protocol::{Order, Outcome};
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
@@ -28,7 +28,7 @@ pub struct Sandbox {
     running: OnceCell<Running>,
     has_started: Notify,
     /// What was to be enforced before there was a gateway.
-    first_regime: RefCell<Option<Regime>>,
+    first_config: RefCell<Option<GatewayConfig>>,
 }
 
 pub struct Running {
@@ -38,8 +38,8 @@ pub struct Running {
 
 impl Sandbox {
     pub fn new(control: Control, ended: UnboundedSender<Ending>) -> Self {
-        let (asks, running, has_started, first_regime) = Default::default();
-        Self { control, asks, ended, running, has_started, first_regime }
+        let (asks, running, has_started, first_config) = Default::default();
+        Self { control, asks, ended, running, has_started, first_config }
     }
 
     pub fn running(&self) -> Result<&Running> {
@@ -73,13 +73,14 @@ impl Sandbox {
                 self.serve_network(bus, gateway, size.network_bytes_per_second)?;
                 return Ok(Some(Outcome::Started { in_use }));
             }
-            Order::Enforce(regime) => match self.running.get() {
-                Some(running) => running.gateway.enforce(regime).to("enforce the policy")?,
+            Order::Enforce(config) => match self.running.get() {
+                Some(running) => running.gateway.enforce(config).to("enforce the policy")?,
                 None => {
-                    Policy::compile(&regime.policy).to("enforce the policy")?;
-                    self.first_regime.replace(Some(regime));
+                    Policy::compile(&config.policy).to("enforce the policy")?;
+                    self.first_config.replace(Some(config));
                 }
             },
+            Order::Traceable(_) => return Err("it is not supported").to("hold requests back"),
             Order::Pause => self.control.call(|machine| machine.pause()).await?,
             Order::Resume => self.control.call(|machine| machine.resume()).await?,
             Order::Stage => self.control.call(Machine::stage).await?,
@@ -118,9 +119,9 @@ impl Sandbox {
     ) -> Result<()> {
         let card = Card::new(Arc::clone(&bus.net), rate).to("watch the network card")?;
         let gateway = Gateway::new(self.asks.clone(), gateway);
-        self.first_regime
+        self.first_config
             .take()
-            .map(|regime| gateway.enforce(regime))
+            .map(|config| gateway.enforce(config))
             .transpose()
             .to("enforce the policy")?;
         let running = self.running.get_or_init(|| Running { bus, gateway });

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use caisson_policy::{Mode, Passage, Policy, PolicySpec, Reason, Redirects, Regime, Secret, Spend};
+use caisson_policy::{
+    GatewayConfig, Mode, Passage, Policy, PolicySpec, Reason, Redirects, Secret, Spend,
+};
 
 use crate::{Request, expect, fault, judge, policy, sent, spec, target, word};
 
@@ -175,13 +177,13 @@ fn an_injecting_rule_serves_only_tls_and_drops_the_guests_credentials() {
 }
 
 #[test]
-fn a_secret_is_serialised_in_a_regime_and_never_printed() {
+fn a_secret_is_serialised_in_a_config_and_never_printed() {
     let secrets = [("k".to_owned(), Secret::new("hunter2".into()))].into();
-    let regime = Regime { policy: spec("allow = ['a.test:8443']"), tainted: true, secrets };
-    assert!(!format!("{regime:?}").contains("hunter2"));
+    let config = GatewayConfig { policy: spec("allow = ['a.test:8443']"), tainted: true, secrets };
+    assert!(!format!("{config:?}").contains("hunter2"));
     assert_eq!(
-        serde_json::from_str::<Regime>(&serde_json::to_string(&regime).unwrap()).unwrap(),
-        regime
+        serde_json::from_str::<GatewayConfig>(&serde_json::to_string(&config).unwrap()).unwrap(),
+        config
     );
     assert_eq!(serde_json::from_str::<Reason>("\"from_the_future\"").unwrap(), Reason::Other);
 }

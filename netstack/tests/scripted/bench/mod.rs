@@ -11,7 +11,7 @@ use std::sync::Once;
 use std::time::Duration;
 
 use caisson_netstack::{Gateway, ROUTER_ADDRESS, Saved};
-use caisson_policy::{Record, Regime, Verdict};
+use caisson_policy::{GatewayConfig, Record, Verdict};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::net::UnixStream;
@@ -72,13 +72,13 @@ impl Bench {
     }
 
     pub fn enforce(&self, policy: Value, tainted: bool) {
-        self.enforce_regime(
+        self.enforce_config(
             json!({ "policy": policy, "tainted": tainted, "secrets": { "key": SECRET } }),
         );
     }
 
-    pub fn enforce_regime(&self, regime: Value) {
-        self.gateway.enforce(serde_json::from_value::<Regime>(regime).unwrap()).unwrap();
+    pub fn enforce_config(&self, config: Value) {
+        self.gateway.enforce(serde_json::from_value::<GatewayConfig>(config).unwrap()).unwrap();
     }
 
     pub async fn ask(&self, name: &str, kind: u8) -> (u8, Option<Ipv4Addr>) {

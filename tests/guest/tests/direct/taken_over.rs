@@ -31,10 +31,10 @@ fn a_vmm_gets_no_connection_certificate_or_secret_outside_its_policy() {
     link.set_read_timeout(Some(DEADLINE)).unwrap();
     caisson_wire::write(&mut link, &FromVmm::Hello { version: VERSION }, b"").unwrap();
 
-    let regime = caisson_wire::read::<Value>(&mut link).unwrap().0.to_string();
+    let config = caisson_wire::read::<Value>(&mut link).unwrap().0.to_string();
     assert!(
-        regime.contains("value-of-own") && regime.matches("value-of-").count() == 1,
-        "{regime}"
+        config.contains("value-of-own") && config.matches("value-of-").count() == 1,
+        "{config}"
     );
 
     let mut ask = |ask| {

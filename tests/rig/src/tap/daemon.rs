@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use caisson_egress::{Authority, Dialer, Purpose, Relays};
 use caisson_netstack::{Daemon, Unavailable};
-use caisson_policy::{DialError, HostName, Passage, Policy, Reason, Regime, Spend, Target};
+use caisson_policy::{DialError, GatewayConfig, HostName, Passage, Policy, Reason, Spend, Target};
 
 /// What the daemon would keep in its store, and what the test tells it.
 #[derive(Default)]
 pub(super) struct Books {
-    pub(super) regime: Regime,
+    pub(super) config: GatewayConfig,
     pub(super) policy: Policy,
     pub(super) leased: BTreeMap<String, Spend>,
     /// From a host, or `*`, and a port, to what is dialled in their place.
@@ -38,7 +38,7 @@ impl RigDaemon {
         let fault = |reason, message| DialError { reason, message };
         let mut books = self.books().map_err(|why| fault(Reason::DaemonUnavailable, why.0))?;
         books.dials.push(target.clone());
-        books.policy.judge_dial(target, private, books.regime.tainted)?;
+        books.policy.judge_dial(target, private, books.config.tainted)?;
         let hosts = [target.host.to_string(), "*".into()];
         let route = hosts.into_iter().find_map(|host| books.routes.get(&(host, target.port)));
         let unknown = || fault(Reason::UpstreamUnresolved, format!("nothing serves {target}"));
@@ -63,7 +63,7 @@ impl Daemon for RigDaemon {
 
     async fn certificate(&self, name: &HostName) -> Result<(Vec<u8>, Vec<u8>), Unavailable> {
         let books = self.books()?;
-        if !books.policy.may_certify(name, books.regime.tainted) {
+        if !books.policy.may_certify(name, books.config.tainted) {
             return Err(Unavailable(format!("the policy allows no certificate for {name}")));
         }
         Ok(self.authority.leaf(name).unwrap())
@@ -89,7 +89,7 @@ impl Daemon for RigDaemon {
     }
 
     async fn taint(&self, _host: &HostName) -> Result<(), Unavailable> {
-        self.books()?.regime.tainted = true;
+        self.books()?.config.tainted = true;
         Ok(())
     }
 }

@@ -135,7 +135,7 @@ fn a_secret_goes_only_with_an_allowed_request_over_verified_tls() {
 fn a_request_whose_secret_is_missing_is_not_sent() {
     let world = World::injecting();
     assert_eq!(world.status("https://api.test/"), "200");
-    world.amend(|regime| regime.secrets.clear());
+    world.amend(|config| config.secrets.clear());
     assert_ne!(world.status("https://api.test/"), "200");
     world.traced("api.test", "secret_unavailable");
     assert_eq!(world.site.requests().len(), 1);

@@ -73,7 +73,7 @@ impl Sandbox {
             fs::write(path, text).unwrap();
         }
         self.env.borrow_mut().extend(expansion.env);
-        self.rig.amend(|regime| regime.policy = expansion.policy);
+        self.rig.amend(|config| config.policy = expansion.policy);
     }
 
     fn sh(&self, script: &str) -> Outcome {

@@ -82,7 +82,7 @@ fn a_tainting_response_arrives_whole_after_the_taint_is_stored_and_the_way_out_c
     world.traced("out.test", "tainted");
     assert_eq!(world.status("https://kept.test/"), "200");
 
-    // The daemon sends the regime again, now tainted.
+    // The daemon sends the config again, now tainted.
     world.amend(|_| {});
     world.site.release();
     read_until(&mut forum, "data: 1 none\n\n\r\n0\r\n\r\n");

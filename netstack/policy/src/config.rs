@@ -9,7 +9,7 @@ use crate::PolicySpec;
 
 /// Everything that a gateway needs to judge one sandbox.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Regime {
+pub struct GatewayConfig {
     /// The rules, with grants already expanded.
     pub policy: PolicySpec,
     /// Whether the sandbox is tainted.
