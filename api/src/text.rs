@@ -7,16 +7,11 @@ const CUT: char = '…';
 
 /// The text of a file in UTF-8 or UTF-16, without its byte order mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
-    };
-    text.ok_or_else(|| Error::invalid("the file is not Unicode text; save it as UTF-8"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+    let decoded = caisson_policy::decode_text(bytes);
+    if decoded.malformed {
+        return Err(Error::invalid("the file is not Unicode text; save it as UTF-8"));
+    }
+    Ok(decoded.text.into_owned())
 }
 
 /// Turns serde's "unknown field `x`, expected one of …" into a suggestion, if one is close.
@@ -24,11 +19,8 @@ pub(crate) fn suggest(message: &str) -> String {
     let closest = || {
         let (unknown, expected) = message.split_once(", expected ")?;
         let given = unknown.split('`').nth(1).filter(|_| unknown.contains("unknown "))?;
-        let given = given.to_lowercase();
-        let names = expected.split('`').skip(1).step_by(2);
-        let scored = names.map(|name| (strsim::jaro_winkler(&given, name), name));
-        let (score, name) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-        (score > 0.8).then(|| format!("{unknown}; did you mean `{name}`?"))
+        let name = caisson_policy::nearest(given, expected.split('`').skip(1).step_by(2))?;
+        Some(format!("{unknown}; did you mean `{name}`?"))
     };
     closest().unwrap_or_else(|| message.into())
 }
@@ -84,9 +76,20 @@ mod tests {
     }
 
     #[test]
+    fn malformed_text_is_refused() {
+        for saved in [&b"caf\xe9"[..], b"\xff\xfe\0\xd8"] {
+            assert!(decode(saved).is_err());
+        }
+    }
+
+    #[test]
     fn a_near_miss_gets_a_suggestion_and_a_far_one_the_list() {
         let near = "unknown field `imgae`, expected one of `image`, `name`";
         assert_eq!(suggest(near), "unknown field `imgae`; did you mean `image`?");
+        let short = "unknown field `Timeout`, expected `name` or `timeout_seconds`";
+        assert_eq!(suggest(short), "unknown field `Timeout`; did you mean `timeout_seconds`?");
+        let long = "unknown field `environment`, expected `env` or `name`";
+        assert_eq!(suggest(long), "unknown field `environment`; did you mean `env`?");
         let far = "unknown field `zzz`, expected one of `image`, `name`";
         assert_eq!(suggest(far), far);
     }

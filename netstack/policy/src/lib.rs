@@ -22,8 +22,8 @@ mod url;
 
 #[cfg(feature = "authoring")]
 pub use authoring::{
-    Expansion, Explanation, Finding, Grants, Learned, Level, Refused, Registries, Registry, Site,
-    check, check_addition, expand, explain, learn, learn_under,
+    DecodedText, Expansion, Explanation, Finding, Grants, Learned, Level, Refused, Registries,
+    Registry, Site, check, check_addition, decode_text, expand, explain, learn, learn_under,
 };
 pub use config::{GatewayConfig, Secret, Spend};
 pub use enforce::{BodyGuard, Injection, Passage, Permit, Policy, Redirects, RequestHead};
@@ -36,4 +36,5 @@ pub use spec::{
     BudgetSpec, GrantSpec, InjectSpec, Mode, PolicySpec, QuerySpec, REGISTRY_SECRET_PREFIX,
     RuleSpec, WhenTainted,
 };
+pub use text::nearest;
 pub use url::escape_target;

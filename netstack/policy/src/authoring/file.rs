@@ -1,5 +1,8 @@
 //! Reads and writes policy files, in whatever way an editor saved them.
 
+use std::borrow::Cow;
+
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -48,8 +51,9 @@ pub(super) fn read<T: DeserializeOwned>(bytes: &[u8], file_name: &str) -> Result
         let error = PolicyError::new(format!("the file is larger than {MAX_FILE} bytes"));
         return Err(error.at(file_name));
     }
-    let text = decoded(bytes).replace("\r\n", "\n").replace('\r', "\n");
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\u{1a}', '\0']);
+    let text = decode_text(bytes).text.replace("\r\n", "\n").replace('\r', "\n");
+    // U+FFFD is what a single byte becomes when a tool appends it to UTF-16.
+    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\u{1a}', '\0', '\u{fffd}']);
     let json = text.trim_start().starts_with('{') || file_name.to_lowercase().ends_with(".json");
     let (line, message) = if json {
         let error = match serde_json::from_str(text) {
@@ -89,13 +93,23 @@ fn hint(line: &str) -> &'static str {
     }
 }
 
-/// A file starts with a byte order mark or with ASCII, so its first bytes tell its encoding.
-fn decoded(bytes: &[u8]) -> String {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
+/// The text of a file, without its byte order mark.
+#[derive(Debug)]
+pub struct DecodedText<'a> {
+    /// Each malformed sequence has become U+FFFD.
+    pub text: Cow<'a, str>,
+    /// Whether there was such a sequence.
+    pub malformed: bool,
+}
+
+/// Decodes a file that an editor saved in UTF-8 or UTF-16.
+pub fn decode_text(bytes: &[u8]) -> DecodedText<'_> {
+    // A byte order mark overrides this. A file without one starts with ASCII.
+    let unmarked = match bytes {
+        [1..=0x7f, 0, ..] => UTF_16LE,
+        [0, 1..=0x7f, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
+    let (text, _, malformed) = unmarked.decode(bytes);
+    DecodedText { text, malformed }
 }

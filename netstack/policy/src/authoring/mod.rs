@@ -14,6 +14,7 @@ mod shadows;
 pub use admission::check_addition;
 pub use check::{Finding, Level, check};
 pub use explain::{Explanation, explain};
+pub use file::{DecodedText, decode_text};
 pub use grants::{Expansion, Grants, Registries, Registry, Site, expand};
 pub use learn::{Learned, Refused, learn, learn_under};
 
