@@ -3,26 +3,31 @@
 use std::fmt;
 use std::io::{self, Read};
 
+use oci_spec::image::{self as spec, DigestAlgorithm};
 use ring::digest::{Algorithm, Context, SHA256, SHA512};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::error::{Code, Error, Result};
 use crate::id;
 
-const ALGORITHMS: [(&str, &Algorithm); 2] = [("sha256", &SHA256), ("sha512", &SHA512)];
 const BUFFER: usize = 256 << 10;
 
-/// A known algorithm and its lower-case hex, so it is safe in a path and in a URL.
+/// OCI's digest, with an algorithm that can be verified here. Its value is then lower-case hex,
+/// so it is safe in a path and in a URL.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Digest {
-    name: &'static str,
+    value: spec::Digest,
     algorithm: &'static Algorithm,
-    hex: String,
 }
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
-        Self { name: "sha256", algorithm: &SHA256, hex: id::digest(bytes) }
+        Self::sha256(&id::digest(bytes))
+    }
+
+    #[allow(clippy::expect_used, reason = "the hex is that of a SHA-256 which was made here")]
+    fn sha256(hex: &str) -> Self {
+        format!("sha256:{hex}").try_into().expect("a digest")
     }
 
     /// The SHA-256 of all that `reader` gives.
@@ -31,12 +36,12 @@ impl Digest {
         while let length @ 1.. = reader.read(&mut buffer)? {
             hasher.update(&buffer[..length]);
         }
-        Ok(Self { name: "sha256", algorithm: &SHA256, hex: id::hex(hasher.finish().as_ref()) })
+        Ok(Self::sha256(&id::hex(hasher.finish().as_ref())))
     }
 
     /// Where a layout keeps the blob.
     pub fn path(&self) -> String {
-        format!("blobs/{}/{}", self.name, self.hex)
+        format!("blobs/{}/{}", self.value.algorithm(), self.value.digest())
     }
 
     pub fn hasher(&self) -> Context {
@@ -46,10 +51,11 @@ impl Digest {
     /// Fails unless what `hasher` was given has this digest.
     pub fn check(&self, hasher: Context) -> Result<()> {
         let hex = id::hex(hasher.finish().as_ref());
-        if hex == self.hex {
+        if hex == self.value.digest() {
             return Ok(());
         }
-        Err(self.mismatch(format_args!("what is there has the digest {}:{hex}", self.name)))
+        let algorithm = self.value.algorithm();
+        Err(self.mismatch(format_args!("what is there has the digest {algorithm}:{hex}")))
     }
 
     pub fn verify(&self, bytes: &[u8]) -> Result<()> {
@@ -67,13 +73,14 @@ impl TryFrom<String> for Digest {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        let known = ALGORITHMS.into_iter().find_map(|(name, algorithm)| {
-            let hex = text.strip_prefix(name)?.strip_prefix(':')?;
-            let plain = hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-            let whole = hex.len() == 2 * algorithm.output_len();
-            (plain && whole).then(|| Self { name, algorithm, hex: hex.into() })
-        });
-        known.ok_or_else(|| Error::invalid(format!("{text:.160?} is no SHA-256 or SHA-512 digest")))
+        let unknown = || Error::invalid(format!("{text:.160?} is no SHA-256 or SHA-512 digest"));
+        let value: spec::Digest = text.parse().map_err(|_| unknown())?;
+        let algorithm = match value.algorithm() {
+            DigestAlgorithm::Sha256 => &SHA256,
+            DigestAlgorithm::Sha512 => &SHA512,
+            _ => return Err(unknown()),
+        };
+        Ok(Self { value, algorithm })
     }
 }
 
@@ -85,7 +92,7 @@ impl<'de> Deserialize<'de> for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}:{}", self.name, self.hex)
+        self.value.fmt(out)
     }
 }
 
@@ -99,5 +106,12 @@ mod tests {
         assert_eq!(parse(&id::digest(b"x")).unwrap(), Digest::of(b"x"));
         assert!(parse(&format!("{}a", "../".repeat(21))).is_err());
         assert!(parse("abc").is_err());
+    }
+
+    #[test]
+    fn only_an_algorithm_that_can_be_verified_is_taken() {
+        let parse = |name, length| Digest::try_from(format!("{name}:{}", "a".repeat(length)));
+        assert!(parse("sha512", 128).unwrap().path().starts_with("blobs/sha512/a"));
+        assert!(parse("sha384", 96).is_err() && parse("md5", 32).is_err());
     }
 }

@@ -1,8 +1,13 @@
 //! An image's JSON: indexes, manifests and the configuration. All of it is hostile.
+//!
+//! `oci_spec` refuses what Docker reads: a descriptor with no media type, a platform with no
+//! system, a manifest whose layers are null, and a configuration with a string for a list. Those
+//! types are therefore defined here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use oci_spec::image::ANNOTATION_REF_NAME;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
@@ -122,7 +127,7 @@ impl Descriptor {
 
     /// Its names in a layout.
     pub fn tags(&self) -> Vec<String> {
-        let keys = ["org.opencontainers.image.ref.name", "io.containerd.image.name"];
+        let keys = [ANNOTATION_REF_NAME, "io.containerd.image.name"];
         keys.iter().filter_map(|&key| self.annotations.as_ref()?.get(key).cloned()).collect()
     }
 
@@ -236,6 +241,23 @@ mod tests {
         assert_eq!(ours(&entries).unwrap().size, 2);
         let error = ours(&index(&[("s390x", None), ("arm64", None)])).unwrap_err();
         assert!(error.to_string().contains("(linux/arm64, linux/s390x)"), "{error}");
+    }
+
+    #[test]
+    fn an_index_may_leave_out_parts_of_a_platform() {
+        for platform in [json!({}), json!({"os": null, "architecture": "amd64"})] {
+            let digest = Digest::of(b"").to_string();
+            let entry = json!({"digest": digest, "size": 0, "platform": platform});
+            assert!(ours(&[serde_json::from_value(entry).unwrap()]).is_ok());
+        }
+    }
+
+    #[test]
+    fn a_manifest_may_have_null_for_its_layers_and_no_media_types() {
+        let config = json!({"digest": Digest::of(b"").to_string(), "size": 0});
+        let manifest = json!({"config": config, "layers": null}).to_string();
+        let document = Document::parse(manifest.as_bytes()).unwrap();
+        assert!(matches!(document, Document::Manifest { layers, .. } if layers.is_empty()));
     }
 
     #[test]
