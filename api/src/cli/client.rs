@@ -2,24 +2,28 @@
 
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::Bytes;
 use caisson_egress::{Dialer, UpstreamConfig};
-use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use http::header::{ACCEPT, AUTHORIZATION, CONNECTION, HOST, UPGRADE};
 use http::request::Builder;
 use http::{HeaderValue, Method, Request, Response, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_util::client::legacy;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
-use tokio_rustls::TlsConnector;
-use tokio_util::io::StreamReader;
+use sse_stream::{Sse, SseStream};
+use tokio::net::TcpStream;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceExt};
 
 use crate::error::{Code, Error, Result};
 use crate::http::Problem;
@@ -28,16 +32,18 @@ use crate::{ByteStream, Caisson};
 
 const PIPE: usize = 256 << 10;
 
+type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+
 #[derive(Clone)]
 pub(super) enum Client {
     /// An engine in this process.
     Own(Caisson),
     Remote {
-        url: Uri,
-        /// The one address to connect to, whatever else the URL's name resolves to.
-        pinned: Option<SocketAddr>,
+        /// The daemon's URL, with no slash at its end.
+        base: String,
         authorization: HeaderValue,
-        tls: Option<TlsConnector>,
+        /// It follows no redirect and knows no proxy, so only the daemon gets the token.
+        http: Arc<legacy::Client<Connector, Body>>,
     },
 }
 
@@ -89,12 +95,19 @@ pub(super) fn endpoint(url: &Uri) -> (&str, u16) {
 }
 
 impl Client {
+    /// `pinned` is the one address to connect to, whatever else the URL's name resolves to.
     pub fn remote(url: Uri, pinned: Option<SocketAddr>, token: &str) -> Result<Self> {
         let authorization = format!("Bearer {token}").parse();
         let authorization =
             authorization.map_err(|_| Error::invalid("the token is not printable text"))?;
-        let tls = (url.scheme_str() == Some("https")).then(connector).transpose()?;
-        Ok(Self::Remote { url, pinned, authorization, tls })
+        let (scheme, host) = (url.scheme_str().unwrap_or("http"), url.host().unwrap_or(""));
+        let base =
+            format!("{scheme}://{host}:{}{}", endpoint(&url).1, url.path().trim_end_matches('/'));
+        // A kept connection may be closing as it is reused, and few calls are safe to repeat.
+        let http = legacy::Client::builder(TokioExecutor::new())
+            .pool_max_idle_per_host(0)
+            .build(connector(url, pinned)?);
+        Ok(Self::Remote { base, authorization, http: Arc::new(http) })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
@@ -133,22 +146,16 @@ impl Client {
     /// Follows a route's server-sent events. An `error` event becomes an error.
     pub async fn events(&self, route: &str) -> Result<BoxStream<'static, Result<Sent>>> {
         let request = Request::builder().header(ACCEPT, "text/event-stream");
-        let body = bytes(self.exchange(request, route, Body::empty()).await?);
-        let lines = StreamReader::new(body.map_err(std::io::Error::other)).lines();
-        let events = stream::try_unfold(lines, async |mut lines| {
-            let mut sent = Sent { name: String::new(), data: String::new() };
-            while let Some(line) = lines.next_line().await? {
-                match line.split_once(':') {
-                    Some(("event", name)) => sent.name = name.trim().into(),
-                    Some(("data", data)) => sent.data = data.trim().into(),
-                    None if sent.name == "error" => {
-                        return Err(serde_json::from_str::<Problem>(&sent.data)?.into());
-                    }
-                    None if !sent.data.is_empty() => return Ok(Some((sent, lines))),
-                    _ => {}
+        let body = self.exchange(request, route, Body::empty()).await?.into_body();
+        let events = SseStream::new(body).map_err(|error| broken(cause(&error)));
+        let events = events.try_filter_map(async |Sse { event, data, .. }| {
+            let name = event.unwrap_or_default();
+            match data {
+                Some(data) if name == "error" => {
+                    Err(serde_json::from_str::<Problem>(&data)?.into())
                 }
+                data => Ok(data.map(|data| Sent { name, data })),
             }
-            Ok(None)
         });
         Ok(events.boxed())
     }
@@ -183,28 +190,15 @@ impl Client {
     ) -> Result<Response<Incoming>> {
         let response = match self {
             Self::Own(caisson) => {
-                let (ours, theirs) = tokio::io::duplex(PIPE);
-                let caisson = caisson.clone();
-                tokio::spawn(async move { caisson.serve_connection(theirs).await });
-                over(ours, request.uri(format!("/v1{route}")).header(HOST, "caisson"), body).await?
+                let request = request.uri(format!("/v1{route}")).header(HOST, "caisson");
+                let request = request.body(body).map_err(Error::invalid)?;
+                let sent = send_in_memory(caisson.clone(), request).await;
+                sent.map_err(|error| own_cause(&error).unwrap_or_else(|| broken(error)))?
             }
-            Self::Remote { url, pinned, authorization, tls } => {
-                let (host, port) = endpoint(url);
-                let stream = connect(url, *pinned).await.map_err(|error| {
-                    let message = format!(
-                        "cannot reach the daemon at {url}: {error}; is `caisson serve` running?"
-                    );
-                    Error::new(Code::Unavailable, message)
-                })?;
+            Self::Remote { base, authorization, http } => {
                 let request =
-                    request.uri(format!("{}/v1{route}", url.path().trim_end_matches('/')));
-                let request = request
-                    .header(HOST, format!("{}:{port}", url.host().unwrap_or("")))
-                    .header(AUTHORIZATION, authorization);
-                match tls {
-                    Some(tls) => over(secure(tls, host, stream).await?, request, body).await?,
-                    None => over(stream, request, body).await?,
-                }
+                    request.uri(format!("{base}/v1{route}")).header(AUTHORIZATION, authorization);
+                http.request(request.body(body).map_err(Error::invalid)?).await.map_err(unsent)?
             }
         };
         let status = response.status();
@@ -218,55 +212,69 @@ impl Client {
     }
 }
 
-async fn connect(url: &Uri, pinned: Option<SocketAddr>) -> std::io::Result<tokio::net::TcpStream> {
-    let stream = match pinned {
-        Some(address) => tokio::net::TcpStream::connect(address).await?,
-        None => tokio::net::TcpStream::connect(endpoint(url)).await?,
-    };
-    stream.set_nodelay(true)?;
-    Ok(stream)
+async fn send_in_memory(
+    caisson: Caisson,
+    request: Request<Body>,
+) -> hyper::Result<Response<Incoming>> {
+    let (ours, theirs) = tokio::io::duplex(PIPE);
+    tokio::spawn(async move { caisson.serve_connection(theirs).await });
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(ours)).await?;
+    tokio::spawn(connection.with_upgrades());
+    sender.send_request(request).await
 }
 
-/// Trusts the system's roots, and those in `SSL_CERT_FILE`.
-fn connector() -> Result<TlsConnector> {
+/// With TLS, it trusts the system's roots and those in `SSL_CERT_FILE`.
+fn connector(url: Uri, pinned: Option<SocketAddr>) -> Result<Connector> {
+    let secure = url.scheme_str() == Some("https");
+    let tcp = tower::service_fn(move |_| connect(url.clone(), pinned).boxed());
+    if !secure {
+        return Ok(Connector::new(tcp.map_response(MaybeHttpsStream::Http).map_err(Into::into)));
+    }
     let variable = |name: &str| std::env::var(name).ok().filter(|_| name == "SSL_CERT_FILE");
     let dialer = Dialer::with_environment(&UpstreamConfig::default(), variable);
-    Ok(dialer.map_err(Error::invalid)?.tls_config().into())
+    Ok(Connector::new(HttpsConnector::from((tcp, dialer.map_err(Error::invalid)?.tls_config()))))
 }
 
-async fn secure(
-    tls: &TlsConnector,
-    host: &str,
-    stream: tokio::net::TcpStream,
-) -> Result<tokio_rustls::client::TlsStream<tokio::net::TcpStream>> {
-    let name = host.to_owned().try_into().map_err(Error::invalid)?;
-    tls.connect(name, stream).await.map_err(|error| {
-        let message = format!(
-            "TLS with the daemon failed: {error}; CAISSON_URL must have a name in its certificate, \
-             which is not itself a CA's, and SSL_CERT_FILE can name the issuer. For a daemon \
-             without TLS, start CAISSON_URL with http://"
-        );
-        Error::new(Code::Unavailable, message)
-    })
+async fn connect(url: Uri, pinned: Option<SocketAddr>) -> Result<TokioIo<TcpStream>> {
+    let stream = match pinned {
+        Some(address) => TcpStream::connect(address).await,
+        None => TcpStream::connect(endpoint(&url)).await,
+    };
+    stream.and_then(|stream| stream.set_nodelay(true).map(|()| TokioIo::new(stream))).map_err(
+        |error| {
+            let message =
+                format!("cannot reach the daemon at {url}: {error}; is `caisson serve` running?");
+            Error::new(Code::Unavailable, message)
+        },
+    )
 }
 
-async fn over(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    request: Builder,
-    body: Body,
-) -> Result<Response<Incoming>> {
-    let request = request.body(body).map_err(Error::invalid)?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
-    tokio::spawn(connection.with_upgrades());
-    sender.send_request(request).await.map_err(|error| {
-        // If it was our own body that failed, that is the cause.
-        let mut causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-        causes
-            .find_map(|cause| cause.downcast_ref::<Error>().cloned())
-            .unwrap_or_else(|| broken(&error))
-    })
+fn unsent(error: legacy::Error) -> Error {
+    match own_cause(&error) {
+        Some(own) => own,
+        None if error.is_connect() => {
+            let message = format!(
+                "TLS with the daemon failed: {}; CAISSON_URL must have a name in its certificate, \
+                 which is not itself a CA's, and SSL_CERT_FILE can name the issuer. For a daemon \
+                 without TLS, start CAISSON_URL with http://",
+                cause(&error)
+            );
+            Error::new(Code::Unavailable, message)
+        }
+        None => broken(cause(&error)),
+    }
+}
+
+/// The failure of [`connect`] or of the request's body, if that is behind `error`.
+fn own_cause(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
+    std::iter::successors(Some(error), |error| error.source())
+        .find_map(|cause| cause.downcast_ref().cloned())
+}
+
+/// What is behind an error that names only its kind.
+fn cause(error: &dyn std::error::Error) -> &dyn std::error::Error {
+    error.source().unwrap_or(error)
 }
 
 pub(super) async fn json<T: DeserializeOwned>(response: Response<Incoming>) -> Result<T> {
@@ -285,7 +293,84 @@ pub(super) fn broken(error: impl Display) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+    use tokio::task::JoinHandle;
+
     use super::*;
+
+    /// A client that is pinned to a server which sends `answer`, and the head that it was sent.
+    async fn answering(url: &str, answer: &str) -> (Client, JoinHandle<String>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, answer) = (listener.local_addr().unwrap(), answer.to_owned());
+        let head = tokio::spawn(async move {
+            let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+            stream.fill_buf().await.unwrap();
+            stream.write_all(answer.as_bytes()).await.unwrap();
+            String::from_utf8_lossy(stream.buffer()).into_owned()
+        });
+        (Client::remote(url.parse().unwrap(), Some(address), "token").unwrap(), head)
+    }
+
+    #[tokio::test]
+    async fn the_token_goes_to_the_pinned_address_and_follows_no_redirect() {
+        let moved = "HTTP/1.1 307 Moved\r\nlocation: /other\r\ncontent-length: 0\r\n\r\n";
+        let (client, head) = answering("http://localhost:1/prefix/", moved).await;
+        let error = client.delete("/x").await.unwrap_err().to_string();
+        assert!(error.contains("answered 307 Temporary Redirect; is it caisson?"), "{error}");
+        let head = head.await.unwrap();
+        for line in
+            ["DELETE /prefix/v1/x HTTP/1.1", "host: localhost:1", "authorization: Bearer token"]
+        {
+            assert!(head.lines().any(|sent| sent == line), "{head}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_failure_says_how_far_the_call_came() {
+        let fails = async |client: &Client, start: &str| {
+            let error = client.delete("/x").await.unwrap_err().to_string();
+            assert!(error.starts_with(start) && !error.contains("client error"), "{error}");
+        };
+        let (client, server) = answering("http://localhost", "").await;
+        fails(&client, "the connection to the daemon broke: connection closed").await;
+        server.await.unwrap();
+        fails(&client, "cannot reach the daemon at http://localhost/: Connection refused").await;
+        let (client, _) = answering("https://localhost", "HTTP/1.1 400 Bad\r\n\r\n").await;
+        fails(&client, "TLS with the daemon failed: received corrupt message").await;
+    }
+
+    #[tokio::test]
+    async fn a_body_that_fails_is_the_cause() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = daemon_url(&listener.local_addr().unwrap().to_string()).unwrap();
+        let pieces = futures_util::stream::iter([Err::<Bytes, _>(Error::invalid("no such file"))]);
+        let client = Client::remote(url, None, "token").unwrap();
+        let sent = client.send(Method::PUT, "/x", Body::from_stream(pieces)).await;
+        assert_eq!(sent.unwrap_err().to_string(), "no such file");
+    }
+
+    #[tokio::test]
+    async fn events_skip_comments_and_an_error_event_is_an_error() {
+        let problem = serde_json::to_string(&Problem::from(&Error::invalid("no"))).unwrap();
+        let events = format!(":\n\nevent: stdout\ndata: a\n\nevent: error\ndata: {problem}\n\n");
+        let (client, _) =
+            answering("http://localhost", &format!("HTTP/1.1 200 OK\r\n\r\n{events}")).await;
+        let mut events = client.events("/x").await.unwrap();
+        let Sent { name, data } = events.try_next().await.unwrap().unwrap();
+        assert_eq!((&*name, &*data), ("stdout", "a"));
+        assert_eq!(events.try_next().await.err().unwrap().to_string(), "no");
+    }
+
+    #[tokio::test]
+    async fn an_upgrade_hands_over_the_connection() {
+        let switched = "HTTP/1.1 101 Switching\r\nconnection: upgrade\r\nupgrade: tcp\r\n\r\nraw";
+        let (client, _) = answering("http://localhost", switched).await;
+        let mut stream = client.upgrade(Request::builder(), "/x", "tcp").await.unwrap();
+        let mut text = String::new();
+        stream.read_to_string(&mut text).await.unwrap();
+        assert_eq!(text, "raw");
+    }
 
     #[test]
     fn a_url_with_no_scheme_is_plain_only_on_loopback() {
