@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
-use caisson_netstack::{GUEST_MAC, Link, MTU};
+use caisson_guest_link::{GUEST_MAC, Link, MTU};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::Sleep;

@@ -7,12 +7,12 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use caisson_guest_link::{Link, MTU};
 use smoltcp::time::Instant;
 use tokio::time::Sleep;
 
 use crate::frame::{self, ETHERNET_HEADER, Ends, Frame, Segment};
 use crate::gateway::Core;
-use crate::link::{Link, MTU};
 use crate::saved::Reset;
 use crate::tcp::{Flow, Flows};
 use crate::{admit, dns, limits};

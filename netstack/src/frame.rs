@@ -5,9 +5,8 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use caisson_guest_link::{GUEST_ADDRESS, GUEST_MAC, ROUTER_ADDRESS, ROUTER_MAC};
 use smoltcp::wire::{IpProtocol, Ipv4Packet, TcpPacket, UdpPacket, checksum};
-
-use crate::link::{GUEST_ADDRESS, GUEST_MAC, ROUTER_ADDRESS, ROUTER_MAC};
 
 pub(crate) const ETHERNET_HEADER: usize = 14;
 /// An IPv4 header with no options, which is all that the gateway sends.

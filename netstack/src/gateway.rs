@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
+use caisson_guest_link::Link;
 use caisson_policy::{GatewayConfig, Policy, PolicyError, Record, Redirects, Spend};
 use tokio::sync::Notify;
 
@@ -15,7 +16,6 @@ use crate::daemon::{AnyDaemon, Daemon};
 use crate::dns::Resolver;
 use crate::driver::{Driver, Switch};
 use crate::exchange::Exchanges;
-use crate::link::Link;
 use crate::mask::Secrets;
 use crate::saved::{Format, Saved};
 use crate::tls::Certificates;

@@ -1,7 +1,7 @@
 //! Ethernet frames in, judged connections out.
 //!
 //! A [`Gateway`] is a sandbox's whole network. It trusts the [`Daemon`] and the policy that it is
-//! given, and nothing that comes over the [`Link`] or from an upstream. It opens no file or socket.
+//! given, and nothing that comes over the guest's link or from an upstream. It opens no file or socket.
 //!
 //! To follow a byte from the guest to an upstream, read in this order:
 //!
@@ -33,7 +33,6 @@ mod gateway;
 mod http;
 mod http2;
 mod limits;
-mod link;
 mod mask;
 mod saved;
 mod tcp;
@@ -46,5 +45,4 @@ mod wire;
 pub use daemon::{Daemon, Unavailable};
 pub use gateway::Gateway;
 pub use limits::RECORD_JSON_BYTES;
-pub use link::{GUEST_ADDRESS, GUEST_MAC, Link, MTU, ROUTER_ADDRESS, ROUTER_MAC};
 pub use saved::Saved;

@@ -4,7 +4,7 @@
 use std::task::{Context, Waker};
 
 use caisson_devices::{Balloon, Block, Card, Device, Net, Rng, Transport, Vsock};
-use caisson_netstack::Link;
+use caisson_guest_link::Link;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use caisson_devices::{Card, Net, Transport};
-use caisson_netstack::{GUEST_MAC, Link, MTU};
+use caisson_guest_link::{GUEST_MAC, Link, MTU};
 use tokio::time::timeout;
 
 use crate::driver::{Driver, pattern};

@@ -6,13 +6,13 @@ mod names;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use caisson_guest_link::ROUTER_ADDRESS;
 use caisson_policy::{Attempt, Facts, HostName, Reason};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::admit::Origin;
 use crate::fault::Fault;
 use crate::gateway::Core;
-use crate::link::ROUTER_ADDRESS;
 use crate::tcp::Stream;
 use crate::{limits, trace};
 use message::{Code, Query};

@@ -9,6 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::task::Waker;
 
+use caisson_guest_link::MTU;
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::time::Instant;
@@ -17,7 +18,6 @@ use smoltcp::wire::{HardwareAddress, TcpPacket};
 use super::device::Device;
 use crate::frame::{self, ETHERNET_HEADER, Ends, IP_HEADER, Segment};
 use crate::limits;
-use crate::link::MTU;
 
 /// Closed sockets that are kept for the next connections.
 const SPARE_SOCKETS: usize = 2;

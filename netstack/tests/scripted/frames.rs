@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use caisson_netstack::{GUEST_MAC, ROUTER_ADDRESS, ROUTER_MAC};
+use caisson_guest_link::{GUEST_MAC, ROUTER_ADDRESS, ROUTER_MAC};
 use serde_json::json;
 use smoltcp::wire::Icmpv4Packet;
 use tokio::io::AsyncReadExt;

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use caisson_netstack::{GUEST_ADDRESS, GUEST_MAC, ROUTER_MAC};
+use caisson_guest_link::{GUEST_ADDRESS, GUEST_MAC, ROUTER_MAC};
 use smoltcp::wire::{Ipv4Packet, TcpPacket};
 
 pub const FIN: u8 = 0x01;

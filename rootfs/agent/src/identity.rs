@@ -12,9 +12,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use caisson_agent_protocol::Setup;
+use caisson_guest_link::ROUTER_ADDRESS;
 use rustix::time::{ClockId, Timespec, clock_settime};
 
-use crate::boot::{self, ROUTER};
+use crate::boot;
 use crate::fault::{About, Fault, Result, tolerate};
 use crate::files;
 use crate::lock::Lock;
@@ -109,7 +110,7 @@ impl Identity {
 fn link_files() -> io::Result<()> {
     let (folder, etc) = (Path::new(FOLDER), Path::new("/etc"));
     fs::create_dir_all(TRUST)?;
-    fs::write(folder.join("resolv.conf"), format!("nameserver {ROUTER}\n"))?;
+    fs::write(folder.join("resolv.conf"), format!("nameserver {ROUTER_ADDRESS}\n"))?;
     files::keeping_mtime("/".as_ref(), || fs::create_dir_all(etc))?;
     files::keeping_mtime(etc, || {
         for name in ["resolv.conf", "hosts", "hostname"] {

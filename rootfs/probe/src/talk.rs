@@ -5,13 +5,14 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use caisson_guest_link::ROUTER_ADDRESS;
 use caisson_probe::Talk;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::ring;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureScheme, StreamOwned};
 
-const NAME_SERVER: (Ipv4Addr, u16) = (Ipv4Addr::new(198, 19, 255, 1), 53);
+const NAME_SERVER: (Ipv4Addr, u16) = (ROUTER_ADDRESS, 53);
 /// The gateway answers or refuses everything, so only a fault makes a step wait this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 const LOOKUP_INTERVAL: Duration = Duration::from_millis(50);

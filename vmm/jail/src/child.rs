@@ -20,7 +20,7 @@ use crate::plan::{Plan, User};
 
 /// Where the program waits to be executed: just past every descriptor that it is given.
 const PROGRAM_FD: RawFd = 7;
-const _: () = assert!(caisson_vmm_protocol::LISTENER_FD < PROGRAM_FD);
+const _: () = assert!(caisson_wire::descriptors::LISTENER_FD < PROGRAM_FD);
 
 /// The step that failed, and its errno.
 pub(crate) type Failure = (&'static str, i32);

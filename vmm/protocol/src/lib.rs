@@ -11,23 +11,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::os::fd::RawFd;
 
 use caisson_policy::{DialError, GatewayConfig, HostName, Record, Spend, Target};
+pub use caisson_wire::descriptors::{KVM_FD, LINK_FD, LISTENER_FD, SCRATCH_FD};
 use serde::{Deserialize, Serialize};
 
 /// The version of this protocol, which a VMM gives in [`FromVmm::Hello`].
 pub const VERSION: u32 = 1;
-
-/// The descriptor on which a VMM finds its socket to the daemon.
-pub const LINK_FD: RawFd = 3;
-/// The descriptor of `/dev/kvm`.
-pub const KVM_FD: RawFd = 4;
-/// The descriptor of an empty, nameless file that holds the disk's changes.
-pub const SCRATCH_FD: RawFd = 5;
-/// The descriptor of a listening socket on which a later daemon adopts the VMM. Without one, or
-/// before [`Order::Start`], the VMM ends when its link closes.
-pub const LISTENER_FD: RawFd = 6;
 
 /// The guest's addresses that are left to devices. Memory that would fall here continues after it.
 pub const DEVICE_HOLE: Range<usize> = 3 << 30..4 << 30;

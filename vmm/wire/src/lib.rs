@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod descriptors;
 #[cfg(feature = "tokio")]
 pub mod stream;
 

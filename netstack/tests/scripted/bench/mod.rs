@@ -10,7 +10,8 @@ use std::rc::Rc;
 use std::sync::Once;
 use std::time::Duration;
 
-use caisson_netstack::{Gateway, ROUTER_ADDRESS, Saved};
+use caisson_guest_link::ROUTER_ADDRESS;
+use caisson_netstack::{Gateway, Saved};
 use caisson_policy::{GatewayConfig, Record, Verdict};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};

@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 
 pub use self::disk::Disk;
 pub use self::mounts::disk_is_blank;
-pub use self::network::{CARD, ROUTER};
+pub use self::network::CARD;
 use crate::fault::{About, Result, tolerate};
 
 /// The limit on open files, which commands inherit.

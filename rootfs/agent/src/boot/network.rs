@@ -1,4 +1,4 @@
-//! The guest's fixed addresses. The card's MTU comes from the device.
+//! Gives the guest its fixed addresses. The card's MTU comes from the device.
 
 #![allow(clippy::cast_possible_truncation, reason = "libc declares small constants as int")]
 
@@ -6,20 +6,18 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 
+use caisson_guest_link::{GUEST_ADDRESS, NETMASK, ROUTER_ADDRESS};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 pub const CARD: &str = "eth0";
-/// The gateway, which also answers DNS.
-pub const ROUTER: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 1);
-const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 2);
-const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 255, 255, 0);
 
 pub fn bring_up_loopback() -> io::Result<()> {
     bring_up("lo")
 }
 
 pub fn bring_up_card() -> io::Result<()> {
-    for (request, address) in [(libc::SIOCSIFADDR, ADDRESS), (libc::SIOCSIFNETMASK, NETMASK)] {
+    for (request, address) in [(libc::SIOCSIFADDR, GUEST_ADDRESS), (libc::SIOCSIFNETMASK, NETMASK)]
+    {
         let mut card = interface(CARD);
         card.ifr_ifru.ifru_addr = socket_address(address);
         // SAFETY: both requests take an `ifreq`.
@@ -31,7 +29,7 @@ pub fn bring_up_card() -> io::Result<()> {
     let mut route: libc::rtentry = unsafe { std::mem::zeroed() };
     route.rt_dst = socket_address(Ipv4Addr::UNSPECIFIED);
     route.rt_genmask = socket_address(Ipv4Addr::UNSPECIFIED);
-    route.rt_gateway = socket_address(ROUTER);
+    route.rt_gateway = socket_address(ROUTER_ADDRESS);
     route.rt_flags = libc::RTF_UP | libc::RTF_GATEWAY;
     // SAFETY: this request takes an `rtentry`.
     unsafe { configure(libc::SIOCADDRT, &mut route) }

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::OwnedFd;
 use std::task::{Context, Poll, ready};
 
-use caisson_netstack::Link;
+use caisson_guest_link::Link;
 use tokio::io::unix::AsyncFd;
 
 const HEADER: usize = 10;

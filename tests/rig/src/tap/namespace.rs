@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::Mutex;
 
-use caisson_netstack::{GUEST_ADDRESS, GUEST_MAC, MTU, ROUTER_ADDRESS};
+use caisson_guest_link::{GUEST_ADDRESS, GUEST_MAC, MTU, ROUTER_ADDRESS};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketFlags,
     SocketType,

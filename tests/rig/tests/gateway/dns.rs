@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::UdpSocket;
 
-use caisson_netstack::ROUTER_ADDRESS;
+use caisson_guest_link::ROUTER_ADDRESS;
 
 use crate::world::*;
 

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::io::{ErrorKind, Write};
 use std::net::{TcpListener, UdpSocket};
 
-use caisson_netstack::ROUTER_ADDRESS;
+use caisson_guest_link::ROUTER_ADDRESS;
 use caisson_policy::Attempt;
 
 use crate::world::*;

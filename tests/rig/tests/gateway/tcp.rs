@@ -122,7 +122,7 @@ fn no_transfer_stalls_for_a_timer_at_any_size_in_either_direction() {
     let (mut raw, mut web) = (world.connect("db.test", 7).unwrap(), world.https("h1.web.test"));
     [&raw, &web.sock].into_iter().for_each(impatient);
 
-    const SEGMENT: u64 = caisson_netstack::MTU as u64 - 40;
+    const SEGMENT: u64 = caisson_guest_link::MTU as u64 - 40;
     let edges = (0..=23).map(|power| 1 << power).chain([SEGMENT, 2 * SEGMENT, 9 * SEGMENT]);
     for length in edges.flat_map(|edge| [edge - 1, edge, edge + 1]) {
         raw.write_all(&length.to_be_bytes()).unwrap();
