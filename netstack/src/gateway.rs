@@ -88,25 +88,36 @@ impl Gateway {
         Ok(())
     }
 
-    /// What a snapshot must keep. Call it while the link is paused.
+    /// Says whether the daemon can store records. While it cannot, no new request or tunnel leaves.
+    pub fn set_traceable(&self, traceable: bool) {
+        self.0.trace.is_store_failing.set(!traceable);
+    }
+
+    /// What a snapshot must keep. Call it while the link is paused. It stays right until the link
+    /// is resumed, whatever is enforced meanwhile, since the guest hears nothing.
     pub fn save(&self) -> Saved {
         let names = self.0.resolver.borrow().names.in_order().to_vec();
         Saved(Format::V1 { names, resets: self.0.switch.borrow().resets() })
     }
 
     /// Waits for the next records, oldest first. Cancelling it loses none. While nobody calls it,
-    /// records are folded into counts.
+    /// records are folded into counts, and once the queue is full no new request or tunnel leaves.
     pub async fn records(&self) -> Vec<Record> {
         self.0.trace.batch().await
     }
 
-    /// Reports every verdict so far, and gives up the budget that was leased and not used.
+    /// Reports every verdict so far.
     ///
     /// What is still under way is reported as it stands. Its remaining bytes and its outcome
     /// follow in a record whose `count` is 0.
-    pub fn settle(&self) -> (Vec<Record>, BTreeMap<String, Spend>) {
+    pub fn flush_records(&self) -> Vec<Record> {
         self.0.exchanges.all().iter().for_each(|exchange| exchange.report());
-        (self.0.trace.take_all(), self.0.ledger.give_up())
+        self.0.trace.take_all()
+    }
+
+    /// Like [`Gateway::flush_records`], and gives up the budget that was leased and not used.
+    pub fn settle(&self) -> (Vec<Record>, BTreeMap<String, Spend>) {
+        (self.flush_records(), self.0.ledger.give_up())
     }
 
     /// Copies every frame to `sink`, a socket or a pipe, as pcapng, until it is closed or another

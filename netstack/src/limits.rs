@@ -73,7 +73,7 @@ pub(crate) const ALL_HEADS_BYTES: usize = 2 * REQUESTS * HEAD_BYTES as usize;
 /// The names of the accounts in one report of unused budget. Others wait for the next.
 pub(crate) const SETTLED_NAME_BYTES: usize = 256 << 10;
 
-/// Records that wait to be fetched before all further ones are folded.
+/// Records that wait to be fetched before all further ones are folded, and nothing new is sent.
 pub(crate) const WAITING_RECORDS: usize = 4096;
 /// Kinds of record that are told apart at one time.
 pub(crate) const FOLDS: usize = 8192;

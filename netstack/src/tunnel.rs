@@ -57,7 +57,7 @@ async fn check_hello(
 async fn carry(exchange: &Exchange, guest: &Stream, hello: &[u8]) -> Result<(), Fault> {
     let broke =
         |error| Fault::upstream(format_args!("{} broke the connection", exchange.target), &error);
-    exchange.pay(1, exchange.target.host.to_string().len() + hello.len()).await?;
+    exchange.begin(exchange.target.host.to_string().len() + hello.len()).await?;
     let socket = upstream::dial(exchange, exchange.permit().private()).await?;
     guest.accept();
     let mut upstream = &*socket.dialled;
@@ -83,7 +83,7 @@ async fn send(
     mut upstream: &Dialled,
 ) -> Result<io::Result<()>, Fault> {
     while let Ok(Some(mut paid)) = guest.peek(<[u8]>::len).await {
-        exchange.pay(0, paid).await?;
+        exchange.pay(paid).await?;
         while paid > 0 {
             let moved = poll_fn(|cx| {
                 guest.poll_read_with(cx, |cx, bytes| {

@@ -160,9 +160,20 @@ impl Exchange {
             && self.core.ledger.try_charge(self.permit().accounts(), cost).is_ok()
     }
 
-    /// Pays for `requests` and `bytes`, which may then go out.
-    pub async fn pay(&self, requests: u64, bytes: usize) -> Result<(), Fault> {
-        let (core, cost) = (&self.core, Spend { requests, bytes_out: bytes as u64 });
+    /// Pays for the request or tunnel and its first `bytes`, if it can be traced. Call it before
+    /// anything is dialled or sent.
+    pub async fn begin(&self, bytes: usize) -> Result<(), Fault> {
+        self.core.trace.check_room()?;
+        self.charge(Spend { requests: 1, bytes_out: bytes as u64 }).await
+    }
+
+    /// Pays for `bytes`, which may then go out.
+    pub async fn pay(&self, bytes: usize) -> Result<(), Fault> {
+        self.charge(Spend { requests: 0, bytes_out: bytes as u64 }).await
+    }
+
+    async fn charge(&self, cost: Spend) -> Result<(), Fault> {
+        let core = &self.core;
         self.may_send()?;
         core.ledger.charge(&*core.daemon, self.permit().accounts(), cost).await?;
         self.may_send()

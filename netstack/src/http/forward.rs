@@ -107,7 +107,7 @@ async fn forward(
     permit.rewrite(&mut head);
     let head_size = head::size(&head) + exchange.target.host.to_string().len();
     let length = body.length().map_or(0, |it| usize::try_from(it).unwrap_or(usize::MAX));
-    exchange.pay(1, head_size.saturating_add(length)).await?;
+    exchange.begin(head_size.saturating_add(length)).await?;
     let upload = Upload::start(exchange, body).await?;
 
     let masks = core.secrets.borrow_mut().masks(&exchange.target.host, exchange.masked.clone());

@@ -127,7 +127,7 @@ impl Rest {
         };
         if self.payment.is_some() || !self.exchange.try_pay(cost) {
             let exchange = self.exchange.clone();
-            let pay = || Box::pin(async move { exchange.pay(0, cost).await }) as Payment;
+            let pay = || Box::pin(async move { exchange.pay(cost).await }) as Payment;
             let paid = ready!(self.payment.get_or_insert_with(pay).as_mut().poll(cx));
             self.payment = None;
             paid?;

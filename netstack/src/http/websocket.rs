@@ -83,7 +83,7 @@ async fn send(
 ) -> Result<(), Fault> {
     let mut piece = Vec::with_capacity(PIECE);
     while let Ok(length @ 1..) = guest.read_buf(&mut piece).await {
-        exchange.pay(0, length).await?;
+        exchange.pay(length).await?;
         if pass(&mut upstream, &piece).await.is_err() {
             break;
         }

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use caisson_policy::{Attempt, Facts, Record, Verdict};
+use caisson_policy::{Attempt, Facts, Reason, Record, Verdict};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -27,6 +27,8 @@ pub(crate) struct Trace {
     folds: RefCell<Folds>,
     window_end: Cell<Option<Instant>>,
     changed: Notify,
+    /// The daemon has said that it cannot store records.
+    pub is_store_failing: Cell<bool>,
 }
 
 /// A record of an attempt made now, which is allowed until [`blame`] says otherwise.
@@ -47,6 +49,19 @@ pub(crate) fn blame(record: &mut Record, fault: &Fault) {
 }
 
 impl Trace {
+    /// Fails unless a new request or tunnel can be traced. What cannot be traced is not sent.
+    pub fn check_room(&self) -> Result<(), Fault> {
+        let cause = if self.is_store_failing.get() {
+            "the daemon cannot store the trace, as when the host's disk is full"
+        } else if self.waiting.borrow().len() >= limits::WAITING_RECORDS {
+            "too many records wait for the daemon to take them"
+        } else {
+            return Ok(());
+        };
+        let detail = format!("nothing is sent that cannot be traced, and {cause}; try again later");
+        Err(Fault::failed(Reason::DaemonUnavailable, detail))
+    }
+
     pub fn refuse(&self, kind: Attempt, tag: u64, facts: Facts, fault: &Fault) {
         let mut record = record(kind, tag, facts);
         blame(&mut record, fault);

@@ -3,7 +3,7 @@
 use caisson_netstack::Saved;
 use serde_json::json;
 
-use crate::bench::{Bench, put, run};
+use crate::bench::{Bench, put, quiet, rest, run};
 use crate::packet::{ACK, RST};
 use crate::tcp::database;
 
@@ -51,6 +51,36 @@ fn old_connections_are_reset_with_the_number_that_the_guest_expects() {
         }
         let reset = restored(&restored(&bench)).cable.segment(accepted.port).await;
         assert_eq!((reset.flags, reset.sequence), (RST | ACK, expected));
+    });
+}
+
+#[test]
+fn a_narrower_policy_during_a_snapshot_leaves_the_saved_resets_right() {
+    run(database(), async |bench| {
+        let address = bench.address("db.test", 5).await;
+        let mut expected = Vec::new();
+        let mut upstreams = Vec::new();
+        for _ in 0..2 {
+            let accepted = bench.knock(address).await;
+            bench.cable.send(accepted.ack().frame());
+            upstreams.push(bench.daemon.upstream().await);
+            put(upstreams.last_mut().unwrap(), "delivered").await;
+            expected.push((accepted.port, bench.cable.segment(accepted.port).await.end()));
+        }
+
+        bench.cable.set_full(true);
+        let before = restored(&bench);
+        bench.enforce(json!({}), false);
+        for upstream in &mut upstreams {
+            assert_eq!(rest(upstream).await, "", "it binds while the link is paused");
+        }
+        quiet().await;
+        for copy in [before, restored(&bench)] {
+            for &(port, sequence) in &expected {
+                let reset = copy.cable.segment(port).await;
+                assert_eq!((reset.flags, reset.sequence), (RST | ACK, sequence));
+            }
+        }
     });
 }
 

@@ -2,9 +2,11 @@
 
 use caisson_policy::{Attempt, Record};
 use serde_json::json;
+use tokio::io::DuplexStream;
+use tokio::net::UnixStream;
 
 use crate::bench::{Bench, NAME_SERVER, get, message, ok, put, run, until};
-use crate::packet::{self, Segment};
+use crate::packet::{self, RST, Segment};
 use crate::requests::site;
 use crate::tcp::database;
 
@@ -145,5 +147,80 @@ fn each_text_that_is_cut_in_a_record_is_marked() {
         }
         bench.refused("a.test", &get(&"h".repeat(300), "/")).await;
         assert!(bench.records().pop().unwrap().facts.detail.unwrap().ends_with("h..."));
+    });
+}
+
+/// Sends a request on `guest`, sees it arrive at `upstream`, and answers it.
+async fn exchange(guest: &mut DuplexStream, upstream: &mut UnixStream, path: &str) {
+    put(guest, get("a.test", path)).await;
+    assert!(message(upstream).await.starts_with(&format!("GET {path} ")));
+    put(upstream, ok("done")).await;
+    assert!(message(guest).await.ends_with("done"));
+}
+
+/// A connection of the guest whose upstream is open, so that its next request needs no dial.
+async fn kept_alive(bench: &Bench) -> (DuplexStream, UnixStream) {
+    let (mut guest, _) = bench.connect("a.test", 80).await;
+    put(&mut guest, get("a.test", "/first")).await;
+    let mut upstream = bench.daemon.upstream().await;
+    message(&mut upstream).await;
+    put(&mut upstream, ok("done")).await;
+    message(&mut guest).await;
+    (guest, upstream)
+}
+
+async fn assert_refused(guest: &mut DuplexStream, cause: &str) {
+    put(guest, get("a.test", "/refused")).await;
+    let response = message(guest).await;
+    assert!(response.starts_with("HTTP/1.1 503"), "{response}");
+    assert!(response.contains("daemon_unavailable") && response.contains(cause), "{response}");
+}
+
+#[test]
+fn no_request_leaves_while_the_daemon_cannot_store_the_trace() {
+    run(site(), async |bench| {
+        let (mut guest, mut upstream) = kept_alive(&bench).await;
+        bench.gateway.set_traceable(false);
+        assert_refused(&mut guest, "cannot store the trace").await;
+        let facts = bench.records().pop().unwrap().facts;
+        assert_eq!(facts.reason.as_deref(), Some("daemon_unavailable"));
+        bench.gateway.set_traceable(true);
+        exchange(&mut guest, &mut upstream, "/next").await;
+        assert_eq!(bench.daemon.dials.borrow().len(), 1);
+    });
+}
+
+#[test]
+fn no_tunnel_opens_while_the_daemon_cannot_store_the_trace_and_an_open_one_goes_on() {
+    run(database(), async |bench| {
+        let (mut guest, _) = bench.connect("db.test", 5).await;
+        let mut upstream = bench.daemon.upstream().await;
+        let address = bench.address("db.test", 5).await;
+        bench.gateway.set_traceable(false);
+        assert_ne!(bench.knock(address).await.flags & RST, 0);
+        assert_eq!(bench.daemon.dials.borrow().len(), 1);
+        put(&mut guest, "still open").await;
+        until(&mut upstream, "still open").await;
+        bench.gateway.set_traceable(true);
+        assert_eq!(bench.knock(address).await.flags & RST, 0);
+    });
+}
+
+#[test]
+fn with_the_daemon_away_requests_leave_only_until_the_queue_of_records_is_full() {
+    run(site(), async |bench| {
+        let (mut guest, mut upstream) = kept_alive(&bench).await;
+        bench.daemon.is_away.set(true);
+        // The lookup and the first request have a record each.
+        for number in 2..4096 {
+            exchange(&mut guest, &mut upstream, &format!("/{number}")).await;
+        }
+        assert_refused(&mut guest, "too many records").await;
+
+        let mut records = bench.gateway.records().await;
+        exchange(&mut guest, &mut upstream, "/next").await;
+        records.extend(bench.records());
+        let answered = records.iter().filter(|it| it.facts.status == Some(200));
+        assert_eq!(answered.filter(|it| it.count == 1 && it.facts.path.is_some()).count(), 4096);
     });
 }
