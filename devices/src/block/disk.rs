@@ -1,16 +1,19 @@
 //! A disk's bytes: a chain of layers that never changes, under a scratch file that takes the writes.
 //!
 //! The scratch file is sparse, and holds each block at the block's own offset. So it never takes
-//! more room than the disk's capacity, and a hole gives room back.
+//! more room than the disk's capacity, and a hole gives room back. Each block in it counts against a
+//! lease.
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use caisson_layer::{Chain, Run, Source};
 use rustix::fs::{FallocateFlags, fallocate};
 
+use super::lease::Lease;
 use crate::pages::{PAGE, PageSet, index, is_zero};
 
 /// A copy-on-write disk of 4 KiB blocks.
@@ -19,6 +22,10 @@ pub struct Disk {
     chain: Chain,
     scratch: File,
     blocks: usize,
+    pub(super) lease: Arc<Lease>,
+    /// Blocks that may take room in the scratch file: the `written` ones, those of a write that
+    /// failed, and those in which no hole could be made.
+    allocated: PageSet,
     /// Blocks whose bytes are in the scratch file.
     written: PageSet,
     /// Blocks that read as zeros, whatever the chain holds. None of them is also `written`.
@@ -39,8 +46,15 @@ enum Place {
 impl Disk {
     /// A disk of `blocks` blocks, which starts as `chain`. `scratch` is empty.
     pub fn new(chain: Chain, scratch: File, blocks: usize) -> Self {
-        let [written, zeroed, recent, reported] = std::array::from_fn(|_| PageSet::new(blocks));
-        Self { chain, scratch, blocks, written, zeroed, recent, reported }
+        let [allocated, written, zeroed, recent, reported] =
+            std::array::from_fn(|_| PageSet::new(blocks));
+        let lease = Arc::new(Lease::unlimited());
+        Self { chain, scratch, blocks, lease, allocated, written, zeroed, recent, reported }
+    }
+
+    /// Lets the scratch file hold at most `bytes`, until the lease is renewed.
+    pub fn limit_space(&mut self, bytes: u64) {
+        self.lease.set_limit(bytes);
     }
 
     /// The capacity in bytes.
@@ -69,6 +83,8 @@ impl Disk {
     }
 
     /// Writes `bytes` at the byte `offset`. Blocks of zeros take no room.
+    ///
+    /// After [`io::ErrorKind::StorageFull`] a part may be written, and the call can be repeated.
     pub fn write_at(&mut self, bytes: &[u8], offset: usize) -> io::Result<()> {
         let end = self.checked_end(offset, bytes.len())?;
         let (head, rest) = bytes.split_at(bytes.len().min(offset.next_multiple_of(PAGE) - offset));
@@ -152,27 +168,41 @@ impl Disk {
             self.zero(range);
             return Ok(());
         }
+        let new_blocks = blocks.len() - self.count_allocated(range.clone());
+        if !self.lease.reserve((new_blocks * PAGE) as u64) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         // First, since a write that fails may still have changed some of them.
+        self.allocated.set(range.clone(), true);
         self.recent.set(range.clone(), true);
-        self.scratch.write_all_at(blocks.as_flattened(), (first * PAGE) as u64)?;
+        let bytes = blocks.as_flattened();
+        if let Err(error) = self.scratch.write_all_at(bytes, (first * PAGE) as u64) {
+            if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+                self.lease.note_host_full(bytes.len() as u64);
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            return Err(error);
+        }
         self.written.set(range.clone(), true);
         self.zeroed.set(range, false);
         Ok(())
     }
 
     fn zero(&mut self, blocks: Range<usize>) {
-        if blocks.clone().any(|block| self.written.contains(block)) {
-            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            // A file system that makes no holes keeps the room, and the blocks still read as zeros.
-            let _ = fallocate(
-                &self.scratch,
-                hole,
-                (blocks.start * PAGE) as u64,
-                (blocks.len() * PAGE) as u64,
-            );
+        let allocated = self.count_allocated(blocks.clone());
+        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let (offset, length) = ((blocks.start * PAGE) as u64, (blocks.len() * PAGE) as u64);
+        // A file system that makes no holes keeps the room, and the blocks still read as zeros.
+        if allocated > 0 && fallocate(&self.scratch, hole, offset, length).is_ok() {
+            self.allocated.set(blocks.clone(), false);
+            self.lease.release((allocated * PAGE) as u64);
         }
         self.written.set(blocks.clone(), false);
         self.zeroed.set(blocks.clone(), true);
         self.recent.set(blocks, true);
+    }
+
+    fn count_allocated(&self, blocks: Range<usize>) -> usize {
+        blocks.filter(|block| self.allocated.contains(*block)).count()
     }
 }

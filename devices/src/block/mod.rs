@@ -2,12 +2,16 @@
 //!
 //! It offers no flush. What a guest writes lasts only through a snapshot, and a snapshot holds
 //! every completed request.
+//!
+//! A write that finds no space is put back on the ring, and tried again from its start. So the
+//! device holds nothing meanwhile, and can be paused and saved as at any other time.
 
 mod disk;
+mod lease;
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use disk::Disk;
 use virtio_bindings::virtio_blk::*;
@@ -30,6 +34,8 @@ const MAX_DISCARD: usize = 1 << 21;
 const PIECE: usize = 128 << 10;
 /// After this many bytes the guest hears of what is done, and other devices get a turn.
 const BYTES_PER_TURN: usize = 1 << 20;
+/// How often a write that waits for space is tried, and the daemon asked.
+const SPACE_RETRY: Duration = Duration::from_millis(500);
 
 const OK: u8 = 0;
 const IO_ERROR: u8 = 1;
@@ -39,18 +45,31 @@ const UNSUPPORTED: u8 = 2;
 #[derive(Debug)]
 pub struct Block {
     disk: Disk,
-    limit: Option<(Limiter, TimerFd)>,
+    limiter: Option<Limiter>,
+    timer: TimerFd,
     buffer: Vec<u8>,
+}
+
+/// What came of a request.
+enum Outcome {
+    Status(u8),
+    NoSpace,
+}
+
+impl From<io::Error> for Outcome {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull => Self::NoSpace,
+            _ => Self::Status(IO_ERROR),
+        }
+    }
 }
 
 impl Block {
     /// Serves `disk`, with reads and writes together at most at this rate.
     pub fn new(disk: Disk, bytes_per_second: Option<u64>) -> io::Result<Self> {
-        let limit = match bytes_per_second {
-            Some(rate) => Some((Limiter::new(rate, Instant::now()), TimerFd::new()?)),
-            None => None,
-        };
-        Ok(Self { disk, limit, buffer: vec![0; PIECE] })
+        let limiter = bytes_per_second.map(|rate| Limiter::new(rate, Instant::now()));
+        Ok(Self { disk, limiter, timer: TimerFd::new()?, buffer: vec![0; PIECE] })
     }
 
     /// The disk.
@@ -60,12 +79,22 @@ impl Block {
 
     /// Whether the rate limit holds the next request back. If so, the alarm is set.
     fn is_throttled(&mut self) -> bool {
-        let Some((limiter, timer)) = &mut self.limit else { return false };
-        limiter.delay(Instant::now()).is_some_and(|delay| timer.reset(delay, None).is_ok())
+        let delay = self.limiter.as_ref().and_then(|limiter| limiter.delay(Instant::now()));
+        delay.is_some_and(|delay| self.timer.reset(delay, None).is_ok())
     }
 
-    /// Gives the request's status, or nothing if it is malformed or failed.
-    fn carry_out(&mut self, memory: &Memory, chain: &mut Chain) -> Option<u8> {
+    /// Counts `bytes` against the rate limit, and gives what they count as.
+    fn charge(&mut self, bytes: usize) -> usize {
+        // A request that moves little, or nothing, still makes the host work on a block.
+        let cost = bytes.clamp(PAGE, MAX_SEGMENTS * MAX_SEGMENT);
+        if let Some(limiter) = &mut self.limiter {
+            limiter.charge(cost, Instant::now());
+        }
+        cost
+    }
+
+    /// Gives nothing if the request is malformed, or a read failed.
+    fn carry_out(&mut self, memory: &Memory, chain: &mut Chain) -> Option<Outcome> {
         let mut header = [0; 16];
         chain.readable.read(memory, &mut header)?;
         let offset = index(u64::from_le_bytes(*header.last_chunk()?)).checked_mul(SECTOR)?;
@@ -79,7 +108,9 @@ impl Block {
             VIRTIO_BLK_T_OUT => {
                 for (start, length) in self.pieces(offset, chain.readable.remaining())? {
                     chain.readable.read(memory, &mut self.buffer[..length])?;
-                    self.disk.write_at(&self.buffer[..length], start).ok()?;
+                    if let Err(error) = self.disk.write_at(&self.buffer[..length], start) {
+                        return Some(error.into());
+                    }
                 }
             }
             VIRTIO_BLK_T_DISCARD | VIRTIO_BLK_T_WRITE_ZEROES => {
@@ -91,11 +122,13 @@ impl Block {
                 if sectors > MAX_DISCARD || chain.readable.remaining() != 0 {
                     return None;
                 }
-                self.disk.discard(offset, sectors * SECTOR).ok()?;
+                if let Err(error) = self.disk.discard(offset, sectors * SECTOR) {
+                    return Some(error.into());
+                }
             }
-            _ => return Some(UNSUPPORTED),
+            _ => return Some(Outcome::Status(UNSUPPORTED)),
         }
-        Some(OK)
+        Some(Outcome::Status(OK))
     }
 
     /// Cuts a transfer into offsets and lengths, if it is one that the device takes.
@@ -145,25 +178,30 @@ impl Device for Block {
                 return false;
             }
             let Some(mut chain) = ring.pop() else { return false };
-            let room = chain.writable.remaining();
-            // A request that moves little, or nothing, still makes the host work on a block.
-            let cost = (room + chain.readable.remaining()).clamp(PAGE, MAX_SEGMENTS * MAX_SEGMENT);
+            let (room, offered) = (chain.writable.remaining(), chain.readable.remaining());
             if room > 0 {
-                let status = self.carry_out(ring.memory(), &mut chain).unwrap_or(IO_ERROR);
+                let status = match self.carry_out(ring.memory(), &mut chain) {
+                    Some(Outcome::Status(status)) => status,
+                    None => IO_ERROR,
+                    Some(Outcome::NoSpace) => {
+                        ring.unpop(1);
+                        self.charge(offered - chain.readable.remaining());
+                        // Setting a timer fails only for a time that is out of range.
+                        let _ = self.timer.reset(SPACE_RETRY, None);
+                        return false;
+                    }
+                };
                 chain.writable.skip(chain.writable.remaining().saturating_sub(1));
                 chain.writable.write(ring.memory(), &[status]);
             }
             ring.complete(chain.head, room);
-            moved += cost;
-            if let Some((limiter, _)) = &mut self.limit {
-                limiter.charge(cost, Instant::now());
-            }
+            moved += self.charge(room + offered);
         }
         true
     }
 
     fn alarm(&self) -> Option<RawFd> {
-        self.limit.as_ref().map(|(_, timer)| timer.as_raw_fd())
+        Some(self.timer.as_raw_fd())
     }
 
     fn save(&self) {}

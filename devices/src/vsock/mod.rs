@@ -40,6 +40,7 @@ pub struct Vsock {
     last_port: u32,
     sockets: Epoll,
     buffer: Vec<u8>,
+    is_closed: bool,
 }
 
 /// What a snapshot keeps of the socket device: no bytes, only what it takes to end each stream.
@@ -56,6 +57,15 @@ impl Mmio<Vsock> {
         self.with(|vsock| vsock.connect(socket, port));
         self.ring_doorbell();
     }
+
+    /// Closes every socket, and each later one: the guest has ended, and will never answer.
+    pub fn close(&self) {
+        self.with(|vsock| {
+            vsock.is_closed = true;
+            vsock.connections.clear();
+            vsock.line.clear();
+        });
+    }
 }
 
 impl Vsock {
@@ -68,11 +78,12 @@ impl Vsock {
             last_port: 0,
             sockets: Epoll::new()?,
             buffer: vec![0; MAX_PAYLOAD],
+            is_closed: false,
         })
     }
 
     fn connect(&mut self, socket: OwnedFd, guest_port: u32) {
-        if self.connections.len() >= MAX_CONNECTIONS {
+        if self.is_closed || self.connections.len() >= MAX_CONNECTIONS {
             return;
         }
         // Ports are not soon used again, after a restore either: the guest may still hold the

@@ -12,13 +12,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::driver::{Driver, pattern};
 
 const BLOCKS: usize = 256;
-const SIZE: usize = BLOCKS * 4096;
-const READ: u32 = 0;
-const WRITE: u32 = 1;
-const DISCARD: u32 = 11;
+pub const SIZE: usize = BLOCKS * 4096;
+pub const READ: u32 = 0;
+pub const WRITE: u32 = 1;
+pub const DISCARD: u32 = 11;
 
 /// What the disk holds at first: an image in its first half.
-fn image() -> Vec<u8> {
+pub fn image() -> Vec<u8> {
     [pattern(SIZE / 2, 0), vec![0; SIZE / 2]].concat()
 }
 
@@ -33,12 +33,12 @@ fn guest(rate: Option<u64>) -> (Driver<Block>, File) {
     (Driver::new(Block::new(disk(scratch.try_clone().unwrap()), rate).unwrap()), scratch)
 }
 
-fn header(kind: u32, sector: u64) -> Vec<u8> {
+pub fn header(kind: u32, sector: u64) -> Vec<u8> {
     [kind.into(), sector].map(u64::to_le_bytes).concat()
 }
 
 /// What was read, or the status of a failure.
-fn request(
+pub fn request(
     guest: &mut Driver<Block>,
     head: &[u8],
     data: &[u8],

@@ -5,6 +5,7 @@
 mod block;
 mod driver;
 mod hostile;
+mod lease;
 mod net;
 mod transport;
 mod vsock;

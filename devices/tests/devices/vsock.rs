@@ -265,3 +265,15 @@ fn a_connection_past_the_limit_is_closed_at_once() {
     let sockets: Vec<_> = (0..=MAX_CONNECTIONS).map(|_| guest.dial()).collect();
     assert_eq!(sockets.iter().position(|socket| arrived(socket).1), Some(MAX_CONNECTIONS));
 }
+
+#[test]
+fn once_the_guest_has_ended_open_and_new_connections_are_closed() {
+    let guest = Driver::new(Vsock::new().unwrap());
+    let mut open = dial(&guest);
+    assert_eq!(open.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    guest.device.close();
+    for mut socket in [open, dial(&guest)] {
+        socket.set_nonblocking(false).unwrap();
+        assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+    }
+}

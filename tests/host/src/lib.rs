@@ -43,6 +43,10 @@ pub enum Task {
     Echo,
     /// Writes one MiB to the scratch file, this many MiB from its start.
     Scribble(u64),
+    /// Writes this many MiB to the start of the scratch file, with no sync, as the VMM does.
+    Fill(u64),
+    /// Makes a hole of this many MiB at the start of the scratch file.
+    Trim(u64),
     /// Uses this many MiB of memory.
     Hog(usize),
     /// Starts this many threads.

@@ -114,6 +114,7 @@ async fn a_link_to_an_emulated_vmm_acts_like_a_direct_one() {
     the_whole_jail_holds(&launcher, &mut link, layers.path()).await;
     files_arrive_whatever_happens_to_their_names(&mut link, layers.path()).await;
     sockets_half_close_and_a_stalled_one_holds_up_no_other(&mut link).await;
+    scratch_files_take_and_free_the_real_disk_at_once(&launcher, layers.path()).await;
     each_end_of_a_vmm_is_reported(&launcher).await;
 
     pidfd_send_signal(qemu_of(std::process::id(), layers.path()), Signal::KILL).unwrap();
@@ -204,6 +205,20 @@ async fn sockets_half_close_and_a_stalled_one_holds_up_no_other(link: &mut Link)
     assert!(!flood.is_finished());
     stalled.shutdown(Shutdown::Both).unwrap();
     assert!(flood.join().unwrap().is_err());
+}
+
+async fn scratch_files_take_and_free_the_real_disk_at_once(launcher: &Launcher, layers: &Path) {
+    let qemu = pid_of_qemu(std::process::id(), layers).as_raw_pid();
+    let mut files = fs::read_dir(format!("/proc/{qemu}/fd")).unwrap().map(|it| it.unwrap().path());
+    let is_disk = |it: fs::Metadata| it.nlink() == 0 && it.len() >= 4 << 30;
+    let disk = files.find(|path| fs::metadata(path).is_ok_and(is_disk)).unwrap();
+    let taken_mib = || fs::metadata(&disk).unwrap().blocks() >> 11;
+
+    let (before, (mut link, _process)) = (taken_mib(), spawn(launcher).await);
+    assert!(link.manages(Task::Fill(96), &[]).await);
+    assert!(taken_mib() >= before + 96 - 40, "{before} MiB, then {}", taken_mib());
+    assert!(link.manages(Task::Trim(96), &[]).await);
+    assert!(taken_mib() <= before + 8, "{before} MiB, then {}", taken_mib());
 }
 
 async fn each_end_of_a_vmm_is_reported(launcher: &Launcher) {

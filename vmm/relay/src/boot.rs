@@ -14,6 +14,8 @@ pub(crate) const LAYERS: &str = "/layers";
 const SCRATCH: &str = "/scratch";
 /// The most that the kernel allows by default. The relay holds one for each socket of each VMM.
 const MAX_DESCRIPTORS: Option<u64> = Some(1 << 20);
+/// The most that is written to all scratch files, and is not yet on the real disk.
+const MAX_DIRTY_BYTES: u64 = 32 << 20;
 
 pub(crate) fn prepare() -> io::Result<()> {
     // The jail needs pivot_root, which the kernel refuses on the initramfs.
@@ -32,6 +34,10 @@ pub(crate) fn prepare() -> io::Result<()> {
     let options = c"discard,nobarrier,noblock_validity,no_prefetch_block_bitmaps";
     mount("/dev/vda", SCRATCH, "ext4", MountFlags::NOATIME, options)?;
 
+    // The daemon leases its disk by what is free there, so it must see the scratch files' writes.
+    // By default a fifth of this machine's memory could wait in the cache, unseen.
+    fs::write("/proc/sys/vm/dirty_background_bytes", (MAX_DIRTY_BYTES / 4).to_string())?;
+    fs::write("/proc/sys/vm/dirty_bytes", MAX_DIRTY_BYTES.to_string())?;
     // A guest may be larger than this machine, as long as it does not use it all.
     fs::write("/proc/sys/vm/overcommit_memory", "1")?;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: MAX_DESCRIPTORS, maximum: MAX_DESCRIPTORS })?)

@@ -13,6 +13,7 @@ use caisson_host_tests::{Portrait, Task, Way};
 use caisson_vmm::seccomp::{Role, confine};
 use caisson_vmm_protocol::{LINK_FD, SCRATCH_FD};
 use caisson_wire::stream::{Receiver, write};
+use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap, mprotect};
 use rustix::process::{Pid, Signal, getpid, getuid, kill_process};
 use rustix::thread::{capabilities, no_new_privs};
@@ -93,11 +94,17 @@ fn attempt(task: Task, passed: Option<OwnedFd>) -> io::Result<()> {
             });
         }
         Task::Scribble(mib) => {
-            // SAFETY: the descriptor was open at the start, and nothing closes it.
-            let scratch = unsafe { BorrowedFd::borrow_raw(SCRATCH_FD) }.try_clone_to_owned()?;
-            let scratch = File::from(scratch);
+            let scratch = scratch()?;
             scratch.write_all_at(&vec![1; MIB], mib << 20)?;
             scratch.sync_all()?;
+        }
+        Task::Fill(mib) => {
+            let (scratch, bytes) = (scratch()?, vec![1; MIB]);
+            (0..mib).try_for_each(|place| scratch.write_all_at(&bytes, place << 20))?;
+        }
+        Task::Trim(mib) => {
+            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            fallocate(scratch()?, hole, 0, mib << 20)?;
         }
         Task::Hog(mib) => {
             let mut memory = vec![0_u8; mib * MIB];
@@ -116,6 +123,11 @@ fn attempt(task: Task, passed: Option<OwnedFd>) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+fn scratch() -> io::Result<File> {
+    // SAFETY: the descriptor was open at the start, and nothing closes it.
+    Ok(unsafe { BorrowedFd::borrow_raw(SCRATCH_FD) }.try_clone_to_owned()?.into())
 }
 
 fn change(way: Way, file: &File) -> io::Result<()> {
