@@ -190,9 +190,19 @@ impl Machine {
         self.bus.virtio().iter().for_each(|device| device.pause());
     }
 
+    /// Does nothing once the guest has ended.
     pub fn resume(&self) {
-        self.vcpus.resume();
-        self.bus.virtio().iter().for_each(|device| device.resume());
+        if !self.vcpus.have_ended() {
+            self.vcpus.resume();
+            self.bus.virtio().iter().for_each(|device| device.resume());
+        }
+    }
+
+    /// Stops the machine for good. Its disk can still be saved.
+    pub fn end(&self) {
+        self.vcpus.mark_ended();
+        self.pause();
+        self.bus.vsock.close();
     }
 }
 
@@ -226,8 +236,11 @@ fn open_disk(chain: Chain, scratch: File, size: &Size) -> Result<Block> {
             "a disk cannot shrink to {asked} MiB; ask for {needed} or more"
         )));
     }
-    Block::new(Disk::new(chain, scratch, bytes / PAGE), size.disk_bytes_per_second)
-        .to("make the disk")
+    let mut disk = Disk::new(chain, scratch, bytes / PAGE);
+    if let Some(lease) = size.disk_lease_bytes {
+        disk.limit_space(lease);
+    }
+    Block::new(disk, size.disk_bytes_per_second).to("make the disk")
 }
 
 fn restore_memory(ram: &mut Ram, layers: Vec<File>, size: &Size, host: &Model) -> Result<Origin> {

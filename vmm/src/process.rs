@@ -17,7 +17,7 @@ use crate::{control, cpu, link};
 /// Room for the gateway's connections and the agent's.
 const DESCRIPTORS: u64 = 4096;
 
-/// Runs one sandbox, until the daemon or the guest ends it.
+/// Runs one sandbox, until the daemon ends it.
 ///
 /// # Safety
 ///

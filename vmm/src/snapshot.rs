@@ -60,7 +60,8 @@ impl Machine {
     }
 
     /// Sends the layers.
-    pub fn snapshot(&mut self, order: Snapshot) -> Result<()> {
+    pub fn snapshot(&mut self, mut order: Snapshot) -> Result<()> {
+        order.resume &= !self.vcpus.have_ended();
         self.held = Held::Nothing;
         let (resume, with_memory) = (order.resume, order.memory.is_some());
         self.pause();

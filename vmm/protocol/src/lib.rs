@@ -27,7 +27,9 @@ pub const DEVICE_HOLE: Range<usize> = 3 << 30..4 << 30;
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum ToVmm {
-    /// Carried out in the order sent, and answered by [`FromVmm::Done`] with the same `id`.
+    /// Answered by [`FromVmm::Done`] with the same `id`. `Enforce`, `Traceable`, `Settle` and
+    /// `Console` are carried out as they arrive, even while an earlier order is under way. The
+    /// others wait for each other, in the order sent.
     Order { id: u64, order: Order },
     /// Answers the [`FromVmm::Ask`] with this `id`.
     Answer { id: u64, answer: Answer },
@@ -56,7 +58,7 @@ pub enum Order {
     Traceable(bool),
     /// Stops the vCPUs and the devices. Pausing a paused machine does nothing.
     Pause,
-    /// Undoes `Pause`.
+    /// Undoes `Pause`. After [`FromVmm::Ended`] it does nothing.
     Resume,
     /// Copies the changed pages aside while the machine runs, so that a `Snapshot` which follows
     /// can resume it before its layers are sent.
@@ -129,12 +131,15 @@ pub enum FromVmm {
     Hello { version: u32 },
     /// The [`Order`] with this `id` is carried out, or failed.
     Done { id: u64, result: Result<Outcome, Refusal> },
-    /// Something that the gateway needs.
+    /// Something that the gateway or the disk needs.
     Ask { id: u64, ask: Ask },
     /// Verdicts, oldest first.
     Trace(Vec<Record>),
-    /// The machine has stopped for this reason, and the process is about to end. `console` is the
-    /// end of what the guest wrote to its serial port.
+    /// The machine has stopped for good, for this reason. `console` is the end of what the guest
+    /// wrote to its serial port. It is sent once on each link, after the records so far.
+    ///
+    /// The process stays, and a `Snapshot` without memory still saves the disk. A VMM of the first
+    /// release exits instead.
     Ended { reason: String, console: String },
 }
 
@@ -182,12 +187,14 @@ pub enum Ask {
     Lease { account: String, need: Spend },
     /// Stores the taint that a response from `host` brings. Answered by [`Answer::Done`].
     Taint { host: HostName },
-    /// A higher limit for the scratch file, which holds `used` bytes. Answered by
+    /// A new limit for the scratch file, which holds `used` bytes. Answered by
     /// [`Answer::DiskSpace`]. There is one such ask at a time.
     ///
     /// With a `need`, a write waits that takes so many bytes beyond `used`, and the ask is repeated
-    /// every 500 ms. With none, the VMM asks ahead: half of the last increase is used. It does not
-    /// ask ahead again until the limit has risen.
+    /// every 500 ms. That is also so if the host's disk is full though the limit is not reached.
+    ///
+    /// With none, either half of what was left at the last change of the limit is used, or trims
+    /// have freed 16 MiB since the last ask. The VMM asks ahead once for each limit.
     DiskSpace { used: u64, need: u64 },
 }
 

@@ -25,6 +25,7 @@ use crate::seccomp::{self, Role};
 const STACK: usize = 256 << 10;
 
 /// Why the machine has stopped for good.
+#[derive(Clone)]
 pub struct Ending {
     pub reason: String,
     pub console: String,
@@ -121,11 +122,20 @@ impl Vcpus {
         self.gate.opened.notify_all();
     }
 
+    /// Whether the guest has stopped for good.
+    pub fn have_ended(&self) -> bool {
+        self.gate.ended.load(Ordering::SeqCst)
+    }
+
+    pub fn mark_ended(&self) {
+        self.gate.ended.store(true, Ordering::SeqCst);
+    }
+
     /// The state of the paused vCPUs.
     pub fn save(&self, msrs: &MsrList) -> Result<Vec<SavedVcpu>> {
-        if self.gate.ended.load(Ordering::SeqCst) {
+        if self.have_ended() {
             return Err(Error::Failed(
-                "the guest has stopped for good, and cannot be saved".into(),
+                "the guest has stopped for good, and only its disk can be saved".into(),
             ));
         }
         self.each.iter().map(|vcpu| SavedVcpu::read(&lock(vcpu.fd), msrs)).collect()

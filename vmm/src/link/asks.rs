@@ -1,4 +1,4 @@
-//! The daemon, as the gateway sees it: each call is an [`Ask`] on the link.
+//! The daemon, as the gateway and the disk see it: each call is an [`Ask`] on the link.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -41,6 +41,14 @@ impl Asks {
         if let Some(asker) = self.0.borrow_mut().waiting.remove(&id) {
             // The asker may have given up.
             let _ = asker.send(answered);
+        }
+    }
+
+    /// The scratch file's new limit, if the daemon is there and gives one.
+    pub async fn disk_space(&self, used: u64, need: u64) -> Option<u64> {
+        match self.ask(Ask::DiskSpace { used, need }).await {
+            Ok((Answer::DiskSpace { limit }, ..)) => Some(limit),
+            _ => None,
         }
     }
 

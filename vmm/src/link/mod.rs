@@ -2,11 +2,16 @@
 //!
 //! The daemon may die at any moment. The orders that it had sent are still carried out, and their
 //! replies go nowhere. Then the machine runs on alone, until another daemon adopts it.
+//!
+//! A machine that has ended stays too, so that its disk can be saved, and each daemon is told why.
 
 mod asks;
 mod orders;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -19,7 +24,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{LocalSet, spawn_local};
 
-use self::orders::Sandbox;
+use self::orders::{Sandbox, is_immediate};
 use crate::control::Control;
 use crate::cpu::Ending;
 use crate::error::{Attempt, Result};
@@ -51,8 +56,10 @@ struct Link {
     sandbox: Rc<Sandbox>,
     errands: UnboundedSender<Errand>,
     endings: UnboundedReceiver<Ending>,
-    /// What any daemon should hear, and none has been sent yet.
-    news: VecDeque<FromVmm>,
+    /// Why the machine has ended, if it has.
+    ending: Option<Ending>,
+    /// Records that were taken from the gateway, and that no daemon has been sent yet.
+    unsent_traces: VecDeque<FromVmm>,
 }
 
 /// The body of the network's thread. The process ends when it returns.
@@ -68,7 +75,7 @@ pub fn serve(
 
     let sandbox = Rc::new(Sandbox::new(control, ended));
     let (errands, queue) = unbounded_channel();
-    let link = Link { sandbox: Rc::clone(&sandbox), errands, endings, news: VecDeque::new() };
+    let link = Link::new(Rc::clone(&sandbox), errands, endings);
     // Never dropped: the process is about to end, and that closes every connection sooner.
     let tasks = Box::leak(Box::new(LocalSet::new()));
     tasks.block_on(Box::leak(Box::new(runtime)), async {
@@ -86,11 +93,9 @@ async fn run_errands(sandbox: Rc<Sandbox>, mut errands: UnboundedReceiver<Errand
     while let Some(errand) = errands.recv().await {
         match errand {
             Errand::Order { id, order, descriptors, outbox } => {
-                let Some(result) = sandbox.obey(order, descriptors, &outbox).await.transpose()
-                else {
+                if carry_out(&sandbox, id, order, descriptors, &outbox).await.is_none() {
                     return;
-                };
-                let _ = outbox.send(FromVmm::Done { id, result: result.map_err(Refusal::from) });
+                }
             }
             Errand::Connect { port, socket } => {
                 if let Ok(running) = sandbox.running() {
@@ -103,7 +108,28 @@ async fn run_errands(sandbox: Rc<Sandbox>, mut errands: UnboundedReceiver<Errand
     }
 }
 
+/// Carries out an order and answers it. Gives nothing for [`Order::Exit`].
+async fn carry_out(
+    sandbox: &Sandbox,
+    id: u64,
+    order: Order,
+    descriptors: Vec<OwnedFd>,
+    outbox: &Outbox,
+) -> Option<()> {
+    let result = sandbox.obey(order, descriptors, outbox).await.transpose()?;
+    let _ = outbox.send(FromVmm::Done { id, result: result.map_err(Refusal::from) });
+    Some(())
+}
+
 impl Link {
+    fn new(
+        sandbox: Rc<Sandbox>,
+        errands: UnboundedSender<Errand>,
+        endings: UnboundedReceiver<Ending>,
+    ) -> Self {
+        Self { sandbox, errands, endings, ending: None, unsent_traces: VecDeque::new() }
+    }
+
     /// Serves one daemon after another. Returns when the process is to end.
     async fn run(mut self, socket: OwnedFd, listener: Option<OwnedFd>) -> io::Result<()> {
         let nonblocking =
@@ -114,7 +140,7 @@ impl Link {
             .transpose()?;
         loop {
             let (reading, writing) = socket.into_split();
-            let (outbox, messages) = unbounded_channel();
+            let (outbox, mut messages) = unbounded_channel();
             self.sandbox.asks.direct_to(Some(outbox.clone()));
             let mut listening = spawn_local(listen(
                 reading,
@@ -123,14 +149,14 @@ impl Link {
                 outbox,
             ));
             tokio::select! {
-                spoken = self.speak(writing, messages) => match spoken {
-                    Ok(()) => return Ok(()),
-                    // Its last orders may still be unread.
-                    Err(_) => drop(listening.await),
-                },
+                // Its last orders may still be unread.
+                _ = self.speak(writing, &mut messages) => drop(listening.await),
                 _ = &mut listening => {}
             }
             self.sandbox.asks.direct_to(None);
+            // The records of a `Settle` that it did not stay for go to the next daemon.
+            let unsent = std::iter::from_fn(|| messages.try_recv().ok());
+            self.unsent_traces.extend(unsent.filter(|it| matches!(it, FromVmm::Trace(_))));
 
             let Some(listener) = &listener else { return Ok(()) };
             let _ = self.errands.send(Errand::EndUnlessStarted);
@@ -142,44 +168,50 @@ impl Link {
         loop {
             tokio::select! {
                 accepted = listener.accept() => return Ok(accepted?.0),
-                // The next daemon is told why, so the process stays.
                 Some(ending) = self.endings.recv() => self.end(ending),
             }
         }
     }
 
-    /// Writes to one daemon. Succeeds only once it has been told that the machine has ended.
+    /// Writes to one daemon, until it has gone.
     async fn speak(
         &mut self,
         mut socket: OwnedWriteHalf,
-        mut messages: UnboundedReceiver<FromVmm>,
-    ) -> io::Result<()> {
+        messages: &mut UnboundedReceiver<FromVmm>,
+    ) -> io::Result<Infallible> {
         write(&mut socket, &FromVmm::Hello { version: VERSION }, &[]).await?;
+        let mut knows_ending = false;
         loop {
-            while let Some(news) = self.news.front() {
-                write(&mut socket, news, &[]).await?;
-                if let Some(FromVmm::Ended { .. }) = self.news.pop_front() {
-                    return Ok(());
-                }
+            while let Some(trace) = self.unsent_traces.front() {
+                write(&mut socket, trace, &[]).await?;
+                self.unsent_traces.pop_front();
+            }
+            if !knows_ending && let Some(Ending { reason, console }) = self.ending.clone() {
+                write(&mut socket, &FromVmm::Ended { reason, console }, &[]).await?;
+                knows_ending = true;
             }
             // Records are taken only while they can be sent. Otherwise the gateway folds them.
             let records = async { self.sandbox.started().await.gateway.records().await };
             tokio::select! {
                 biased;
-                Some(message) = messages.recv() => write(&mut socket, &message, &[]).await?,
+                Some(message) = messages.recv() => match message {
+                    FromVmm::Trace(_) => self.unsent_traces.push_back(message),
+                    _ => write(&mut socket, &message, &[]).await?,
+                },
                 Some(ending) = self.endings.recv() => self.end(ending),
-                records = records => self.news.extend(traces(records)),
+                records = records => self.unsent_traces.extend(traces(records)),
             }
         }
     }
 
-    fn end(&mut self, Ending { reason, console }: Ending) {
+    /// Each vCPU may report an ending, and the first is the cause.
+    fn end(&mut self, ending: Ending) {
         if let Ok(running) = self.sandbox.running() {
-            self.news.extend(traces(running.gateway.settle().0));
+            self.unsent_traces.extend(traces(running.gateway.flush_records()));
         }
-        self.news.push_back(FromVmm::Ended { reason, console });
+        self.ending.get_or_insert(ending);
         let control = self.sandbox.control.clone();
-        spawn_local(async move { control.call(|machine| machine.pause()).await });
+        spawn_local(async move { control.call(|machine| machine.end()).await });
     }
 }
 
@@ -194,6 +226,10 @@ async fn listen(
     loop {
         let errand = match receiver.receive::<Message>().await {
             Ok((Message(Ok(ToVmm::Order { id, order })), _, descriptors)) => {
+                if is_immediate(&order) {
+                    carry_out(&sandbox, id, order, descriptors, &outbox).await;
+                    continue;
+                }
                 Errand::Order { id, order, descriptors, outbox: outbox.clone() }
             }
             Ok((Message(Ok(ToVmm::Answer { id, answer })), body, descriptors)) => {

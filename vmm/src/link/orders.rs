@@ -1,6 +1,6 @@
-//! Carries out the daemon's orders, one at a time.
+//! Carries out the daemon's orders: those for the gateway at once, and the rest one at a time.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -29,6 +29,7 @@ pub struct Sandbox {
     has_started: Notify,
     /// What was to be enforced before there was a gateway.
     first_config: RefCell<Option<GatewayConfig>>,
+    is_traceable: Cell<bool>,
 }
 
 pub struct Running {
@@ -36,10 +37,24 @@ pub struct Running {
     pub gateway: Gateway,
 }
 
+/// Whether `order` is carried out as it arrives, even while an earlier one is under way. A
+/// narrower policy must not wait for a snapshot. None of these awaits anything.
+pub fn is_immediate(order: &Order) -> bool {
+    matches!(order, Order::Enforce(_) | Order::Traceable(_) | Order::Settle | Order::Console)
+}
+
 impl Sandbox {
     pub fn new(control: Control, ended: UnboundedSender<Ending>) -> Self {
         let (asks, running, has_started, first_config) = Default::default();
-        Self { control, asks, ended, running, has_started, first_config }
+        Self {
+            control,
+            asks,
+            ended,
+            running,
+            has_started,
+            first_config,
+            is_traceable: Cell::new(true),
+        }
     }
 
     pub fn running(&self) -> Result<&Running> {
@@ -71,6 +86,9 @@ impl Sandbox {
                 let start = Start { size, disk_layers, memory_layers, descriptors };
                 let Started { bus, gateway, in_use } = self.control.start(start).await?;
                 self.serve_network(bus, gateway, size.network_bytes_per_second)?;
+                if size.disk_lease_bytes.is_some() {
+                    self.renew_disk_lease()?;
+                }
                 return Ok(Some(Outcome::Started { in_use }));
             }
             Order::Enforce(config) => match self.running.get() {
@@ -80,7 +98,12 @@ impl Sandbox {
                     self.first_config.replace(Some(config));
                 }
             },
-            Order::Traceable(_) => return Err("it is not supported").to("hold requests back"),
+            Order::Traceable(traceable) => {
+                self.is_traceable.set(traceable);
+                if let Some(running) = self.running.get() {
+                    running.gateway.set_traceable(traceable);
+                }
+            }
             Order::Pause => self.control.call(|machine| machine.pause()).await?,
             Order::Resume => self.control.call(|machine| machine.resume()).await?,
             Order::Stage => self.control.call(Machine::stage).await?,
@@ -119,6 +142,7 @@ impl Sandbox {
     ) -> Result<()> {
         let card = Card::new(Arc::clone(&bus.net), rate).to("watch the network card")?;
         let gateway = Gateway::new(self.asks.clone(), gateway);
+        gateway.set_traceable(self.is_traceable.get());
         self.first_config
             .take()
             .map(|config| gateway.enforce(config))
@@ -138,6 +162,14 @@ impl Sandbox {
         Ok(())
     }
 
+    fn renew_disk_lease(&self) -> Result<()> {
+        let (block, asks) = (Arc::clone(&self.running()?.bus.block), self.asks.clone());
+        tokio::task::spawn_local(async move {
+            block.renew_lease(async |used, need| asks.disk_space(used, need).await).await;
+        });
+        Ok(())
+    }
+
     async fn snapshot(
         &self,
         sockets: Vec<OwnedFd>,
@@ -150,7 +182,8 @@ impl Sandbox {
         let mut next_socket =
             || sockets.next().ok_or("too few sockets came with the order").to("take a snapshot");
         let (disk, memory) = (next_socket()?, memory.then(next_socket).transpose()?);
-        // With the card still, the gateway's state is that of the instant which is saved.
+        // With the card still, the gateway's state is that of the instant which is saved. The
+        // guest sees nothing of a policy that comes later until the card is resumed.
         bus.net.pause();
         let memory = memory.map(|socket| (socket, gateway.save()));
         let order = Snapshot { disk, memory, whole, resume };
