@@ -147,7 +147,7 @@ impl Authority {
 fn identity(key: &KeyPair) -> CertificateParams {
     let digest = ring::digest::digest(&ring::digest::SHA256, key.public_key_raw());
     let id: Vec<u8> = digest.as_ref().iter().copied().take(20).collect();
-    let short: String = id.iter().take(6).map(|byte| format!("{byte:02x}")).collect();
+    let short = hex::encode(&id[..6]);
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, format!("Caisson CA {short}"));

@@ -10,16 +10,6 @@ use rustls::{ClientConfig, RootCertStore};
 
 use crate::{ConfigError, tls_provider};
 
-/// Where distributions keep their bundle. The first that can be read is used.
-const SYSTEM_BUNDLES: [&str; 6] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/certs/ca-bundle.crt",
-    "/etc/ssl/cert.pem",
-];
-
 /// The operator's files are read at once, so that a mistake shows at start; the rest at first use.
 pub(crate) struct Roots {
     configured: Vec<Vec<u8>>,
@@ -40,8 +30,10 @@ impl Roots {
 
     pub(crate) fn all(&self) -> &Arc<Vec<Vec<u8>>> {
         self.all.get_or_init(|| {
-            let system = SYSTEM_BUNDLES.iter().find_map(|path| read(Path::new(path)).ok());
-            let mut all = system.unwrap_or_default();
+            // `load_native_certs` would let `SSL_CERT_FILE` replace the system's roots.
+            let system = openssl_probe::candidate_cert_dirs()
+                .flat_map(|dir| rustls_native_certs::load_certs_from_paths(None, Some(dir)).certs);
+            let mut all: Vec<_> = system.map(|der| der.to_vec()).collect();
             if let Some(path) = &self.cert_file {
                 match read(path) {
                     Ok(roots) => all.extend(roots),
@@ -73,7 +65,7 @@ impl Roots {
 /// The usable certificates in a file of PEM, or of one in DER, as Windows exports them.
 fn read(path: &Path) -> Result<Vec<Vec<u8>>, String> {
     let content = std::fs::read(path).map_err(|error| error.to_string())?;
-    let text = String::from_utf8_lossy(&content).replace('\u{feff}', "");
+    let text = caisson_policy::decode_text(&content).text.replace('\u{feff}', "");
     let text: String = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
     let roots: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())
         .filter_map(Result::ok)
@@ -98,15 +90,19 @@ mod tests {
     #[test]
     fn configured_files_and_ssl_cert_file_add_to_the_systems_roots_in_any_spelling() {
         let dir = tempfile::tempdir().unwrap();
-        let [untidy, binary, variable] = [some_root(), some_root(), some_root()];
+        let [untidy, binary, variable, wide] = std::array::from_fn(|_| some_root());
         let path = |name| dir.path().join(name);
         std::fs::write(path("a"), format!("\u{feff}{}", untidy.0.replace('\n', " \r\n"))).unwrap();
         std::fs::write(path("b"), &binary.1).unwrap();
         std::fs::write(path("c"), &variable.0).unwrap();
+        let utf16 =
+            "\u{feff}".encode_utf16().chain(wide.0.encode_utf16()).flat_map(u16::to_le_bytes);
+        std::fs::write(path("d"), Vec::from_iter(utf16)).unwrap();
         let system = Roots::new(&[], None).unwrap();
-        let roots = Roots::new(&[path("a"), path("b"), path("a")], Some(path("c"))).unwrap();
-        assert_eq!(roots.all().len(), system.all().len() + 3);
-        assert!([untidy.1, binary.1, variable.1].iter().all(|der| roots.all().contains(der)));
+        assert!(!system.all().is_empty(), "install ca-certificates");
+        let roots = Roots::new(&["a", "b", "a", "d"].map(path), Some(path("c"))).unwrap();
+        assert_eq!(roots.all().len(), system.all().len() + 4);
+        assert!([untidy, binary, variable, wide].iter().all(|(_, der)| roots.all().contains(der)));
     }
 
     #[test]

@@ -153,8 +153,7 @@ pub fn apt_in(site: &Site, origin: &str, folder: &str, name: &str) -> String {
 }
 
 fn sha256(content: &[u8]) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, content);
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, content))
 }
 
 fn tar_gz(members: &[(String, String)]) -> Vec<u8> {

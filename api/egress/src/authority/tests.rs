@@ -84,7 +84,7 @@ fn leaves_are_reused_for_a_day_and_only_so_many_are_kept() {
 fn a_ca_stored_in_format_1_keeps_its_name_and_key_identifier() {
     let key = KeyPair::generate().unwrap();
     let digest = ring::digest::digest(&ring::digest::SHA256, key.public_key_raw());
-    let hex: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex = hex::encode(digest);
     let identity = identity(&key);
     let name = format!("Caisson CA {}", &hex[..12]);
     let names: Vec<_> = identity.distinguished_name.iter().collect();
