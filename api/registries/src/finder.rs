@@ -21,13 +21,15 @@ const FRESH_FAILURE: Duration = Duration::from_secs(30);
 /// Answers that a cache holds.
 const MAX_CACHED: usize = 256;
 
+type IndexesAndDownloads = (Vec<Entry>, Vec<Entry>);
+
 /// Finds registries. One serves all sandboxes.
 pub struct Finder {
     config: RegistryConfig,
     dialer: Arc<Dialer>,
     tools: Tools,
-    /// By tool.
-    indexes: Cache<String, (Vec<Entry>, Vec<Entry>), String>,
+    /// By tool, and its default registry.
+    indexes: Cache<(String, Vec<String>), IndexesAndDownloads, String>,
     /// By index, and the package that it was asked about.
     downloads: Cache<(url::Url, Option<String>), Vec<Entry>, Unknown>,
 }
@@ -107,14 +109,17 @@ impl Finder {
         &self,
         tool: &str,
         grants: &Grants,
-    ) -> Result<(Vec<Entry>, Vec<Entry>), RegistryError> {
+    ) -> Result<IndexesAndDownloads, RegistryError> {
+        let index_count =
+            |urls: usize| if grants.has_only_indexes(tool) { urls } else { urls.min(1) };
         if let Some(mut indexes) = self.config.entries(tool, grants) {
-            let count = if grants.has_only_indexes(tool) { indexes.len() } else { 1 };
-            let downloads = indexes.split_off(count);
+            let downloads = indexes.split_off(index_count(indexes.len()));
             return Ok((indexes, downloads));
         }
+        let default = grants.default_registry(tool);
+        let (default_indexes, default_downloads) = default.split_at(index_count(default.len()));
         let ask = async {
-            let urls = self.tools.indexes(tool).await;
+            let urls = self.tools.indexes(tool, default_indexes).await?;
             let entries: Vec<_> = urls.iter().map(|url| usable(url)).collect();
             // apt can do without any one archive. No other tool can without its main index.
             let spare = grants.has_only_indexes(tool) && entries.iter().any(Result::is_ok);
@@ -122,13 +127,17 @@ impl Finder {
                 None => Err(format!("the host has no {tool} that names one")),
                 Some(Err(why)) if !spare => Err(format!("the host's own cannot be used ({why})")),
                 Some(_) => {
-                    let downloads = self.tools.downloads(tool, &urls[0]).await;
+                    // A host that uses a mirror does not get the default's download hosts.
+                    let main = urls[0].trim_end_matches('/');
+                    let is_default =
+                        default.first().is_some_and(|it| it.trim_end_matches('/') == main);
+                    let downloads = if is_default { default_downloads } else { &[] };
                     let downloads = downloads.iter().flat_map(|url| usable(url)).collect();
                     Ok((entries.into_iter().flatten().collect(), downloads))
                 }
             }
         };
-        let found = self.indexes.get(tool.to_owned(), ask).await;
+        let found = self.indexes.get((tool.to_owned(), default.to_vec()), ask).await;
         found.map_err(|why| RegistryError::NotFound { tool: tool.to_owned(), why })
     }
 

@@ -1,8 +1,8 @@
 //! Finds the package registries that grants stand for on this host.
 //!
-//! A registry is what `[registries]` says, or else what the host's own tool would use. Both are the
-//! operator's word. What a registry answers is trusted only to name its download hosts, and is
-//! bounded. No registry is built in.
+//! A registry is what `[registries]` says, else what the host's own tool is configured with, else
+//! the default in the grant's file. All are the operator's word. What a registry answers is trusted
+//! only to name its download hosts, and is bounded.
 
 #![forbid(unsafe_code)]
 
@@ -36,7 +36,7 @@ pub enum RegistryError {
         /// What is wrong with it.
         why: String,
     },
-    /// Neither the configuration nor the host's tool names a registry that a guest can use.
+    /// Neither the configuration, the host's tool nor the grant names a registry that a guest can use.
     #[error(
         "no registry for the {tool} grant: {why}; add the line {tool} = [\"https://HOST/PATH/\"] \
          under [registries] in the file given to --config"

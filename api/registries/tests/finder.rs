@@ -4,10 +4,9 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
-use std::path::Path;
 use std::sync::Arc;
 
-use caisson_egress::{Dialer, UpstreamConfig};
+use caisson_egress::{Dialer, StandIn, UpstreamConfig};
 use caisson_policy::{Grants, Policy, PolicySpec, expand};
 use caisson_registries::{Finder, Found, RegistryConfig};
 use caisson_rig::{Site, TestCa, basic, python_tools, registries};
@@ -42,13 +41,20 @@ impl Host {
         let mut upstream = UpstreamConfig::default();
         upstream.ca_files.push(self.ca.file());
         upstream.hosts = ["index.test", "extra.test", "untrusted.test"].map(local).into();
-        let dialer = Arc::new(Dialer::with_environment(&upstream, |_| None).unwrap());
-        let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
-        let path =
-            format!("{}:{toolchain}:{}", python_tools().display(), std::env::var("PATH").unwrap());
+        self.finder_with(Dialer::with_environment(&upstream, |_| None).unwrap(), config, variables)
+    }
+
+    /// For a test that may come to a public registry. This one can connect to nothing.
+    fn offline_finder(&self, variables: &[(&str, &str)]) -> Finder {
+        let dialer = Dialer::confined(&UpstreamConfig::default(), StandIn::new(0, |_| ()));
+        self.finder_with(dialer.unwrap(), "", variables)
+    }
+
+    fn finder_with(&self, dialer: Dialer, config: &str, variables: &[(&str, &str)]) -> Finder {
+        let path = format!("{}:{}", python_tools().display(), std::env::var("PATH").unwrap());
         let base = [("PATH", path.as_str()), ("HOME", self.home.path().to_str().unwrap())];
         let variables = base.iter().chain(variables).copied();
-        Finder::with_environment(toml::from_str(config).unwrap(), dialer, variables)
+        Finder::with_environment(toml::from_str(config).unwrap(), Arc::new(dialer), variables)
     }
 
     fn with_login(&self, login: &str) -> String {
@@ -267,13 +273,64 @@ async fn a_whole_line_for_apt_reaches_the_guest_without_its_password() {
 }
 
 #[tokio::test]
+async fn a_tool_that_is_missing_or_not_configured_gets_its_grants_default() {
+    let (host, grants) = (Host::new(), Grants::builtin());
+    let missing = [("PATH", host.home.path().to_str().unwrap())];
+    let bare = [("PIP_CONFIG_FILE", "/dev/null"), ("npm_config_globalconfig", "/dev/null")];
+    for variables in [&missing[..], &bare] {
+        for tool in ["pip", "npm", "cargo"] {
+            let found = find(&host.offline_finder(variables), tool).await.unwrap();
+            assert_eq!(urls(&found).concat(), grants.default_registry(tool));
+        }
+    }
+    let extra = [missing[0], ("PIP_EXTRA_INDEX_URL", "https://extra.test/")];
+    let found = find(&host.offline_finder(&extra), "pip").await.unwrap();
+    assert_eq!(urls(&found)[0], [&grants.default_registry("pip")[0], "https://extra.test/"]);
+}
+
+#[tokio::test]
+async fn a_configuration_that_cannot_be_followed_does_not_lead_to_the_default() {
+    let host = Host::new();
+    let pip = host.write("pip.conf", "index-url = https://index.test/ with no section");
+    let vendored = "source.crates-io.replace-with = 'a'\nsource.a.directory = 'vendor'";
+    for (tool, cargo) in [("pip", ""), ("cargo", vendored), ("cargo", "[source")] {
+        host.write(".cargo/config.toml", cargo);
+        let error =
+            find(&host.offline_finder(&[("PIP_CONFIG_FILE", &pip)]), tool).await.unwrap_err();
+        assert!(error.contains(&format!("add the line {tool} = ")), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_grants_file_names_its_default_or_keeps_that_of_the_one_it_replaces() {
+    let host = Host::new();
+    let finder = host.offline_finder(&[("PATH", host.home.path().to_str().unwrap())]);
+    let load = |tool: &str, line: &str| {
+        host.write(&format!("grants/{tool}.toml"), &format!("version = 1\nrule = []\n{line}"));
+        Grants::load(&host.home.path().join("grants"))
+    };
+    let found = async |tool, line| finder.find(&spec(tool), &load(tool, line).unwrap()).await;
+    let own = "default_registry = ['https://index.test/', 'https://files.test/']";
+    assert_eq!(
+        urls(&found("go", own).await.unwrap()),
+        [["https://index.test/"], ["https://files.test/"]]
+    );
+    assert!(found("go", "").await.is_err());
+    assert_eq!(
+        urls(&found("npm", "").await.unwrap()).concat(),
+        Grants::builtin().default_registry("npm")
+    );
+    assert!(found("npm", "default_registry = []").await.is_err());
+    let error = load("go", "default_registry = ['ftp://index.test/']").unwrap_err().to_string();
+    assert!(error.contains("go.toml") && error.contains("default_registry"), "{error}");
+}
+
+#[tokio::test]
 async fn with_no_registry_the_error_gives_the_line_to_add() {
     let host = Host::new();
     let no_tools = [("PATH", host.home.path().to_str().unwrap())];
-    for tool in ["pip", "npm", "cargo", "apt"] {
-        let error = find(&host.finder("", &no_tools), tool).await.unwrap_err();
-        assert!(error.contains(&format!("add the line {tool} = [\"https://")), "{error}");
-    }
+    let error = find(&host.finder("", &no_tools), "apt").await.unwrap_err();
+    assert!(error.contains("add the line apt = [\"https://"), "{error}");
     let local = [("npm_config_registry", "http://localhost:4873")];
     assert!(find(&host.finder("", &local), "npm").await.unwrap_err().contains("[upstream.hosts]"));
     let mistyped = host.finder("pipp = 'https://index.test/'", &no_tools);

@@ -1,7 +1,6 @@
 //! The other clients of npm's registries, and a registry that lays its files out otherwise.
 
 use std::io::Write;
-use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use caisson_policy::Registries;
@@ -53,17 +52,10 @@ fn both_yarns_install_from_the_grants_registry() {
     }
 }
 
-/// What is found for npm on a host that has Node, npm, this one more program, and these variables.
-fn found_with(program: &str, name: &str, variables: &[(&str, &str)]) -> Registries {
-    let (bin, path) = (tempfile::tempdir().unwrap(), std::env::var_os("PATH").unwrap());
-    for name in ["node", "npm"] {
-        let found = std::env::split_paths(&path).map(|dir| dir.join(name)).find(|it| it.exists());
-        symlink(found.unwrap(), bin.path().join(name)).unwrap();
-    }
-    symlink(script(name), bin.path().join(program)).unwrap();
-    let bin = bin.path().to_str().unwrap();
-    let own = [("PATH", bin), ("HOME", bin), ("npm_config_globalconfig", "/dev/null")];
-    find("npm", "", &[&own, variables].concat())
+/// What is found for npm on a host that has no tools, and these variables.
+fn found_with(variables: &[(&str, &str)]) -> Registries {
+    let empty = tempfile::tempdir().unwrap();
+    find("npm", "", &[&[("PATH", empty.path().to_str().unwrap())], variables].concat())
 }
 
 #[test]
@@ -81,16 +73,14 @@ fn yarn_1_installs_a_lock_file_that_names_its_own_host_unless_the_host_has_a_mir
     let locked = sandbox.sh(&format!("{yarn} install >&2 && cat yarn.lock")).ok();
     assert!(locked.contains(own.trim()), "{locked}");
 
-    sandbox.registries = found_with("yarn", YARN_1, &[]);
+    sandbox.registries = found_with(&[]);
     sandbox.enforce("grants = ['npm']");
     let script =
         format!("rm -r node_modules .cache; {yarn} install --frozen-lockfile >&2\n{GREET}");
     assert_eq!(sandbox.sh(&script).ok(), "hello from @acme/demo\n");
     assert_eq!(sandbox.denials(), [""; 0]);
 
-    let through_corepack = found_with("corepack", COREPACK, &[]);
-    assert_eq!(through_corepack["npm"].downloads[0].url.trim_end_matches('/'), own.trim());
-    let with_a_mirror = found_with("yarn", YARN_1, &[("npm_config_registry", INDEX)]);
+    let with_a_mirror = found_with(&[("npm_config_registry", INDEX)]);
     assert_eq!(with_a_mirror["npm"].downloads, []);
 }
 

@@ -7,11 +7,11 @@ use percent_encoding::percent_decode_str;
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::PolicyError;
 use crate::authoring::file;
 use crate::limits::MAX_LIST;
 use crate::spec::table::{Table, tables};
 use crate::text::shown;
+use crate::{PolicyError, Site};
 
 const VERSION: u32 = 1;
 
@@ -23,6 +23,8 @@ pub(super) struct Definition {
     pub aliases: Vec<String>,
     #[serde(default)]
     pub kind: Kind,
+    /// The URLs to use where the host configures none, in the order of `[registries]`.
+    pub default_registry: Option<Vec<String>>,
     /// How a grant's `secret` is sent: an entry of `inject`, without its `secret`.
     #[serde(default)]
     pub credential: toml::Table,
@@ -152,6 +154,13 @@ fn regex(text: &str) -> Result<Regex, PolicyError> {
 
 impl Table for Definition {
     const EXPECTED: &'static str = "the definition of a grant";
+
+    fn finish(self) -> Result<Self, PolicyError> {
+        for url in self.default_registry.iter().flatten() {
+            Site::new(url).check().map_err(|error| error.at("default_registry"))?;
+        }
+        Ok(self)
+    }
 }
 
 impl Table for Package {

@@ -42,7 +42,8 @@ impl Grants {
     }
 
     /// The built-in grants, and one for each `TOOL.toml` in `dir`, which may replace one of them.
-    /// A `dir` that does not exist adds none.
+    /// It then keeps that one's default registry, unless it names its own. A `dir` that does not
+    /// exist adds none.
     pub fn load(dir: &Path) -> Result<Self, PolicyError> {
         let unreadable = |path: &Path, error| {
             PolicyError::new(format!("cannot be read: {error}")).at(path.display())
@@ -62,7 +63,9 @@ impl Grants {
             };
             let grant: GrantSpec = tool.parse().map_err(|it: PolicyError| it.at(path.display()))?;
             let bytes = std::fs::read(&path).map_err(|error| unreadable(&path, error))?;
-            let definition = Definition::parse(&bytes, &path.display().to_string())?;
+            let mut definition = Definition::parse(&bytes, &path.display().to_string())?;
+            let replaced = || grants.0.get(&grant.tool)?.default_registry.clone();
+            definition.default_registry = definition.default_registry.or_else(replaced);
             grants.0.insert(grant.tool, Arc::new(definition));
         }
         Ok(grants)
@@ -87,6 +90,11 @@ impl Grants {
     /// and the rest are where it keeps its files.
     pub fn has_only_indexes(&self, tool: &str) -> bool {
         self.get(tool).is_ok_and(|(_, definition)| definition.kind == Kind::Archives)
+    }
+
+    /// The URLs of `tool`'s registry on a host that configures none, in the order of `[registries]`.
+    pub fn default_registry(&self, tool: &str) -> &[String] {
+        self.get(tool).ok().and_then(|(_, it)| it.default_registry.as_deref()).unwrap_or_default()
     }
 
     /// The package that a request for `path` under a grant of `tool` was about.
