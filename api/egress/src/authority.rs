@@ -25,9 +25,9 @@ const VERSION: u32 = 1;
 
 /// Certificates are dated back by this much, for guests whose clock is behind.
 const BACKDATING: Duration = Duration::days(30);
-const CA_LIFE: Duration = Duration::days(30 * 365);
+const CA_VALIDITY: Duration = Duration::days(30 * 365);
 /// With the backdating, under the 398 days beyond which some clients refuse a leaf.
-const LEAF_LIFE: Duration = Duration::days(365);
+const LEAF_VALIDITY: Duration = Duration::days(365);
 /// A leaf is handed out for this long, so that its holder has most of its life left.
 const LEAF_REUSE: Duration = Duration::days(1);
 /// A wildcard rule allows any number of names. Beyond this many, the oldest leaf is forgotten.
@@ -42,7 +42,7 @@ pub struct Authority {
 
 #[derive(Clone)]
 struct Leaf {
-    made: OffsetDateTime,
+    issued: OffsetDateTime,
     certificate: Vec<u8>,
     key: Vec<u8>,
 }
@@ -103,14 +103,14 @@ impl Authority {
     }
 
     fn leaf_at(&self, name: &HostName, now: OffsetDateTime) -> Result<Leaf, rcgen::Error> {
-        let fresh = |leaf: &&Leaf| (now - leaf.made).abs() < LEAF_REUSE;
+        let fresh = |leaf: &&Leaf| (now - leaf.issued).abs() < LEAF_REUSE;
         if let Some(leaf) = self.leaves().get(name).filter(fresh) {
             return Ok(leaf.clone());
         }
         let leaf = self.sign(name, now)?;
         let mut leaves = self.leaves();
         if leaves.len() >= MAX_CACHED_LEAVES
-            && let Some((oldest, _)) = leaves.iter().min_by_key(|(_, leaf)| leaf.made)
+            && let Some((oldest, _)) = leaves.iter().min_by_key(|(_, leaf)| leaf.issued)
         {
             let oldest = oldest.clone();
             leaves.remove(&oldest);
@@ -127,14 +127,14 @@ impl Authority {
         if name.as_str().len() <= 64 {
             params.distinguished_name.push(DnType::CommonName, name.as_str());
         }
-        (params.not_before, params.not_after) = (now - BACKDATING, now + LEAF_LIFE);
+        (params.not_before, params.not_after) = (now - BACKDATING, now + LEAF_VALIDITY);
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?.der().to_vec();
-        Ok(Leaf { made: now, certificate, key: key.serialize_der() })
+        Ok(Leaf { issued: now, certificate, key: key.serialize_der() })
     }
 
     fn leaves(&self) -> MutexGuard<'_, HashMap<HostName, Leaf>> {
@@ -165,17 +165,17 @@ fn new_key() -> Result<KeyPair, rcgen::Error> {
 fn generate() -> Result<String, rcgen::Error> {
     let (key, now) = (new_key()?, OffsetDateTime::now_utc());
     let mut params = identity(&key);
-    (params.not_before, params.not_after) = (now - BACKDATING, now + CA_LIFE);
+    (params.not_before, params.not_after) = (now - BACKDATING, now + CA_VALIDITY);
     Ok(format!("{HEADER}{VERSION}\n{}{}", params.self_signed(&key)?.pem(), key.serialize_pem()))
 }
 
 fn store(dir: &Path, path: &Path, text: &str) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     // A temporary file has mode 0600 from its first moment.
-    let mut draft = tempfile::NamedTempFile::new_in(dir)?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    match draft.persist_noclobber(path) {
+    let mut temporary = tempfile::NamedTempFile::new_in(dir)?;
+    temporary.write_all(text.as_bytes())?;
+    temporary.as_file().sync_all()?;
+    match temporary.persist_noclobber(path) {
         Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
         _ => File::open(dir)?.sync_all(),
     }

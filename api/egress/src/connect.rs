@@ -9,8 +9,8 @@ use futures_util::stream::FuturesUnordered;
 use rustix::net::sockopt;
 use tokio::net::TcpStream;
 
-/// An address that has not answered for this long gets the next one as a rival.
-const HEAD_START: Duration = Duration::from_millis(250);
+/// An address that has not answered for this long is raced against the next one.
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 /// Whoever runs a name's DNS chooses how many addresses it has. No more than these are tried.
 const MAX_ADDRESSES: usize = 8;
 /// How often a quiet connection is probed. Some NATs forget one after a minute, and the guest's own
@@ -24,7 +24,7 @@ pub(crate) async fn first(addresses: &[SocketAddr]) -> io::Result<(TcpStream, So
         let connected = TcpStream::connect(address).await;
         connected.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))
     };
-    let (stream, address) = race(addresses, HEAD_START, connect).await?;
+    let (stream, address) = race(addresses, ATTEMPT_DELAY, connect).await?;
     stream.set_nodelay(true)?;
     sockopt::set_socket_keepalive(&stream, true)?;
     sockopt::set_tcp_keepidle(&stream, KEEP_ALIVE)?;
@@ -36,10 +36,10 @@ pub(crate) async fn first(addresses: &[SocketAddr]) -> io::Result<(TcpStream, So
 /// The error is that of the attempt which says most: a host without IPv6 fails there for every name.
 pub(crate) async fn race<T, F: Future<Output = io::Result<T>>>(
     addresses: &[SocketAddr],
-    head_start: Duration,
+    attempt_delay: Duration,
     attempt: impl Fn(SocketAddr) -> F,
 ) -> io::Result<(T, SocketAddr)> {
-    let mut waiting = alternate(addresses).into_iter();
+    let mut waiting = interleave_families(addresses).into_iter();
     let mut attempts = FuturesUnordered::new();
     let mut failure = None;
     loop {
@@ -57,13 +57,13 @@ pub(crate) async fn race<T, F: Future<Output = io::Result<T>>>(
                 Some(_) => {}
                 None => return Err(failure.unwrap_or_else(|| io::Error::other("no address"))),
             },
-            () = tokio::time::sleep(head_start), if waiting.len() > 0 => {}
+            () = tokio::time::sleep(attempt_delay), if waiting.len() > 0 => {}
         }
     }
 }
 
 /// The two families in turn, beginning with that of the first address.
-fn alternate(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
+fn interleave_families(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
     let leading = addresses.first().map(SocketAddr::is_ipv4);
     let (ahead, behind): (Vec<_>, Vec<_>) =
         addresses.iter().partition(|address| Some(address.is_ipv4()) == leading);
@@ -81,7 +81,7 @@ mod tests {
     fn many_addresses_of_one_family_do_not_crowd_out_the_other() {
         let mut addresses = vec!["[::1]:1".parse().unwrap(); 20];
         addresses.push("127.0.0.1:1".parse().unwrap());
-        let order = alternate(&addresses);
+        let order = interleave_families(&addresses);
         assert_eq!(order.len(), MAX_ADDRESSES);
         assert_eq!(order.iter().position(SocketAddr::is_ipv4), Some(1));
     }

@@ -22,7 +22,7 @@ use tokio::time::timeout;
 
 use self::route::Route;
 use crate::proxy::{MAX_RELAYS, Proxy, Relay, Relays};
-use crate::reach::{Cleared, Refusal, Surroundings};
+use crate::reach::{AllowedAddress, HostNetwork, Refusal};
 use crate::resolver::Resolver;
 use crate::roots::Roots;
 use crate::{ConfigError, HostEntry, StandIn, UpstreamConfig, connect};
@@ -88,7 +88,7 @@ pub struct Dialer {
     daemon_ports: Mutex<Vec<u16>>,
     resolver: Resolver,
     roots: Roots,
-    patience: Duration,
+    dial_timeout: Duration,
     stand_in: Option<StandIn>,
 }
 
@@ -120,7 +120,7 @@ impl Dialer {
             daemon_ports: Mutex::default(),
             resolver: Resolver::new("/etc/hosts".into(), "/etc/resolv.conf".into()),
             roots: Roots::new(&config.ca_files, set("SSL_CERT_FILE").map(Into::into))?,
-            patience: DIAL_TIMEOUT,
+            dial_timeout: DIAL_TIMEOUT,
             stand_in: None,
         })
     }
@@ -195,38 +195,38 @@ impl Dialer {
         purpose: Purpose<'_>,
         veto: impl Fn(SocketAddr) -> Result<(), Denial>,
     ) -> Result<Dialled, DialError> {
-        self.stand_in.iter().for_each(|stand_in| stand_in.note(target));
-        let addresses = |cleared: Vec<Cleared>| -> Vec<_> {
+        self.stand_in.iter().for_each(|stand_in| stand_in.report_dial(target));
+        let addresses = |allowed: Vec<AllowedAddress>| -> Vec<_> {
             match &self.stand_in {
                 Some(stand_in) => vec![stand_in.address()],
-                None => cleared.into_iter().map(Cleared::address).collect(),
+                None => allowed.into_iter().map(AllowedAddress::address).collect(),
             }
         };
         let plain = purpose.may_be_plain_http(target);
         let dial = async {
             match self.route(target, purpose, veto).await? {
-                Route::Direct(cleared) => {
-                    let connected = connect::first(&addresses(cleared)).await;
+                Route::Direct(allowed) => {
+                    let connected = connect::first(&addresses(allowed)).await;
                     let (stream, address) = connected.map_err(|error| failed(target, error))?;
                     Ok(Dialled { stream, address: address.to_string(), relay: None })
                 }
-                Route::Tunnel(proxy, cleared) => {
-                    self.by_address(proxy, target, &addresses(cleared), plain).await
+                Route::Tunnel(proxy, allowed) => {
+                    self.by_address(proxy, target, &addresses(allowed), plain).await
                 }
                 Route::TunnelByName(proxy) => self.by_name(proxy, target, plain).await,
             }
         };
-        timeout(self.patience, dial).await.unwrap_or_else(|_| {
-            let message = format!("cannot reach {target}: no answer in {:?}", self.patience);
+        timeout(self.dial_timeout, dial).await.unwrap_or_else(|_| {
+            let message = format!("cannot reach {target}: no answer in {:?}", self.dial_timeout);
             Err(DialError { reason: Reason::UpstreamTimeout, message })
         })
     }
 
     /// Read for each dial, since interfaces come and go.
-    fn surroundings(&self) -> Result<Surroundings, String> {
+    fn host_network(&self) -> Result<HostNetwork, String> {
         let interfaces = if_addrs::get_if_addrs()
             .map_err(|error| format!("cannot list the host's own addresses: {error}"))?;
-        Ok(Surroundings {
+        Ok(HostNetwork {
             own: interfaces.iter().map(if_addrs::Interface::ip).collect(),
             daemon_ports: self.daemon_ports.lock().unwrap_or_else(PoisonError::into_inner).clone(),
         })

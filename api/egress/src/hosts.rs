@@ -11,7 +11,7 @@ const WEB_PORTS: [u16; 2] = [80, 443];
 
 /// Where a listed name leads: `"ADDRESS"`, `"ADDRESS:PORT"` or `{ address, ports }`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Written")]
+#[serde(try_from = "RawHostEntry")]
 pub struct HostEntry {
     pub(crate) address: IpAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,21 +32,21 @@ impl HostEntry {
     expecting = "expected \"ADDRESS\", \"ADDRESS:PORT\" or { address = \"ADDRESS\", ports = [PORT] }, \
                  with ports from 1 to 65535, under a name in quotes"
 )]
-enum Written {
+enum RawHostEntry {
     Short(String),
     Table { address: IpAddr, ports: Option<Vec<NonZeroU16>> },
 }
 
-impl TryFrom<Written> for HostEntry {
+impl TryFrom<RawHostEntry> for HostEntry {
     type Error = &'static str;
 
-    fn try_from(written: Written) -> Result<Self, Self::Error> {
-        match written {
-            Written::Short(text) => text.parse(),
-            Written::Table { ports: Some(ports), .. } if ports.is_empty() => {
+    fn try_from(raw: RawHostEntry) -> Result<Self, Self::Error> {
+        match raw {
+            RawHostEntry::Short(text) => text.parse(),
+            RawHostEntry::Table { ports: Some(ports), .. } if ports.is_empty() => {
                 Err("`ports` is empty; list some, or remove the entry")
             }
-            Written::Table { address, ports } => {
+            RawHostEntry::Table { address, ports } => {
                 let ports = ports.map(|ports| ports.into_iter().map(u16::from).collect());
                 Ok(Self { address, ports })
             }

@@ -44,18 +44,18 @@ const METADATA: [IpAddr; 3] = [
     IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
 ];
 
-/// An address that may be dialled. Only [`Surroundings::judge`] makes one.
+/// An address that may be dialled. Only [`HostNetwork::judge`] makes one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Cleared(SocketAddr);
+pub(crate) struct AllowedAddress(SocketAddr);
 
-impl Cleared {
+impl AllowedAddress {
     pub(crate) fn address(self) -> SocketAddr {
         self.0
     }
 
     /// The address, and the IPv4 address that it stands for, if any.
     pub(crate) fn forms(self) -> impl Iterator<Item = SocketAddr> {
-        let inner = embedded(self.0.ip()).map(|ip| SocketAddr::new(ip.into(), self.0.port()));
+        let inner = embedded_ipv4(self.0.ip()).map(|ip| SocketAddr::new(ip.into(), self.0.port()));
         [self.0].into_iter().chain(inner)
     }
 }
@@ -75,18 +75,22 @@ pub(crate) enum Refusal {
 
 /// What the decision needs to know of the host.
 #[derive(Debug, Default)]
-pub(crate) struct Surroundings {
+pub(crate) struct HostNetwork {
     /// The addresses of its interfaces.
     pub(crate) own: Vec<IpAddr>,
     /// The ports that the daemon listens on.
     pub(crate) daemon_ports: Vec<u16>,
 }
 
-impl Surroundings {
+impl HostNetwork {
     /// Judges `address`, and the IPv4 address that it stands for, if any.
-    pub(crate) fn judge(&self, address: SocketAddr, private: bool) -> Result<Cleared, Refusal> {
+    pub(crate) fn judge(
+        &self,
+        address: SocketAddr,
+        private: bool,
+    ) -> Result<AllowedAddress, Refusal> {
         let (ip, port) = (address.ip().to_canonical(), address.port());
-        let forms = [Some(ip), embedded(ip).map(IpAddr::V4)];
+        let forms = [Some(ip), embedded_ipv4(ip).map(IpAddr::V4)];
         let any = |test: &dyn Fn(IpAddr) -> bool| forms.into_iter().flatten().any(test);
         let own = any(&|ip| self.is_own(ip));
         if any(&is_link_local) {
@@ -98,7 +102,7 @@ impl Surroundings {
         } else if any(&|ip| !is_global(ip)) && !private {
             Err(Refusal::NotGlobal)
         } else {
-            Ok(Cleared(SocketAddr::new(ip, port)))
+            Ok(AllowedAddress(SocketAddr::new(ip, port)))
         }
     }
 
@@ -109,7 +113,7 @@ impl Surroundings {
 }
 
 /// The IPv4 address to which a translator or a tunnel would take packets for `ip`.
-fn embedded(ip: IpAddr) -> Option<Ipv4Addr> {
+fn embedded_ipv4(ip: IpAddr) -> Option<Ipv4Addr> {
     let IpAddr::V6(ip) = ip else { return None };
     let join = |high: u16, low: u16| Ipv4Addr::from(u32::from(high) << 16 | u32::from(low));
     match ip.segments() {

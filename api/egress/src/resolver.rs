@@ -22,7 +22,7 @@ pub(crate) struct Resolver {
 }
 
 struct Loaded {
-    stamps: [Option<(SystemTime, u64)>; 2],
+    mtimes_and_sizes: [Option<(SystemTime, u64)>; 2],
     hosts: Hosts,
     /// A host without usable name servers can still reach what `/etc/hosts` names.
     dns: Result<Dns, String>,
@@ -51,12 +51,12 @@ impl Resolver {
     }
 
     fn current(&self) -> Arc<Loaded> {
-        let stamps = self.files.each_ref().map(|path| {
-            let facts = fs::metadata(path).ok()?;
-            Some((facts.modified().ok()?, facts.len()))
+        let mtimes_and_sizes = self.files.each_ref().map(|path| {
+            let metadata = fs::metadata(path).ok()?;
+            Some((metadata.modified().ok()?, metadata.len()))
         });
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        loaded.take_if(|loaded| loaded.stamps != stamps);
+        loaded.take_if(|loaded| loaded.mtimes_and_sizes != mtimes_and_sizes);
         Arc::clone(loaded.get_or_insert_with(|| {
             let [listed, servers] = self.files.each_ref().map(|path| {
                 String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
@@ -66,7 +66,7 @@ impl Resolver {
             let _ = hosts.read_hosts_conf(listed.as_bytes());
             let dns =
                 Dns::new(&servers).map_err(|error| format!("cannot use resolv.conf: {error}"));
-            Arc::new(Loaded { stamps, hosts, dns })
+            Arc::new(Loaded { mtimes_and_sizes, hosts, dns })
         }))
     }
 }

@@ -11,25 +11,25 @@ use caisson_policy::Target;
 #[derive(Clone)]
 pub struct StandIn {
     port: u16,
-    witness: Arc<dyn Fn(&Target) + Send + Sync>,
+    on_dial: Arc<dyn Fn(&Target) + Send + Sync>,
 }
 
 impl StandIn {
     /// What each name resolves to that `[upstream.hosts]` does not list.
     pub(crate) const IP: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
-    /// The server on this port of 127.0.0.1. `witness` is told of each target that the dialer is
+    /// The server on this port of 127.0.0.1. `on_dial` is told of each target that the dialer is
     /// asked for, and so of each name that a real resolver could have heard.
-    pub fn new(port: u16, witness: impl Fn(&Target) + Send + Sync + 'static) -> Self {
-        Self { port, witness: Arc::new(witness) }
+    pub fn new(port: u16, on_dial: impl Fn(&Target) + Send + Sync + 'static) -> Self {
+        Self { port, on_dial: Arc::new(on_dial) }
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
         SocketAddr::new(Self::IP, self.port)
     }
 
-    pub(crate) fn note(&self, target: &Target) {
-        (self.witness)(target);
+    pub(crate) fn report_dial(&self, target: &Target) {
+        (self.on_dial)(target);
     }
 }
 

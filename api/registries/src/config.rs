@@ -7,7 +7,7 @@ use caisson_policy::{GrantSpec, Grants};
 use serde::{Deserialize, Serialize};
 
 use crate::RegistryError;
-use crate::entry::Entry;
+use crate::registry_url::RegistryUrl;
 
 /// For each tool, its index and then its download hosts. For apt, each archive.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub struct RegistryConfig(BTreeMap<String, Urls>);
 
 /// At least one URL, each of which parses.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Written")]
+#[serde(try_from = "RawUrls")]
 struct Urls(Vec<String>);
 
 #[derive(Deserialize)]
@@ -24,23 +24,23 @@ struct Urls(Vec<String>);
     untagged,
     expecting = "expected a list of URLs, such as [\"https://mirror.example/simple/\"]"
 )]
-enum Written {
+enum RawUrls {
     One(String),
     Many(Vec<String>),
 }
 
-impl TryFrom<Written> for Urls {
+impl TryFrom<RawUrls> for Urls {
     type Error = &'static str;
 
-    fn try_from(written: Written) -> Result<Self, Self::Error> {
-        let urls = match written {
-            Written::One(url) => vec![url],
-            Written::Many(urls) => urls,
+    fn try_from(raw: RawUrls) -> Result<Self, Self::Error> {
+        let urls = match raw {
+            RawUrls::One(url) => vec![url],
+            RawUrls::Many(urls) => urls,
         };
         if urls.is_empty() {
             return Err("the list is empty; give the index's URL, or remove the line");
         }
-        urls.iter().try_for_each(|url| Entry::parse(url).map(drop))?;
+        urls.iter().try_for_each(|url| RegistryUrl::parse(url).map(drop))?;
         Ok(Self(urls))
     }
 }
@@ -52,10 +52,10 @@ impl RegistryConfig {
     }
 
     /// What is configured for `tool`, under any of its names.
-    pub(crate) fn entries(&self, tool: &str, grants: &Grants) -> Option<Vec<Entry>> {
+    pub(crate) fn entries(&self, tool: &str, grants: &Grants) -> Option<Vec<RegistryUrl>> {
         let (_, urls) =
             self.0.iter().find(|(key, _)| tool_of(key, grants).is_ok_and(|it| it == tool))?;
-        Some(urls.0.iter().flat_map(|url| Entry::parse(url)).collect())
+        Some(urls.0.iter().flat_map(|url| RegistryUrl::parse(url)).collect())
     }
 }
 

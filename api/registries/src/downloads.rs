@@ -6,39 +6,39 @@ use caisson_egress::Dialer;
 use regex_lite::Regex;
 use url::Url;
 
-use crate::entry::Entry;
-use crate::fetch::{Page, Withheld, get};
+use crate::fetch::{MayNeedLogin, Page, get};
+use crate::registry_url::RegistryUrl;
 
 /// The longest that finding one index's download hosts takes.
-const PATIENCE: Duration = Duration::from_secs(20);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(20);
 /// Download hosts that are taken from one index.
 const MAX_HOSTS: usize = 8;
 
-const NO_PROJECT: Withheld = Withheld("it lists no project");
+const NO_PROJECT: MayNeedLogin = MayNeedLogin("it lists no project");
 
 /// Why an index's download hosts are not known.
 #[derive(Clone)]
-pub(crate) struct Unknown {
+pub(crate) struct DiscoveryError {
     pub why: String,
     /// A credential might have changed its answer.
-    pub is_withheld: bool,
+    pub may_need_login: bool,
 }
 
-impl From<String> for Unknown {
+impl From<String> for DiscoveryError {
     fn from(why: String) -> Self {
-        Self { why, is_withheld: false }
+        Self { why, may_need_login: false }
     }
 }
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// The places that `tool`'s `index` sends clients to for files. `package` is one that it should have.
-pub(crate) async fn of(
+pub(crate) async fn discover(
     dialer: &Dialer,
     tool: &str,
-    index: &Entry,
+    index: &RegistryUrl,
     package: Option<&str>,
-) -> Result<Vec<Entry>, Unknown> {
+) -> Result<Vec<RegistryUrl>, DiscoveryError> {
     let urls = async {
         match tool {
             "cargo" => cargo(dialer, index).await.map(|url| vec![url]),
@@ -46,16 +46,18 @@ pub(crate) async fn of(
             _ => Ok(Vec::new()),
         }
     };
-    let urls = tokio::time::timeout(PATIENCE, urls).await;
-    let urls = urls.map_err(|_| format!("no answer in {PATIENCE:?}"))?;
-    let urls =
-        urls.map_err(|it| Unknown { why: it.to_string(), is_withheld: it.is::<Withheld>() })?;
-    Ok(urls.into_iter().filter_map(Entry::discovered).collect())
+    let urls = tokio::time::timeout(DISCOVERY_TIMEOUT, urls).await;
+    let urls = urls.map_err(|_| format!("no answer in {DISCOVERY_TIMEOUT:?}"))?;
+    let urls = urls.map_err(|it| DiscoveryError {
+        why: it.to_string(),
+        may_need_login: it.is::<MayNeedLogin>(),
+    })?;
+    Ok(urls.into_iter().filter_map(RegistryUrl::discovered).collect())
 }
 
-async fn cargo(dialer: &Dialer, index: &Entry) -> Result<Url, Failure> {
+async fn cargo(dialer: &Dialer, index: &RegistryUrl) -> Result<Url, Failure> {
     let page = get(dialer, index, index.url.join("config.json")?).await?;
-    let page = page.ok_or(Withheld("it has no config.json, so it is not a sparse index"))?;
+    let page = page.ok_or(MayNeedLogin("it has no config.json, so it is not a sparse index"))?;
     let config: serde_json::Value = serde_json::from_str(&page.text)?;
     let template = config["dl"].as_str().ok_or("its config.json has no `dl`")?;
     // Keep the folders that come before any marker, such as `{crate}`.
@@ -66,7 +68,11 @@ async fn cargo(dialer: &Dialer, index: &Entry) -> Result<Url, Failure> {
     Ok(Url::parse(fixed)?)
 }
 
-async fn pip(dialer: &Dialer, index: &Entry, package: Option<&str>) -> Result<Vec<Url>, Failure> {
+async fn pip(
+    dialer: &Dialer,
+    index: &RegistryUrl,
+    package: Option<&str>,
+) -> Result<Vec<Url>, Failure> {
     // Every mirror has pip itself. A private index may not, but it lists what it has at its top.
     for project in package.into_iter().chain(["pip"]) {
         let url =
@@ -82,7 +88,7 @@ async fn pip(dialer: &Dialer, index: &Entry, package: Option<&str>) -> Result<Ve
 }
 
 /// The other hosts that `page` links to for a wheel or a source archive.
-fn file_hosts(page: &Page, index: &Entry) -> Result<Vec<Url>, Failure> {
+fn file_hosts(page: &Page, index: &RegistryUrl) -> Result<Vec<Url>, Failure> {
     let mut hosts = Vec::new();
     for link in links(page)? {
         if [".whl", ".tar.gz", ".zip"].iter().any(|suffix| link.path().ends_with(suffix))

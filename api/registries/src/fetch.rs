@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use url::{Position, Url};
 
-use crate::entry::Entry;
+use crate::registry_url::RegistryUrl;
 
 /// Bytes of a page that are read. The list of all of an index's projects can be far longer.
 const MAX_PAGE: usize = 128 << 10;
@@ -23,7 +23,7 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 /// The index answers, but keeps back what was asked for, as a private one does from a stranger.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Withheld(pub &'static str);
+pub(crate) struct MayNeedLogin(pub &'static str);
 
 pub(crate) struct Page {
     /// Where it was found, after redirects.
@@ -41,12 +41,12 @@ struct Answer {
 /// only on that host: the credential and the leave to be private are for it alone.
 pub(crate) async fn get(
     dialer: &Dialer,
-    index: &Entry,
+    index: &RegistryUrl,
     mut url: Url,
 ) -> Result<Option<Page>, Failure> {
     for _ in 0..=MAX_REDIRECTS {
         if url.origin() != index.url.origin() {
-            return Err(Withheld("it points to another host").into());
+            return Err(MayNeedLogin("it points to another host").into());
         }
         match exchange(dialer, index, &url).await? {
             Answer { status, location: Some(next), .. } if status.is_redirection() => {
@@ -57,9 +57,10 @@ pub(crate) async fn get(
             }
             Answer { status: StatusCode::NOT_FOUND, .. } => return Ok(None),
             Answer { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. } => {
-                return Err(
-                    Withheld("it wants a login, in its URL or as the grant's `secret`").into()
-                );
+                return Err(MayNeedLogin(
+                    "it wants a login, in its URL or as the grant's `secret`",
+                )
+                .into());
             }
             Answer { status, .. } => return Err(format!("it answers {status}").into()),
         }
@@ -67,7 +68,7 @@ pub(crate) async fn get(
     Err(format!("it redirects more than {MAX_REDIRECTS} times").into())
 }
 
-async fn exchange(dialer: &Dialer, index: &Entry, url: &Url) -> Result<Answer, Failure> {
+async fn exchange(dialer: &Dialer, index: &RegistryUrl, url: &Url) -> Result<Answer, Failure> {
     let host = url.host_str().unwrap_or_default().parse()?;
     let target = Target { host, port: url.port_or_known_default().unwrap_or_default() };
     let request = Request::get(&url[Position::BeforePath..Position::AfterQuery])

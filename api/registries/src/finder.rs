@@ -9,29 +9,29 @@ use std::time::{Duration, Instant};
 use caisson_egress::Dialer;
 use caisson_policy::{Grants, PolicySpec, REGISTRY_SECRET_PREFIX, Registries, Registry, Secret};
 
-use crate::downloads::Unknown;
-use crate::entry::Entry;
-use crate::tools::Tools;
+use crate::downloads::DiscoveryError;
+use crate::registry_url::RegistryUrl;
+use crate::tools::HostTools;
 use crate::{RegistryConfig, RegistryError, downloads};
 
 /// How long an answer is used.
-const FRESH: Duration = Duration::from_secs(600);
+const CACHE_TTL: Duration = Duration::from_secs(600);
 /// How long a failure is, so that a registry that is down does not delay every sandbox.
-const FRESH_FAILURE: Duration = Duration::from_secs(30);
+const FAILURE_CACHE_TTL: Duration = Duration::from_secs(30);
 /// Answers that a cache holds.
 const MAX_CACHED: usize = 256;
 
-type IndexesAndDownloads = (Vec<Entry>, Vec<Entry>);
+type IndexesAndDownloads = (Vec<RegistryUrl>, Vec<RegistryUrl>);
 
 /// Finds registries. One serves all sandboxes.
 pub struct Finder {
     config: RegistryConfig,
     dialer: Arc<Dialer>,
-    tools: Tools,
+    tools: HostTools,
     /// By tool, and its default registry.
     indexes: Cache<(String, Vec<String>), IndexesAndDownloads, String>,
     /// By index, and the package that it was asked about.
-    downloads: Cache<(url::Url, Option<String>), Vec<Entry>, Unknown>,
+    downloads: Cache<(url::Url, Option<String>), Vec<RegistryUrl>, DiscoveryError>,
 }
 
 /// What a policy's grants need from this host.
@@ -58,7 +58,7 @@ impl Finder {
         dialer: Arc<Dialer>,
         environment: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Self {
-        let tools = Tools(environment.into_iter().map(|(k, v)| (k.into(), v.into())).collect());
+        let tools = HostTools(environment.into_iter().map(|(k, v)| (k.into(), v.into())).collect());
         Self { config, dialer, tools, indexes: Cache::new(), downloads: Cache::new() }
     }
 
@@ -90,8 +90,8 @@ impl Finder {
                     match self.downloads(tool, index, package).await {
                         Ok(more) => downloads.extend(more),
                         // Only the sandbox's own requests carry a grant's secret, to the first index.
-                        Err(it) if it.is_withheld && has_secret && position == 0 => {}
-                        Err(Unknown { why, .. }) => found.warnings.push(format!(
+                        Err(it) if it.may_need_login && has_secret && position == 0 => {}
+                        Err(DiscoveryError { why, .. }) => found.warnings.push(format!(
                             "{} did not say where its files are: {why}; name their host after it, \
                              in {tool} = [\"{0}\", \"https://HOST/\"] under [registries]",
                             index.url
@@ -120,19 +120,22 @@ impl Finder {
         let (default_indexes, default_downloads) = default.split_at(index_count(default.len()));
         let ask = async {
             let urls = self.tools.indexes(tool, default_indexes).await?;
-            let entries: Vec<_> = urls.iter().map(|url| usable(url)).collect();
+            let entries: Vec<_> = urls.iter().map(|url| parse_reachable(url)).collect();
             // apt can do without any one archive. No other tool can without its main index.
-            let spare = grants.has_only_indexes(tool) && entries.iter().any(Result::is_ok);
+            let has_usable_archive =
+                grants.has_only_indexes(tool) && entries.iter().any(Result::is_ok);
             match entries.first() {
                 None => Err(format!("the host has no {tool} that names one")),
-                Some(Err(why)) if !spare => Err(format!("the host's own cannot be used ({why})")),
+                Some(Err(why)) if !has_usable_archive => {
+                    Err(format!("the host's own cannot be used ({why})"))
+                }
                 Some(_) => {
                     // A host that uses a mirror does not get the default's download hosts.
                     let main = urls[0].trim_end_matches('/');
                     let is_default =
                         default.first().is_some_and(|it| it.trim_end_matches('/') == main);
                     let downloads = if is_default { default_downloads } else { &[] };
-                    let downloads = downloads.iter().flat_map(|url| usable(url)).collect();
+                    let downloads = downloads.iter().flat_map(|url| parse_reachable(url)).collect();
                     Ok((entries.into_iter().flatten().collect(), downloads))
                 }
             }
@@ -144,26 +147,26 @@ impl Finder {
     async fn downloads(
         &self,
         tool: &str,
-        index: &Entry,
+        index: &RegistryUrl,
         package: Option<&String>,
-    ) -> Result<Vec<Entry>, Unknown> {
+    ) -> Result<Vec<RegistryUrl>, DiscoveryError> {
         let ask = async {
             let entries =
-                downloads::of(&self.dialer, tool, index, package.map(String::as_str)).await?;
-            entries.iter().map(|entry| Ok(usable(entry.url.as_str())?)).collect()
+                downloads::discover(&self.dialer, tool, index, package.map(String::as_str)).await?;
+            entries.iter().map(|entry| Ok(parse_reachable(entry.url.as_str())?)).collect()
         };
         self.downloads.get((index.url.clone(), package.cloned()), ask).await
     }
 }
 
-fn usable(url: &str) -> Result<Entry, String> {
-    let entry = Entry::parse(url)?;
+fn parse_reachable(url: &str) -> Result<RegistryUrl, String> {
+    let entry = RegistryUrl::parse(url)?;
     entry.site("").0.check().map_err(|error| error.to_string())?;
     Ok(entry)
 }
 
 impl Found {
-    fn add(&mut self, tool: &str, indexes: &[Entry], downloads: &[Entry]) {
+    fn add(&mut self, tool: &str, indexes: &[RegistryUrl], downloads: &[RegistryUrl]) {
         let sites = indexes.iter().chain(downloads).enumerate().map(|(position, entry)| {
             let name =
                 format!("{REGISTRY_SECRET_PREFIX}{tool}:{position}:{}", entry.url.authority());
@@ -200,8 +203,8 @@ impl<K: Hash + Eq, T: Clone, E: Clone> Cache<K, T, E> {
             return answer.clone();
         }
         let answer = ask.await;
-        let fresh = if answer.is_ok() { FRESH } else { FRESH_FAILURE };
-        *slot = Some((Instant::now() + fresh, answer.clone()));
+        let ttl = if answer.is_ok() { CACHE_TTL } else { FAILURE_CACHE_TTL };
+        *slot = Some((Instant::now() + ttl, answer.clone()));
         answer
     }
 }

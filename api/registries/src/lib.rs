@@ -8,9 +8,9 @@
 
 mod config;
 mod downloads;
-mod entry;
 mod fetch;
 mod finder;
+mod registry_url;
 mod tools;
 
 pub use config::RegistryConfig;

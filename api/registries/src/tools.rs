@@ -14,12 +14,12 @@ use percent_encoding::percent_decode_str;
 use tokio::process::Command;
 
 /// The longest that a tool gets to answer.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Links of `replace-with` that are followed in cargo's configuration.
 const MAX_REPLACEMENTS: usize = 8;
 
 /// The tools that an environment's `PATH` leads to.
-pub(crate) struct Tools(pub BTreeMap<OsString, OsString>);
+pub(crate) struct HostTools(pub BTreeMap<OsString, OsString>);
 
 /// Why a command gave no answer.
 #[derive(PartialEq)]
@@ -28,7 +28,7 @@ enum NoAnswer {
     Failed,
 }
 
-impl Tools {
+impl HostTools {
     /// The URLs of `tool`'s indexes, its main one first. They may hold credentials.
     ///
     /// They are `default` only if the host is known to configure none: a tool that is broken may
@@ -148,7 +148,7 @@ impl Tools {
             ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
             ("npm_config_update_notifier", "false"),
         ]);
-        match tokio::time::timeout(PATIENCE, command.output()).await {
+        match tokio::time::timeout(TOOL_TIMEOUT, command.output()).await {
             Ok(Ok(output)) if output.status.success() => {
                 Ok(String::from_utf8_lossy(&output.stdout).into_owned())
             }

@@ -12,7 +12,7 @@ use crate::proxy::{JUDGES_ADVICE, NO_TUNNEL, Proxy, Relay};
 use crate::reach::Refusal;
 
 /// A proxy that has not reached one address in this time is asked for the next as well.
-const TUNNEL_HEAD_START: Duration = Duration::from_secs(2);
+const TUNNEL_ATTEMPT_DELAY: Duration = Duration::from_secs(2);
 
 impl Dialer {
     /// Through `proxy` to one of `addresses`. `plain` says that a relay would do.
@@ -23,9 +23,9 @@ impl Dialer {
         addresses: &[SocketAddr],
         plain: bool,
     ) -> Result<Dialled, DialError> {
-        let at = self.locate(proxy, target).await?;
+        let at = self.resolve_proxy(proxy, target).await?;
         let open = |to: SocketAddr| tunnel(proxy, &at, to.to_string());
-        let opened = connect::race(addresses, TUNNEL_HEAD_START, open).await;
+        let opened = connect::race(addresses, TUNNEL_ATTEMPT_DELAY, open).await;
         // A proxy puts the URL's host in `Host` (RFC 9112, 3.2.2). An address from DNS may serve
         // many sites, so a request without its name could reach one that no rule allows.
         let is_from_dns = matches!(&target.host, Host::Name(it) if !self.pinned.contains_key(it));
@@ -51,7 +51,7 @@ impl Dialer {
         target: &Target,
         plain: bool,
     ) -> Result<Dialled, DialError> {
-        let at = self.locate(proxy, target).await?;
+        let at = self.resolve_proxy(proxy, target).await?;
         let dialled = match tunnel(proxy, &at, target.to_string()).await {
             Err(error) if plain && error.kind() == NO_TUNNEL => {
                 relayed(&at, proxy.relay(target, target.to_string())).await
@@ -62,7 +62,11 @@ impl Dialer {
     }
 
     /// The proxy is the operator's choice, so its own address is not judged.
-    async fn locate(&self, proxy: &Proxy, target: &Target) -> Result<Vec<SocketAddr>, DialError> {
+    async fn resolve_proxy(
+        &self,
+        proxy: &Proxy,
+        target: &Target,
+    ) -> Result<Vec<SocketAddr>, DialError> {
         let pinned = || Some(self.pinned.get(&proxy.host.parse::<HostName>().ok()?)?.address);
         let ips = match proxy.host.parse().ok().or_else(pinned) {
             Some(ip) => vec![ip],
@@ -72,7 +76,7 @@ impl Dialer {
             }
         };
         // A proxy on this host could resolve any name to the daemon.
-        let host = self.surroundings().map_err(|error| failed(target, error))?;
+        let host = self.host_network().map_err(|error| failed(target, error))?;
         if host.daemon_ports.contains(&target.port) && ips.iter().any(|ip| host.is_own(*ip)) {
             return Err(refused(target, Refusal::Daemon));
         }

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::{Dialer, Purpose, failed, refused};
 use crate::StandIn;
 use crate::proxy::{self, JUDGES_ADVICE, Proxy};
-use crate::reach::Cleared;
+use crate::reach::AllowedAddress;
 
 /// Behind a proxy, DNS often does not answer for outside names. It gets only this long.
 const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(12);
@@ -17,8 +17,8 @@ const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(12);
 const OPTIONAL_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) enum Route<'a> {
-    Direct(Vec<Cleared>),
-    Tunnel(&'a Proxy, Vec<Cleared>),
+    Direct(Vec<AllowedAddress>),
+    Tunnel(&'a Proxy, Vec<AllowedAddress>),
     /// The proxy resolves the name, and judges what it finds.
     TunnelByName(&'a Proxy),
 }
@@ -49,29 +49,29 @@ impl Dialer {
             },
         };
 
-        let host = self.surroundings().map_err(|error| failed(target, error))?;
-        let (mut cleared, mut refusal) = (Vec::new(), None);
+        let host = self.host_network().map_err(|error| failed(target, error))?;
+        let (mut allowed, mut refusal) = (Vec::new(), None);
         for ip in addresses {
             let judged = host.judge(SocketAddr::new(ip, target.port), private);
             match judged.map(|address| (address, address.forms().try_for_each(&veto))) {
-                Ok((address, Ok(()))) => cleared.push(address),
+                Ok((address, Ok(()))) => allowed.push(address),
                 Ok((_, Err(denial))) => refusal = refusal.or(Some(denial.into())),
                 Err(why) => refusal = refusal.or(Some(refused(target, why))),
             }
         }
-        let on_loopback = cleared.iter().any(|address| address.address().ip().is_loopback());
+        let on_loopback = allowed.iter().any(|address| address.address().ip().is_loopback());
         let proxy = proxy.filter(|_| !on_loopback || self.proxy_serves_loopback);
         match (proxy, refusal) {
-            (_, Some(refusal)) if cleared.is_empty() => Err(refusal),
-            (None, _) => Ok(Route::Direct(cleared)),
+            (_, Some(refusal)) if allowed.is_empty() => Err(refusal),
+            (None, _) => Ok(Route::Direct(allowed)),
             // The proxy may pick any of the name's addresses, so all must pass.
             (Some(_), Some(refusal)) if by_name => Err(refusal),
             (Some(Err(problem)), _) => Err(failed(target, problem)),
             (Some(Ok(proxy)), _) if by_name => Ok(Route::TunnelByName(proxy)),
             (Some(Ok(proxy)), _) => {
                 // Few proxies have IPv6.
-                cleared.sort_by_key(|address| address.address().is_ipv6());
-                Ok(Route::Tunnel(proxy, cleared))
+                allowed.sort_by_key(|address| address.address().is_ipv6());
+                Ok(Route::Tunnel(proxy, allowed))
             }
         }
     }

@@ -31,12 +31,12 @@ fn operator(private: bool) -> Purpose<'static> {
 }
 
 async fn decision(dialer: &Dialer, host: &str, private: bool) -> String {
-    let listed = |cleared: Vec<Cleared>| {
-        cleared.iter().map(|ip| ip.address().to_string()).collect::<Vec<_>>().join(" ")
+    let listed = |allowed: Vec<AllowedAddress>| {
+        allowed.iter().map(|ip| ip.address().to_string()).collect::<Vec<_>>().join(" ")
     };
     match dialer.route(&target(host, 443), operator(private), |_| Ok(())).await {
-        Ok(Route::Direct(cleared)) => listed(cleared),
-        Ok(Route::Tunnel(proxy, cleared)) => format!("{} via {}", listed(cleared), proxy.host),
+        Ok(Route::Direct(allowed)) => listed(allowed),
+        Ok(Route::Tunnel(proxy, allowed)) => format!("{} via {}", listed(allowed), proxy.host),
         Ok(Route::TunnelByName(proxy)) => format!("{host}:443 via {}", proxy.host),
         Err(error) => error.reason.as_str().to_owned(),
     }
@@ -205,7 +205,7 @@ async fn a_name_is_reached_on_whichever_of_its_addresses_listens() {
         dialer.dial(&target("local.test", listening.port()), true).await.unwrap();
     assert_eq!(address, listening.to_string());
     assert_eq!(listener.accept().await.unwrap().1, stream.local_addr().unwrap());
-    assert!(dialer.surroundings().unwrap().own.contains(&listening.ip()));
+    assert!(dialer.host_network().unwrap().own.contains(&listening.ip()));
 }
 
 /// Gives `reply` to the next request, and returns that.

@@ -54,7 +54,7 @@ impl Relays {
         }
         let (near, far) = UnixStream::pair()?;
         // The client sees any failure as the end of its connection.
-        tasks.spawn(async move { drop(Arc::new(relay).carry(far, proxy).await) });
+        tasks.spawn(async move { drop(Arc::new(relay).serve(far, proxy).await) });
         Ok(Some(near))
     }
 }
@@ -70,7 +70,7 @@ pub(crate) struct Relay {
 }
 
 impl Relay {
-    async fn carry(self: Arc<Self>, client: UnixStream, proxy: TcpStream) -> Result<(), Failure> {
+    async fn serve(self: Arc<Self>, client: UnixStream, proxy: TcpStream) -> Result<(), Failure> {
         let mut client = BufReader::new(client);
         if client.fill_buf().await?.first() == Some(&TLS_HANDSHAKE) {
             tracing::warn!("the proxy refuses CONNECT to {}, which TLS needs", self.target);
@@ -114,7 +114,7 @@ impl Relay {
             ["CONNECT", "TRACE"].map(|it| it.eq_ignore_ascii_case(head.method.as_str()));
         if is_special.contains(&true) || head.headers.contains_key(header::UPGRADE) {
             return Ok(self.failure("it refuses CONNECT, which TRACE and WebSockets need"));
-        } else if self.address(&mut head).is_err() {
+        } else if self.rewrite_head(&mut head).is_err() {
             return Ok(self.failure("it refuses CONNECT, and this request has no URL to give it"));
         }
         // A proxy that overlooked a body would take it for a next request, to any URL.
@@ -128,7 +128,7 @@ impl Relay {
         *response.version_mut() = Version::HTTP_11;
         let mut answer = match (response.status().as_u16(), &self.login) {
             (407, _) => self.failure(&format!("it answered 407; {LOGIN_ADVICE}")),
-            (400.., Some(login)) if !is_head => without(login, response).await,
+            (400.., Some(login)) if !is_head => redact_login(login, response).await,
             _ => response.map(Either::Left),
         };
         if is_last {
@@ -138,7 +138,7 @@ impl Relay {
     }
 
     /// Replaces all that says where the request goes, where it ends, and who sends it.
-    fn address(&self, head: &mut Parts) -> Result<(), Failure> {
+    fn rewrite_head(&self, head: &mut Parts) -> Result<(), Failure> {
         let path = head.uri.path_and_query().map(http::uri::PathAndQuery::as_str);
         let path = path.filter(|path| path.starts_with('/')).ok_or("no path")?;
         let short = |authority: &str| authority.strip_suffix(":80").unwrap_or(authority).to_owned();
@@ -160,12 +160,15 @@ impl Relay {
     }
 
     fn failure(&self, why: &str) -> Answer {
-        text(StatusCode::BAD_GATEWAY, format!("cannot reach {}: the proxy: {why}\n", self.target))
+        text_response(
+            StatusCode::BAD_GATEWAY,
+            format!("cannot reach {}: the proxy: {why}\n", self.target),
+        )
     }
 }
 
 /// An error, without its page if that quotes `login`. A proxy's own page may quote the request.
-async fn without(login: &str, response: Response<Incoming>) -> Answer {
+async fn redact_login(login: &str, response: Response<Incoming>) -> Answer {
     let (head, body) = response.into_parts();
     let login = login.trim_end_matches('=').as_bytes();
     let is_clean = |page: &Bytes| {
@@ -174,11 +177,14 @@ async fn without(login: &str, response: Response<Incoming>) -> Answer {
     let page = Limited::new(body, MAX_ERROR_PAGE).collect().await.ok();
     match page.map(|page| page.to_bytes()).filter(is_clean) {
         Some(page) => Response::from_parts(head, Either::Right(page.into())),
-        None => text(head.status, "this page is left out: it may quote the proxy's login\n".into()),
+        None => text_response(
+            head.status,
+            "this page is left out: it may quote the proxy's login\n".into(),
+        ),
     }
 }
 
-fn text(status: StatusCode, message: String) -> Answer {
+fn text_response(status: StatusCode, message: String) -> Answer {
     let mut answer = Response::new(Either::Right(message.into()));
     *answer.status_mut() = status;
     answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));

@@ -6,7 +6,7 @@ const OWN: &str = "93.184.216.1 2606:2800::1";
 
 fn judge(ip: &str, port: u16, private: bool) -> Result<(), Refusal> {
     let own = OWN.split(' ').map(|ip| ip.parse().unwrap()).collect();
-    let host = Surroundings { own, daemon_ports: vec![7575] };
+    let host = HostNetwork { own, daemon_ports: vec![7575] };
     host.judge(SocketAddr::new(ip.parse().unwrap(), port), private).map(drop)
 }
 

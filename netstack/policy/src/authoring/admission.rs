@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::grant_index;
-use super::shadows::Search;
+use super::shadows::ShadowSearch;
 use crate::enforce::Rule;
 use crate::limits::{MAX_ACCOUNT_NAMES, MAX_SHADOW_STEPS};
 use crate::text::shown;
@@ -47,8 +47,8 @@ pub(super) fn admit(
 
 /// Takes the rules that can never match out of `spec`, and gives their hosts.
 pub(super) fn remove_flawed(spec: &mut PolicySpec) -> Vec<Hosts> {
-    let is_void = |rule: &mut RuleSpec| matches_nothing(rule).is_some();
-    let mut removed: Vec<_> = spec.deny.extract_if(.., is_void).collect();
+    let never_matches = |rule: &mut RuleSpec| matches_nothing(rule).is_some();
+    let mut removed: Vec<_> = spec.deny.extract_if(.., never_matches).collect();
     let policy = Policy::compile(spec).unwrap_or_default();
     let flaws = flaws(&policy, &[], 0);
     for flaw in flaws.iter().rev().filter(|flaw| flaw.code != "invalid") {
@@ -60,14 +60,14 @@ pub(super) fn remove_flawed(spec: &mut PolicySpec) -> Vec<Hosts> {
 /// What is wrong with `allow` from the rule `start` on, and then with `deny`. `grants` are those
 /// that were expanded into it, if they are known.
 pub(super) fn flaws<'a>(policy: &'a Policy, grants: &[GrantSpec], start: usize) -> Vec<Flaw<'a>> {
-    let (search, mut flaws) = (Search::default(), Vec::new());
-    let void = |rule: &'a Rule| {
+    let (search, mut flaws) = (ShadowSearch::default(), Vec::new());
+    let empty_match_flaw = |rule: &'a Rule| {
         Some(Flaw { rule, code: "never_matches", message: matches_nothing(&rule.spec)? })
     };
     let of_one_grant =
         |a: &Arc<Rule>, b: &Arc<Rule>| a.label == b.label && grant_index(&a.label).is_some();
     for rules in policy.allow_rules()[start..].chunk_by(of_one_grant) {
-        let flaw = rules.iter().find_map(|rule| void(rule));
+        let flaw = rules.iter().find_map(|rule| empty_match_flaw(rule));
         flaws.extend(flaw.or_else(|| shadowed(rules, policy, grants, &search)));
         if search.is_exhausted() {
             let message = format!(
@@ -78,8 +78,8 @@ pub(super) fn flaws<'a>(policy: &'a Policy, grants: &[GrantSpec], start: usize) 
             break;
         }
     }
-    flaws.extend(policy.deny_rules().iter().filter_map(|rule| void(rule)));
-    flaws.extend(long_accounts(policy, start));
+    flaws.extend(policy.deny_rules().iter().filter_map(|rule| empty_match_flaw(rule)));
+    flaws.extend(oversized_account_names(policy, start));
     flaws
 }
 
@@ -115,11 +115,11 @@ fn matches_nothing(rule: &RuleSpec) -> Option<String> {
 }
 
 /// A restriction that is lost on one port, since another rule decides there.
-struct Loss<'a> {
+struct LostRestriction<'a> {
     rule: &'a Rule,
     field: &'static str,
     port: u16,
-    taker: &'a Rule,
+    shadowing: &'a Rule,
 }
 
 /// The flaw of one rule, or of all the `rules` of one grant, if earlier ones undo a restriction.
@@ -127,26 +127,26 @@ fn shadowed<'a>(
     rules: &'a [Arc<Rule>],
     policy: &'a Policy,
     grants: &[GrantSpec],
-    search: &Search,
+    search: &ShadowSearch,
 ) -> Option<Flaw<'a>> {
     let grant = grant_index(&rules[0].label);
     let has_packages = grant.and_then(|it| grants.get(it)).is_some_and(|it| it.packages.is_some());
-    let losses = rules.iter().filter_map(|rule| {
+    let all_lost = rules.iter().filter_map(|rule| {
         let fields = match grant {
-            Some(_) => asked_of_grant(&rule.spec, has_packages),
+            Some(_) => requested_restrictions(&rule.spec, has_packages),
             None => rule.spec.restrictions().collect(),
         };
-        loss(rule, &fields, policy, search)
+        lost_restriction(rule, &fields, policy, search)
     });
-    let losses: Vec<_> = losses.collect();
+    let all_lost: Vec<_> = all_lost.collect();
     // A grant to push may follow one to fetch, and then binds only what it adds.
-    let Loss { rule, field, port, taker } = *losses.iter().find(|loss| {
-        losses.len() == rules.len()
-            || loss.field == "taints"
-            || grant_index(&loss.taker.label).is_none()
+    let LostRestriction { rule, field, port, shadowing } = *all_lost.iter().find(|lost| {
+        all_lost.len() == rules.len()
+            || lost.field == "taints"
+            || grant_index(&lost.shadowing.label).is_none()
     })?;
-    let (first, host) = (shown(&taker.label), &rule.spec.host);
-    let remedy = match (grant, grant_index(&taker.label)) {
+    let (first, host) = (shown(&shadowing.label), &rule.spec.host);
+    let remedy = match (grant, grant_index(&shadowing.label)) {
         (Some(_), None) => format!(
             "narrow {first}, or put the grant's rules before it (`caisson policy expand` writes \
              them out for a policy that has only the grant)"
@@ -163,27 +163,27 @@ fn shadowed<'a>(
 
 /// The restrictions on a grant's `rule` that the policy's author asked for, by the names of the
 /// grant's fields. The rest only keep the grant narrow, and a wider rule beside it is no mistake.
-fn asked_of_grant(rule: &RuleSpec, has_packages: bool) -> Vec<&'static str> {
+fn requested_restrictions(rule: &RuleSpec, has_packages: bool) -> Vec<&'static str> {
     let has_secret = rule.inject.iter().any(|it| !it.secret.starts_with(REGISTRY_SECRET_PREFIX));
     let own = [("packages", has_packages), ("secret", has_secret)];
     let own = own.into_iter().filter_map(|(field, given)| given.then_some(field));
     rule.restrictions().filter(|it| ["taints", "budget", "push"].contains(it)).chain(own).collect()
 }
 
-fn loss<'a>(
+fn lost_restriction<'a>(
     rule: &'a Rule,
     fields: &[&'static str],
     policy: &'a Policy,
-    search: &Search,
-) -> Option<Loss<'a>> {
+    search: &ShadowSearch,
+) -> Option<LostRestriction<'a>> {
     if fields.is_empty() {
         return None;
     }
     let earlier = policy.before(rule);
     let lost_on = |port, fields: &[&'static str], tainted| {
-        search.takers(rule, port, &earlier, tainted)?.into_iter().find_map(|taker| {
-            let field = *fields.iter().find(|field| !keeps(taker, rule, field))?;
-            Some(Loss { rule, field, port, taker })
+        search.shadowing_rules(rule, port, &earlier, tainted)?.into_iter().find_map(|shadowing| {
+            let field = *fields.iter().find(|field| !keeps(shadowing, rule, field))?;
+            Some(LostRestriction { rule, field, port, shadowing })
         })
     };
     rule.spec.allowed_ports().iter().find_map(|port| {
@@ -194,12 +194,12 @@ fn loss<'a>(
     })
 }
 
-/// Whether `taker` binds its traffic at least as `field` of `rule` would.
-fn keeps(taker: &Rule, rule: &Rule, field: &str) -> bool {
-    let (theirs, own) = (&taker.spec, &rule.spec);
+/// Whether `shadowing` binds its traffic at least as `field` of `rule` would.
+fn keeps(shadowing: &Rule, rule: &Rule, field: &str) -> bool {
+    let (theirs, own) = (&shadowing.spec, &rule.spec);
     match field {
         "taints" => theirs.taints,
-        "budget" => taker.account == rule.account,
+        "budget" => shadowing.account == rule.account,
         "max_body" => theirs.max_body.is_some() && theirs.max_body <= own.max_body,
         "query" => theirs.query == own.query || theirs.query == QuerySpec::Whole(false),
         "headers" => theirs.headers == own.headers,
@@ -213,7 +213,7 @@ fn keeps(taker: &Rule, rule: &Rule, field: &str) -> bool {
 }
 
 /// The first rule from `start` on with which the names of the budgets' accounts are too long.
-fn long_accounts(policy: &Policy, start: usize) -> Option<Flaw<'_>> {
+fn oversized_account_names(policy: &Policy, start: usize) -> Option<Flaw<'_>> {
     let (mut seen, mut bytes) = (HashSet::new(), 0);
     let rule = policy.allow_rules().iter().find(|rule| {
         let name = rule.account.as_ref().filter(|name| seen.insert(*name));

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::shadows::Search;
-use super::{admission, is_guests_own, looks_private};
+use super::shadows::ShadowSearch;
+use super::{admission, is_guest_loopback, looks_private};
 use crate::enforce::Rule;
 use crate::text::shown;
 use crate::{Host, HostPattern, Hosts, Mode, Policy, PolicySpec, QuerySpec, RuleSpec};
@@ -67,13 +67,13 @@ pub fn check(spec: &PolicySpec) -> Vec<Finding> {
         .map(|flaw| finding(Level::Error, flaw.rule, (flaw.code, flaw.message.clone())))
         .collect();
     let flawed: HashSet<_> = flaws.iter().map(|flaw| &flaw.rule.label).collect();
-    let search = Search::default();
+    let search = ShadowSearch::default();
     for rule in policy.allow_rules().iter().filter(|rule| !flawed.contains(&rule.label)) {
         let never = |why| ("never_matches", format!("it can never match: {why}"));
         let remark =
             (unreachable(&rule.spec).or_else(|| denied(rule, &policy, &search)).map(never))
                 .or_else(|| shadowed(rule, &policy, &search))
-                .or_else(|| exposure(&rule.spec));
+                .or_else(|| exfiltration_risk(&rule.spec));
         findings.extend(remark.map(|remark| finding(Level::Warning, rule, remark)));
     }
     for rule in policy.deny_rules().iter().filter(|rule| !flawed.contains(&rule.label)) {
@@ -92,7 +92,7 @@ fn unreachable(rule: &RuleSpec) -> Option<String> {
     };
     let all = |test: fn(IpAddr) -> bool| !ends.is_empty() && ends.iter().copied().all(test);
     let own = matches!(&rule.host, Hosts::Names(HostPattern::Exact(name))
-        if is_guests_own(&Host::Name(name.clone())));
+        if is_guest_loopback(&Host::Name(name.clone())));
     let refused = |method: &String| {
         (method == "CONNECT" && !rule.websocket) || (method == "TRACE" && !rule.inject.is_empty())
     };
@@ -119,22 +119,23 @@ fn unreachable(rule: &RuleSpec) -> Option<String> {
 /// A rule that takes over from `rule`, if on each of its ports some do.
 fn on_every_port<'a>(
     rule: &Rule,
-    takers: impl Fn(u16) -> Option<Vec<&'a Rule>>,
+    shadowing_rules: impl Fn(u16) -> Option<Vec<&'a Rule>>,
 ) -> Option<&'a Rule> {
-    let each = rule.spec.allowed_ports().iter().map(|port| takers(*port)?.pop());
+    let each = rule.spec.allowed_ports().iter().map(|port| shadowing_rules(*port)?.pop());
     each.collect::<Option<Vec<_>>>()?.pop()
 }
 
-fn denied(rule: &Rule, policy: &Policy, search: &Search) -> Option<String> {
+fn denied(rule: &Rule, policy: &Policy, search: &ShadowSearch) -> Option<String> {
     let deny = policy.against(rule);
-    let other = on_every_port(rule, |port| search.deniers(rule, port, &deny))?;
+    let other = on_every_port(rule, |port| search.denying_rules(rule, port, &deny))?;
     Some(format!("{} denies all that it allows, and `deny` beats all", shown(&other.label)))
 }
 
-fn shadowed(rule: &Rule, policy: &Policy, search: &Search) -> Option<(&'static str, String)> {
+fn shadowed(rule: &Rule, policy: &Policy, search: &ShadowSearch) -> Option<(&'static str, String)> {
     let earlier = policy.before(rule);
-    let other =
-        on_every_port(rule, |port| search.takers(rule, port, &earlier, rule.applies(true)))?;
+    let other = on_every_port(rule, |port| {
+        search.shadowing_rules(rule, port, &earlier, rule.applies(true))
+    })?;
     let message = format!(
         "it is shadowed: {} comes first and matches all that it does; put the narrower rule first",
         shown(&other.label)
@@ -152,7 +153,7 @@ fn misses_subdomains(deny: &RuleSpec, spec: &PolicySpec) -> Option<String> {
     useless.then(|| format!("no rule allows {name} itself; to deny its subdomains, write {below}"))
 }
 
-fn exposure(rule: &RuleSpec) -> Option<(&'static str, String)> {
+fn exfiltration_risk(rule: &RuleSpec) -> Option<(&'static str, String)> {
     let host = &rule.host;
     if rule.mode != Mode::Http {
         let message = format!(

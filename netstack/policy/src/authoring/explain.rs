@@ -81,7 +81,7 @@ fn allowed(
     let (permit, mut detail) = match policy.judge_connection(target, tainted)? {
         Passage::Http if is_http => {
             let permit = policy.judge(head, tainted)?;
-            let detail = treatment(&permit, head);
+            let detail = describe_permit(&permit, head);
             (permit, detail)
         }
         Passage::Http => {
@@ -111,7 +111,7 @@ fn allowed(
     Ok((permit, detail))
 }
 
-fn treatment(permit: &Permit, head: &RequestHead<'_>) -> String {
+fn describe_permit(permit: &Permit, head: &RequestHead<'_>) -> String {
     let (mut sent, ()) = http::Request::new(()).into_parts();
     sent.uri = head.uri.clone();
     permit.rewrite(&mut sent);

@@ -25,7 +25,7 @@ const MAX_REFUSED: usize = 1000;
 /// A record keeps about this much of a path.
 const MAX_WHOLE_PATH: usize = 1020;
 /// What would be special in a glob, or be trimmed from it.
-const SPECIAL: &AsciiSet = &CONTROLS.add(b'*').add(b' ').add(b'?').add(b'#');
+const GLOB_SPECIAL: &AsciiSet = &CONTROLS.add(b'*').add(b' ').add(b'?').add(b'#');
 
 /// What a trace teaches.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -84,7 +84,7 @@ pub fn learn_under(
 ) -> Learned {
     let rules = PolicySpec { grants: Vec::new(), ..in_force.clone() };
     let policy = Policy::compile(&rules).unwrap_or_default();
-    let mut seen = Seen::default();
+    let mut seen = Observations::default();
     for record in records {
         let Record { kind, verdict, count, facts, .. } = record.borrow();
         let grant = facts.rule.as_deref().and_then(grant_index);
@@ -103,12 +103,12 @@ pub fn learn_under(
             (Verdict::Allow, None) => drop(seen.allow(*kind, facts, &policy)),
         }
     }
-    seen.conclude(rules, in_force, grants)
+    seen.finish(rules, in_force, grants)
 }
 
 #[derive(Default)]
-struct Seen {
-    uses: BTreeMap<Target, Vec<Use>>,
+struct Observations {
+    groups: BTreeMap<Target, Vec<RequestGroup>>,
     packages: BTreeMap<usize, BTreeSet<String>>,
     refused: BTreeMap<(String, String), u64>,
     unlisted: u64,
@@ -116,7 +116,7 @@ struct Seen {
 }
 
 /// Requests with one method that were treated alike.
-struct Use {
+struct RequestGroup {
     /// Where the rule that allowed them stands in the policy in force.
     position: usize,
     /// With no `paths`.
@@ -125,7 +125,7 @@ struct Use {
     paths: BTreeSet<Option<String>>,
 }
 
-impl Seen {
+impl Observations {
     fn refuse(&mut self, facts: &Facts, count: u64) {
         let text = |part: &Option<String>| shown(part.as_deref().unwrap_or_default());
         let port = facts.port.map(|port| format!(":{port}")).unwrap_or_default();
@@ -160,12 +160,12 @@ impl Seen {
             path_pattern: None,
             ..base
         };
-        let uses = self.uses.entry(target).or_default();
-        let index = uses.iter().position(|it| it.rule == rule).unwrap_or_else(|| {
-            uses.push(Use { position, rule, paths: BTreeSet::new() });
-            uses.len() - 1
+        let groups = self.groups.entry(target).or_default();
+        let index = groups.iter().position(|it| it.rule == rule).unwrap_or_else(|| {
+            groups.push(RequestGroup { position, rule, paths: BTreeSet::new() });
+            groups.len() - 1
         });
-        uses[index].paths.extend(facts.path.as_deref().map(literal));
+        groups[index].paths.extend(facts.path.as_deref().map(literal_glob));
         Some(())
     }
 
@@ -197,23 +197,23 @@ impl Seen {
         })
     }
 
-    fn conclude(mut self, rules: PolicySpec, in_force: &PolicySpec, grants: &Grants) -> Learned {
+    fn finish(mut self, rules: PolicySpec, in_force: &PolicySpec, grants: &Grants) -> Learned {
         let mut policy = PolicySpec { allow: Vec::new(), ..rules };
-        for (target, mut uses) in self.uses {
+        for (target, mut groups) in self.groups {
             // One rule on paths would make the gateway refuse the unclear path under every rule.
-            let unclear = uses.iter().any(|it| it.paths.contains(&None));
-            if unclear {
+            let has_unmatchable_path = groups.iter().any(|it| it.paths.contains(&None));
+            if has_unmatchable_path {
                 self.notes.insert(format!("{target} was sent a path that no glob can match."));
             }
             let start = policy.allow.len();
             // A rule that was widened to `**` must not come before one that restricts a part of it.
-            uses.sort_by_key(|it| it.position);
-            for Use { mut rule, paths, .. } in uses {
-                if rule.mode == Mode::Http && !unclear {
+            groups.sort_by_key(|it| it.position);
+            for RequestGroup { mut rule, paths, .. } in groups {
+                if rule.mode == Mode::Http && !has_unmatchable_path {
                     if paths.len() > MAX_LIST {
                         self.notes.insert(format!("{target} was sent too many paths to list."));
                     }
-                    rule.paths = Some(shortened(paths.into_iter().flatten().collect()));
+                    rule.paths = Some(fold_paths(paths.into_iter().flatten().collect()));
                 }
                 add_merged(&mut policy.allow, start, rule);
             }
@@ -256,16 +256,16 @@ fn rule_in_force(kind: Attempt, facts: &Facts, target: &Target, policy: &Policy)
 }
 
 /// The glob that matches `path` and nothing else; or if the trace may have cut it short, its folder.
-fn literal(path: &str) -> Option<String> {
+fn literal_glob(path: &str) -> Option<String> {
     let glob = match path.rsplit_once('/').filter(|_| path.len() >= MAX_WHOLE_PATH) {
-        Some((folder, _)) => format!("{}/**", utf8_percent_encode(folder, SPECIAL)),
-        None => utf8_percent_encode(path, SPECIAL).to_string(),
+        Some((folder, _)) => format!("{}/**", utf8_percent_encode(folder, GLOB_SPECIAL)),
+        None => utf8_percent_encode(path, GLOB_SPECIAL).to_string(),
     };
     (glob.len() <= MAX_TEXT && Glob::new(&glob).is_ok()).then_some(glob)
 }
 
 /// `paths`, with the deepest folded into `**` until one rule can hold them.
-fn shortened(mut paths: BTreeSet<String>) -> Vec<String> {
+fn fold_paths(mut paths: BTreeSet<String>) -> Vec<String> {
     let mut depth = paths.iter().map(|path| path.matches('/').count()).max().unwrap_or(0);
     while paths.len() > MAX_LIST && depth > 0 {
         depth -= 1;

@@ -37,7 +37,7 @@ fn looks_private(address: IpAddr) -> bool {
 }
 
 /// Whether a guest takes `host` to mean itself, so that its traffic never comes to the gateway.
-fn is_guests_own(host: &crate::Host) -> bool {
+fn is_guest_loopback(host: &crate::Host) -> bool {
     match host {
         crate::Host::Name(name) => name.as_str().rsplit('.').next() == Some("localhost"),
         crate::Host::Address(address) => address.is_loopback() || address.is_unspecified(),

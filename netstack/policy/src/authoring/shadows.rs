@@ -14,11 +14,11 @@ const BYTES_PER_STEP: usize = 64;
 
 /// One search of a policy. Once it is exhausted it finds nothing more.
 #[derive(Default)]
-pub(super) struct Search {
+pub(super) struct ShadowSearch {
     steps: Cell<usize>,
 }
 
-impl Search {
+impl ShadowSearch {
     pub fn is_exhausted(&self) -> bool {
         self.steps.get() > MAX_SHADOW_STEPS
     }
@@ -29,7 +29,7 @@ impl Search {
     }
 
     /// Those of the `earlier` rules that leave `rule` nothing on `port`, if they do.
-    pub fn takers<'a>(
+    pub fn shadowing_rules<'a>(
         &self,
         rule: &Rule,
         port: u16,
@@ -44,21 +44,26 @@ impl Search {
                         || !entries.iter().any(|entry| entry.contains('=')))
             }
         };
-        let rivals = self.on_port(earlier, |other| {
+        let candidates = self.on_port(earlier, |other| {
             other.allows_port(port)
                 && other.applies(tainted)
                 && (other.spec.websocket || !rule.spec.websocket)
                 && takes_queries(other)
         });
-        self.covering(rule, &rivals)
+        self.covering(rule, &candidates)
     }
 
     /// Likewise for rules of `deny`.
-    pub fn deniers<'a>(&self, rule: &Rule, port: u16, deny: &[&'a Rule]) -> Option<Vec<&'a Rule>> {
-        let rivals = self.on_port(deny, |other| other.denies_port(port));
+    pub fn denying_rules<'a>(
+        &self,
+        rule: &Rule,
+        port: u16,
+        deny: &[&'a Rule],
+    ) -> Option<Vec<&'a Rule>> {
+        let candidates = self.on_port(deny, |other| other.denies_port(port));
         match rule.spec.mode {
-            Mode::Http => self.covering(rule, &rivals),
-            _ => rivals.first().map(|first| vec![*first]),
+            Mode::Http => self.covering(rule, &candidates),
+            _ => candidates.first().map(|first| vec![*first]),
         }
     }
 
@@ -68,12 +73,12 @@ impl Search {
         rules.iter().copied().take_while(affordable).filter(|rule| test(rule)).collect()
     }
 
-    /// The first of `rivals` for each method and path that `rule` lists, if each has one.
-    fn covering<'a>(&self, rule: &Rule, rivals: &[&'a Rule]) -> Option<Vec<&'a Rule>> {
-        let mut needed = vec![false; rivals.len()];
+    /// The first of `candidates` for each method and path that `rule` lists, if each has one.
+    fn covering<'a>(&self, rule: &Rule, candidates: &[&'a Rule]) -> Option<Vec<&'a Rule>> {
+        let mut needed = vec![false; candidates.len()];
         for method in entries(&rule.spec.methods) {
             for path in entries(&rule.spec.paths) {
-                let first = rivals.iter().position(|other| {
+                let first = candidates.iter().position(|other| {
                     self.spend(1)
                         && self.has_method(other, rule, method)
                         && self.has_pattern(other, rule)
@@ -82,7 +87,13 @@ impl Search {
                 needed[first] = true;
             }
         }
-        Some(rivals.iter().zip(needed).filter_map(|(it, needed)| needed.then_some(*it)).collect())
+        Some(
+            candidates
+                .iter()
+                .zip(needed)
+                .filter_map(|(it, needed)| needed.then_some(*it))
+                .collect(),
+        )
     }
 
     fn has_method(&self, wide: &Rule, narrow: &Rule, index: Option<usize>) -> bool {

@@ -51,7 +51,7 @@ async fn a_silent_proxy_is_a_time_out_and_a_local_one_is_not_asked_for_the_daemo
     dialer.forbid_port(7575);
     let error = dialer.dial(&target("unknown.test", 7575), true).await.unwrap_err();
     assert_eq!(error.reason, Reason::ForbiddenAddress);
-    dialer.patience = Duration::from_millis(50);
+    dialer.dial_timeout = Duration::from_millis(50);
     let error = dialer.dial(&target("unknown.test", 443), true).await.unwrap_err();
     assert_eq!(error.reason, Reason::UpstreamTimeout);
 }

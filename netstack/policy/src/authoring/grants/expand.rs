@@ -9,7 +9,7 @@ use toml::Value;
 use super::definition::{Definition, Kind};
 use super::template::Variables;
 use super::{Grants, Registries, Registry, Site};
-use crate::authoring::{admission, is_guests_own};
+use crate::authoring::{admission, is_guest_loopback};
 use crate::spec::table::Table;
 use crate::url::Url;
 use crate::{BudgetSpec, GrantSpec, Host, InjectSpec, Policy, PolicyError, PolicySpec, RuleSpec};
@@ -37,8 +37,8 @@ pub fn expand(
     let mut expansion = Expansion { policy, ..Expansion::default() };
     for (index, grant) in spec.grants.iter().enumerate() {
         let name = format!("grants[{index}]");
-        Granted::new(grant, grants, registries)
-            .and_then(|granted| granted.add_to(&mut expansion, &name))
+        ResolvedGrant::new(grant, grants, registries)
+            .and_then(|resolved| resolved.add_to(&mut expansion, &name))
             .map_err(|error| error.at(&name))?;
     }
     admission::admit(&Policy::compile(&expansion.policy)?, &spec.grants, 0)?;
@@ -50,24 +50,24 @@ fn refuse<T>(message: impl Into<String>) -> Result<T, PolicyError> {
 }
 
 /// One grant, with its definition and its URLs.
-struct Granted<'a> {
+struct ResolvedGrant<'a> {
     grant: GrantSpec,
     tool: &'a str,
     definition: &'a Definition,
     /// Never empty.
-    indexes: Vec<Place>,
-    downloads: Vec<Place>,
+    indexes: Vec<ParsedSite>,
+    downloads: Vec<ParsedSite>,
 }
 
 /// A [`Site`], parsed.
-struct Place {
+struct ParsedSite {
     url: Url,
     /// With no final slash.
     path: String,
     site: Site,
 }
 
-impl<'a> Granted<'a> {
+impl<'a> ResolvedGrant<'a> {
     fn new(grant: &GrantSpec, grants: &'a Grants, found: &Registries) -> Result<Self, PolicyError> {
         let grant = grant.clone().finish()?;
         let (tool, definition) = grants.get(&grant.tool)?;
@@ -85,10 +85,11 @@ impl<'a> Granted<'a> {
                 ));
             }
         };
-        let places = |sites: Vec<Site>| -> Result<Vec<_>, _> {
-            sites.into_iter().map(|site| Place::new(site, definition.kind)).collect()
+        let parse_all = |sites: Vec<Site>| -> Result<Vec<_>, _> {
+            sites.into_iter().map(|site| ParsedSite::new(site, definition.kind)).collect()
         };
-        let (mut indexes, mut downloads) = (places(registry.indexes)?, places(registry.downloads)?);
+        let (mut indexes, mut downloads) =
+            (parse_all(registry.indexes)?, parse_all(registry.downloads)?);
         if let Some(secret) = &grant.secret {
             let secret = secret.clone();
             indexes[0].site.credential = Some(match grant.basic_user.clone() {
@@ -101,9 +102,9 @@ impl<'a> Granted<'a> {
             });
         }
         // As with the tools themselves, an index's credential goes to its own host and no other.
-        for place in downloads.iter_mut().filter(|place| place.site.credential.is_none()) {
-            let index = indexes.iter().find(|index| index.url.origin() == place.url.origin());
-            place.site.credential = index.and_then(|index| index.site.credential.clone());
+        for parsed in downloads.iter_mut().filter(|parsed| parsed.site.credential.is_none()) {
+            let index = indexes.iter().find(|index| index.url.origin() == parsed.url.origin());
+            parsed.site.credential = index.and_then(|index| index.site.credential.clone());
         }
         Ok(Self { grant, tool, definition, indexes, downloads })
     }
@@ -114,7 +115,7 @@ impl<'a> Granted<'a> {
         for template in &self.definition.rule {
             let mut fields = self.definition.every_rule.clone();
             fields.extend(template.clone());
-            let places = match fields.remove("on").as_ref().and_then(Value::as_str) {
+            let sites = match fields.remove("on").as_ref().and_then(Value::as_str) {
                 Some("index") => &self.indexes,
                 Some("downloads") => &self.downloads,
                 _ => return refuse("each of its rules needs on = \"index\" or on = \"downloads\""),
@@ -124,8 +125,8 @@ impl<'a> Granted<'a> {
             {
                 continue;
             }
-            for place in places {
-                let rule = self.rule(fields.clone(), place, &variables, name)?;
+            for parsed in sites {
+                let rule = self.rule(fields.clone(), parsed, &variables, name)?;
                 if !expansion.policy.allow[start..].contains(&rule) {
                     expansion.policy.allow.push(rule);
                 }
@@ -146,10 +147,10 @@ impl<'a> Granted<'a> {
     }
 
     fn variables(&self) -> Variables {
-        let base = |place: &Place| format!("{}{}", place.url.origin(), place.path);
-        let extra: Vec<_> = self.indexes[1..].iter().map(|place| place.url.to_string()).collect();
-        let plain = self.indexes.iter().chain(&self.downloads).filter(|place| !place.url.secure);
-        let plain: Vec<_> = plain.map(|place| place.url.target.host.to_string()).collect();
+        let base = |parsed: &ParsedSite| format!("{}{}", parsed.url.origin(), parsed.path);
+        let extra: Vec<_> = self.indexes[1..].iter().map(|parsed| parsed.url.to_string()).collect();
+        let plain = self.indexes.iter().chain(&self.downloads).filter(|parsed| !parsed.url.secure);
+        let plain: Vec<_> = plain.map(|parsed| parsed.url.target.host.to_string()).collect();
         let sources: Vec<_> =
             self.indexes.iter().flat_map(|it| it.site.source.as_deref()).collect();
         let variables = Variables::new(&self.grant.push)
@@ -172,22 +173,22 @@ impl<'a> Granted<'a> {
     fn rule(
         &self,
         mut fields: toml::Table,
-        place: &Place,
+        parsed: &ParsedSite,
         variables: &Variables,
         name: &str,
     ) -> Result<RuleSpec, PolicyError> {
-        let decoded = percent_decode_str(&place.path).decode_utf8_lossy();
+        let decoded = percent_decode_str(&parsed.path).decode_utf8_lossy();
         let in_pattern = variables.clone().with("path", regex_lite::escape(&decoded));
-        let in_glob = variables.clone().with("path", place.path.replace('*', "%2A"));
+        let in_glob = variables.clone().with("path", parsed.path.replace('*', "%2A"));
         for (key, value) in &mut fields {
             if key == "path_pattern" { &in_pattern } else { &in_glob }.fill_value(value)?;
         }
-        fields.insert("host".to_owned(), place.url.target.host.to_string().into());
-        fields.insert("ports".to_owned(), vec![i64::from(place.url.target.port)].into());
-        if place.site.credential.is_some() && !place.url.secure {
+        fields.insert("host".to_owned(), parsed.url.target.host.to_string().into());
+        fields.insert("ports".to_owned(), vec![i64::from(parsed.url.target.port)].into());
+        if parsed.site.credential.is_some() && !parsed.url.secure {
             return refuse(format!(
                 "a credential is sent only over TLS, and {} is plain HTTP; use https://",
-                place.url
+                parsed.url
             ));
         }
         let rule: RuleSpec = from_table(fields)?;
@@ -198,7 +199,7 @@ impl<'a> Granted<'a> {
         RuleSpec {
             name: Some(name.to_owned()),
             private: self.grant.private || self.grant.url.is_none(),
-            inject: place.site.credential.iter().cloned().collect(),
+            inject: parsed.site.credential.iter().cloned().collect(),
             taints: rule.taints || self.grant.taints,
             when_tainted: self.grant.when_tainted,
             budget: self.grant.budget.as_ref().map(shared).or(rule.budget.clone()),
@@ -239,11 +240,11 @@ fn check_fields(grant: &GrantSpec, definition: &Definition) -> Result<(), Policy
 impl Site {
     /// Whether a guest could use this site, and if not, what to change.
     pub fn check(&self) -> Result<(), PolicyError> {
-        Place::new(self.clone(), Kind::Registry).map(drop)
+        ParsedSite::new(self.clone(), Kind::Registry).map(drop)
     }
 }
 
-impl Place {
+impl ParsedSite {
     fn new(site: Site, kind: Kind) -> Result<Self, PolicyError> {
         let url = Url::parse(&site.url)?;
         let host = &url.target.host;
@@ -252,7 +253,7 @@ impl Place {
             path = path.strip_suffix(".git").unwrap_or(path);
         }
         // A guest has its own loopback, and the gateway's certificates are for names.
-        if is_guests_own(host) || (url.secure && matches!(host, Host::Address(_))) {
+        if is_guest_loopback(host) || (url.secure && matches!(host, Host::Address(_))) {
             let address =
                 if matches!(host, Host::Name(_)) { "127.0.0.1".into() } else { host.to_string() };
             refuse(format!(

@@ -7,8 +7,8 @@ use toml::Value;
 use crate::PolicyError;
 use crate::text::{shown, suggestion};
 
-/// The shapes of the headers that most tools need, as regular expressions.
-const SHAPES: [(&str, &str); 4] = [
+/// Regular expressions for the values of the headers that most tools need.
+const HEADER_PATTERNS: [(&str, &str); 4] = [
     ("date", r"[A-Z][a-z]{2}, \d\d [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d GMT"),
     ("encodings", r"((gzip|deflate|br|zstd|identity)(, ?)?){1,5}"),
     ("etag", r#"(W/)?"[\w.+/=:-]{1,80}""#),
@@ -26,8 +26,8 @@ pub(super) struct Variables {
 
 impl Variables {
     pub fn new(refs: &[String]) -> Self {
-        let shapes = SHAPES.map(|(name, shape)| (name, format!("(?:{shape})")));
-        Self { values: shapes.into(), refs: refs.to_vec() }.with("push", refs.join(" "))
+        let patterns = HEADER_PATTERNS.map(|(name, pattern)| (name, format!("(?:{pattern})")));
+        Self { values: patterns.into(), refs: refs.to_vec() }.with("push", refs.join(" "))
     }
 
     pub fn with(mut self, name: &'static str, value: String) -> Self {

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct RegistryUrl {
     /// With no user or password, and a final slash.
     pub url: Url,
     /// That slash was written. uv tells the two spellings apart.
@@ -17,7 +17,7 @@ pub(crate) struct Entry {
     source: Option<String>,
 }
 
-impl Entry {
+impl RegistryUrl {
     /// Reads a URL, or a line of apt's `sources.list`. No error repeats it: it may hold a password.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         const NOT_A_URL: &str = "write each URL as https://[USER:PASSWORD@]HOST[:PORT]/PATH, \
