@@ -44,7 +44,7 @@ pub trait Device: Send + 'static {
     /// Does a bounded amount of the work that waits, and says whether more is left.
     fn serve(&mut self, rings: &mut [Ring]) -> bool;
     /// A descriptor that becomes readable when there is work that the guest did not ring for.
-    fn alarm(&self) -> Option<RawFd> {
+    fn wakeup_fd(&self) -> Option<RawFd> {
         None
     }
     /// The guest has reset it.
@@ -211,7 +211,8 @@ impl<D: Device> EventSubscriber for Mmio<D> {
     }
 
     fn init(&self, ops: &mut EventOps) {
-        for source in [Some(self.doorbell.as_raw_fd()), self.lock().device.alarm()].iter().flatten()
+        for source in
+            [Some(self.doorbell.as_raw_fd()), self.lock().device.wakeup_fd()].iter().flatten()
         {
             if let Err(error) =
                 ops.add(Events::new_raw(*source, EventSet::IN | EventSet::EDGE_TRIGGERED))

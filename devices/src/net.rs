@@ -121,7 +121,7 @@ impl Link for Card {
     fn poll_receive(&mut self, cx: &mut Context<'_>, frame: &mut [u8]) -> Poll<io::Result<usize>> {
         ready!(self.directions[FROM_GUEST].poll_allowed(cx));
         for _ in 0..DROPS_PER_TURN {
-            let taken = take_frame(&mut self.device.lock(), frame);
+            let taken = receive_frame(&mut self.device.lock(), frame);
             match taken {
                 Some(length) if length >= MIN_FRAME => {
                     self.directions[FROM_GUEST].charge(length);
@@ -137,7 +137,7 @@ impl Link for Card {
 
     fn poll_send(&mut self, cx: &mut Context<'_>, frame: &[u8]) -> Poll<io::Result<()>> {
         ready!(self.directions[TO_GUEST].poll_allowed(cx));
-        while !give_frame(&mut self.device.lock(), &mut self.chains, frame) {
+        while !send_frame(&mut self.device.lock(), &mut self.chains, frame) {
             ready!(self.poll_doorbell(cx, TO_GUEST))?;
         }
         self.directions[TO_GUEST].charge(frame.len());
@@ -150,7 +150,7 @@ impl Link for Card {
 }
 
 /// Copies out the guest's next frame, if there is one, and gives its length: 0 if it is malformed.
-fn take_frame(state: &mut State<Net>, frame: &mut [u8]) -> Option<usize> {
+fn receive_frame(state: &mut State<Net>, frame: &mut [u8]) -> Option<usize> {
     if !state.is_live() {
         return None;
     }
@@ -167,7 +167,7 @@ fn take_frame(state: &mut State<Net>, frame: &mut [u8]) -> Option<usize> {
 
 /// Puts a frame in the guest's buffers, and says whether it is done with. It is dropped only if no
 /// amount of waiting would make room.
-fn give_frame(state: &mut State<Net>, chains: &mut Vec<Chain>, frame: &[u8]) -> bool {
+fn send_frame(state: &mut State<Net>, chains: &mut Vec<Chain>, frame: &[u8]) -> bool {
     if !state.is_live() {
         return false;
     }

@@ -14,7 +14,7 @@ use crate::{Interrupt, RestoreError};
 pub const CONSOLE_BYTES: usize = 32 << 10;
 
 /// The serial port.
-pub struct Serial(vm_superio::Serial<Line, NoEvents, Tail>);
+pub struct Serial(vm_superio::Serial<InterruptLine, NoEvents, ConsoleTail>);
 
 /// What a snapshot keeps of the port: its registers, and none of the output.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub struct SavedSerial {
 impl Serial {
     /// A port as at power-on.
     pub fn new(interrupt: Interrupt) -> Self {
-        Self(vm_superio::Serial::new(Line(interrupt), Tail::default()))
+        Self(vm_superio::Serial::new(InterruptLine(interrupt), ConsoleTail::default()))
     }
 
     /// A port as it was saved.
@@ -50,9 +50,14 @@ impl Serial {
             scratch: saved.scratch,
             in_buffer: saved.looped_back.clone(),
         };
-        vm_superio::Serial::from_state(&state, Line(interrupt), NoEvents, Tail::default())
-            .map(Self)
-            .map_err(|_| RestoreError("the serial port's buffer"))
+        vm_superio::Serial::from_state(
+            &state,
+            InterruptLine(interrupt),
+            NoEvents,
+            ConsoleTail::default(),
+        )
+        .map(Self)
+        .map_err(|_| RestoreError("the serial port's buffer"))
     }
 
     /// The port's state.
@@ -90,9 +95,9 @@ impl Serial {
     }
 }
 
-struct Line(Interrupt);
+struct InterruptLine(Interrupt);
 
-impl Trigger for Line {
+impl Trigger for InterruptLine {
     type E = Infallible;
 
     fn trigger(&self) -> Result<(), Infallible> {
@@ -102,9 +107,9 @@ impl Trigger for Line {
 }
 
 #[derive(Default)]
-struct Tail(VecDeque<u8>);
+struct ConsoleTail(VecDeque<u8>);
 
-impl Write for Tail {
+impl Write for ConsoleTail {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         for byte in bytes {
             if self.0.len() == CONSOLE_BYTES {

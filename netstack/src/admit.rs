@@ -75,7 +75,7 @@ fn judge(origin: &Origin, is_name_server: bool) -> Result<Option<Passage>, Fault
     match target.host {
         _ if is_name_server => Ok(None),
         Host::Address(std::net::IpAddr::V4(address))
-            if Names::is_made_up(address)
+            if Names::is_synthetic(address)
                 || address.is_multicast()
                 || address.is_broadcast()
                 || address.is_unspecified() =>

@@ -14,7 +14,7 @@ use crate::limits;
 pub(crate) struct Ledger {
     accounts: RefCell<BTreeMap<String, Account>>,
     /// Leased under a limit that is gone: not to be spent, only given back.
-    void: RefCell<BTreeMap<String, Spend>>,
+    refunds: RefCell<BTreeMap<String, Spend>>,
     /// With two leases at once, one could be refused the slice that the other has just got.
     leasing: Mutex<()>,
 }
@@ -49,7 +49,7 @@ impl Ledger {
             let is_lower = |new: &Account| combine(new.limit, old.limit, u64::min) != old.limit;
             match accounts.get_mut(&name).filter(|new| !is_lower(new)) {
                 Some(new) => new.held = old.held,
-                None => self.set_aside(name, old.held),
+                None => self.queue_refund(name, old.held),
             }
         }
         self.accounts.replace(accounts);
@@ -88,7 +88,7 @@ impl Ledger {
             let slice = daemon.lease(name, lacking).await?;
             match self.accounts.borrow_mut().get_mut(name) {
                 Some(account) => add(&mut account.held, slice),
-                None => self.set_aside(name.to_owned(), slice),
+                None => self.queue_refund(name.to_owned(), slice),
             }
             let short = combine(lacking, slice, u64::saturating_sub);
             if short != Spend::default() {
@@ -106,19 +106,19 @@ impl Ledger {
     }
 
     /// Empties every account, and tells what each held, as far as one message has room.
-    pub fn give_up(&self) -> BTreeMap<String, Spend> {
+    pub fn take_unused(&self) -> BTreeMap<String, Spend> {
         for (name, account) in self.accounts.borrow_mut().iter_mut() {
-            self.set_aside(name.clone(), std::mem::take(&mut account.held));
+            self.queue_refund(name.clone(), std::mem::take(&mut account.held));
         }
         let mut room = limits::SETTLED_NAME_BYTES;
         let mut fits =
             |name: &String| room.checked_sub(name.len()).map(|left| room = left).is_some();
-        self.void.borrow_mut().extract_if(.., |name, _| fits(name)).collect()
+        self.refunds.borrow_mut().extract_if(.., |name, _| fits(name)).collect()
     }
 
-    fn set_aside(&self, name: String, unused: Spend) {
+    fn queue_refund(&self, name: String, unused: Spend) {
         if unused != Spend::default() {
-            add(self.void.borrow_mut().entry(name).or_default(), unused);
+            add(self.refunds.borrow_mut().entry(name).or_default(), unused);
         }
     }
 }

@@ -11,7 +11,7 @@ use caisson_guest_link::{Link, MTU};
 use smoltcp::time::Instant;
 use tokio::time::Sleep;
 
-use crate::frame::{self, ETHERNET_HEADER, Ends, Frame, Segment};
+use crate::frame::{self, ETHERNET_HEADER, Endpoints, Frame, Segment};
 use crate::gateway::Core;
 use crate::saved::Reset;
 use crate::tcp::{Flow, Flows};
@@ -24,13 +24,13 @@ const TIMER_SLACK: Duration = Duration::from_millis(100);
 
 /// The connections, and the frames that the link has not yet taken.
 #[derive(Default)]
-pub(crate) struct Switch {
+pub(crate) struct FlowTable {
     flows: Rc<Flows>,
-    table: HashMap<Ends, Rc<Flow>>,
+    table: HashMap<Endpoints, Rc<Flow>>,
     waiting: VecDeque<Vec<u8>>,
 }
 
-impl Switch {
+impl FlowTable {
     /// A switch whose first frames end the connections that a restored guest still believes in.
     pub fn resetting(resets: &[Reset]) -> Self {
         Self { waiting: resets.iter().map(Reset::frame).collect(), ..Self::default() }
@@ -74,23 +74,23 @@ impl<L: Link> Driver<L> {
     /// Is ready only when the link has failed.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let core = self.core.clone();
-        let switch = &mut *core.switch.borrow_mut();
+        let flow_table = &mut *core.flow_table.borrow_mut();
         let elapsed = i64::try_from(self.epoch.elapsed().as_micros()).unwrap_or(i64::MAX);
         let now = Instant::from_micros(elapsed);
 
         if self.timer.as_mut().is_some_and(|(_, sleep)| sleep.as_mut().poll(cx).is_ready()) {
             self.timer = None;
-            switch.table.values().for_each(Flow::mark_due);
+            flow_table.table.values().for_each(Flow::mark_due);
         }
         // Sending comes first, so that the tasks have read what was received in the last turn,
         // and one acknowledgement carries the whole window.
-        let more_to_send = self.send(switch, now, cx)?;
-        let received = self.receive(switch, now, cx)?;
+        let more_to_send = self.send(flow_table, now, cx)?;
+        let received = self.receive(flow_table, now, cx)?;
         self.link.flush();
         if more_to_send || received {
             cx.waker().wake_by_ref();
-        } else if switch.waiting.is_empty() {
-            switch.flows.wake_when_due(cx.waker());
+        } else if flow_table.waiting.is_empty() {
+            flow_table.flows.wake_when_due(cx.waker());
         }
         Poll::Pending
     }
@@ -98,23 +98,23 @@ impl<L: Link> Driver<L> {
     /// Tells whether it stopped with more to send and room for it.
     fn send(
         &mut self,
-        switch: &mut Switch,
+        flow_table: &mut FlowTable,
         now: Instant,
         cx: &mut Context<'_>,
     ) -> io::Result<bool> {
-        while let Some(frame) = switch.waiting.front() {
+        while let Some(frame) = flow_table.waiting.front() {
             if self.link.poll_send(cx, frame)?.is_pending() {
                 return Ok(false);
             }
             self.core.capture.frame(frame);
-            switch.waiting.pop_front();
+            flow_table.waiting.pop_front();
         }
         let mut sent = 0;
-        while let Some(flow) = switch.flows.next_due() {
+        while let Some(flow) = flow_table.flows.next_due() {
             while let Some(length) = flow.transmit(now, &mut self.outgoing) {
                 let frame = self.outgoing.get(..length).unwrap_or_default();
                 if self.link.poll_send(cx, frame)?.is_pending() {
-                    switch.waiting.push_back(frame.to_vec());
+                    flow_table.waiting.push_back(frame.to_vec());
                     flow.mark_due();
                     return Ok(false);
                 }
@@ -126,7 +126,7 @@ impl<L: Link> Driver<L> {
                 }
             }
             if flow.is_over(now) {
-                switch.forget(&flow);
+                flow_table.forget(&flow);
             } else if let Some(deadline) = flow.deadline(now) {
                 self.arm(deadline.max(now + TIMER_SLACK.into()), cx);
             }
@@ -148,12 +148,12 @@ impl<L: Link> Driver<L> {
     /// Tells whether any frame came.
     fn receive(
         &mut self,
-        switch: &mut Switch,
+        flow_table: &mut FlowTable,
         now: Instant,
         cx: &mut Context<'_>,
     ) -> io::Result<bool> {
         let mut received = 0;
-        while received < BATCH && switch.waiting.len() < limits::WAITING_FRAMES {
+        while received < BATCH && flow_table.waiting.len() < limits::WAITING_FRAMES {
             let Poll::Ready(length) = self.link.poll_receive(cx, &mut self.incoming)? else {
                 break;
             };
@@ -161,8 +161,10 @@ impl<L: Link> Driver<L> {
             let bytes = self.incoming.get(..length).unwrap_or_default();
             let (core, tag) = (&self.core, frame::tag(bytes));
             core.capture.frame(bytes);
-            let answer = match frame::sort(bytes) {
-                Frame::Tcp(segment) => route(core, switch, &segment, tag, now, &mut self.outgoing),
+            let answer = match frame::classify(bytes) {
+                Frame::Tcp(segment) => {
+                    route(core, flow_table, &segment, tag, now, &mut self.outgoing)
+                }
                 Frame::Udp { ends, payload, .. } if ends.remote == dns::SERVER => {
                     dns::answer(core, tag, payload).map(|answer| frame::datagram(ends, &answer))
                 }
@@ -180,10 +182,10 @@ impl<L: Link> Driver<L> {
                     admit::refuse_packet(core, tag, protocol, to, None);
                     None
                 }
-                Frame::RouterWanted => Some(frame::router_announcement()),
+                Frame::ArpRequest => Some(frame::arp_reply()),
                 Frame::Ignored => None,
             };
-            switch.waiting.extend(answer);
+            flow_table.waiting.extend(answer);
         }
         Ok(received > 0)
     }
@@ -192,26 +194,26 @@ impl<L: Link> Driver<L> {
 /// Gives `segment` to its flow, making one if it may be opened. Returns an immediate answer.
 fn route(
     core: &Rc<Core>,
-    switch: &mut Switch,
+    flow_table: &mut FlowTable,
     segment: &Segment<'_>,
     tag: u64,
     now: Instant,
     scratch: &mut [u8],
 ) -> Option<Vec<u8>> {
-    let flow = match switch.table.get(&segment.ends) {
+    let flow = match flow_table.table.get(&segment.ends) {
         Some(flow) if !segment.opens() => flow.clone(),
         Some(flow) if flow.was_opened_by(segment) => return None,
         _ if segment.opens() => {
             // The guest uses a port again only when it has forgotten the last connection.
-            if let Some(forgotten) = switch.table.remove(&segment.ends) {
+            if let Some(forgotten) = flow_table.table.remove(&segment.ends) {
                 forgotten.abort();
                 // Its reset would reach the new connection.
                 forgotten.transmit(now, scratch);
             }
-            let Some(flow) = admit::connection(core, &switch.flows, segment, tag) else {
+            let Some(flow) = admit::connection(core, &flow_table.flows, segment, tag) else {
                 return Some(segment.refusal());
             };
-            switch.table.insert(segment.ends, flow.clone());
+            flow_table.table.insert(segment.ends, flow.clone());
             flow
         }
         _ => return (!segment.tcp.rst()).then(|| segment.refusal()),

@@ -23,12 +23,12 @@ const TAGGED: u8 = 0x06;
 /// What a frame turned out to be.
 pub(crate) enum Frame<'a> {
     /// The guest asks for the router's card.
-    RouterWanted,
+    ArpRequest,
     /// Other ARP, which needs no answer and can go nowhere.
     Ignored,
     Tcp(Segment<'a>),
     Udp {
-        ends: Ends,
+        ends: Endpoints,
         payload: &'a [u8],
         packet: &'a [u8],
     },
@@ -41,14 +41,14 @@ pub(crate) enum Frame<'a> {
 
 /// What tells the guest's connections apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Ends {
+pub(crate) struct Endpoints {
     pub guest_port: u16,
     pub remote: SocketAddrV4,
 }
 
 /// A TCP segment whose lengths are checked, and the IP packet that holds it.
 pub(crate) struct Segment<'a> {
-    pub ends: Ends,
+    pub ends: Endpoints,
     pub tcp: TcpPacket<&'a [u8]>,
     pub packet: &'a [u8],
 }
@@ -78,12 +78,12 @@ pub(crate) fn tag(frame: &[u8]) -> u64 {
     }
 }
 
-pub(crate) fn sort(frame: &[u8]) -> Frame<'_> {
+pub(crate) fn classify(frame: &[u8]) -> Frame<'_> {
     let other = |protocol| Frame::Other { protocol, to: None };
     match frame.split_first_chunk::<ETHERNET_HEADER>() {
         Some(([.., a, b], body)) => match [*a, *b] {
-            IPV4 => sort_ipv4(body).unwrap_or(other("malformed")),
-            ARP if wants_router(body) => Frame::RouterWanted,
+            IPV4 => classify_ipv4(body).unwrap_or(other("malformed")),
+            ARP if is_arp_for_router(body) => Frame::ArpRequest,
             ARP => Frame::Ignored,
             IPV6 => other("ipv6"),
             _ => other("ethernet"),
@@ -92,13 +92,13 @@ pub(crate) fn sort(frame: &[u8]) -> Frame<'_> {
     }
 }
 
-fn wants_router(arp: &[u8]) -> bool {
+fn is_arp_for_router(arp: &[u8]) -> bool {
     arp.starts_with(&ARP_PREFIX)
         && arp.get(7) == Some(&1)
         && arp.get(24..28) == Some(&ROUTER_ADDRESS.octets())
 }
 
-fn sort_ipv4(bytes: &[u8]) -> Option<Frame<'_>> {
+fn classify_ipv4(bytes: &[u8]) -> Option<Frame<'_>> {
     let ip = Ipv4Packet::new_checked(bytes).ok()?;
     if ip.version() != 4 || usize::from(ip.header_len()) < IP_HEADER || !ip.verify_checksum() {
         return None;
@@ -114,7 +114,7 @@ fn sort_ipv4(bytes: &[u8]) -> Option<Frame<'_>> {
     let packet = bytes.get(..usize::from(ip.total_len()))?;
     let ends = |guest_port, port| {
         let remote = SocketAddrV4::new(to, port);
-        (guest_port != 0 && port != 0).then_some(Ends { guest_port, remote })
+        (guest_port != 0 && port != 0).then_some(Endpoints { guest_port, remote })
     };
     match ip.next_header() {
         IpProtocol::Tcp => {
@@ -137,13 +137,13 @@ pub(crate) fn ethernet_header() -> [u8; ETHERNET_HEADER] {
     [a, b, c, d, e, f, g, h, i, j, k, l, m, n]
 }
 
-pub(crate) fn router_announcement() -> Vec<u8> {
+pub(crate) fn arp_reply() -> Vec<u8> {
     let (router, guest) = (ROUTER_ADDRESS.octets(), GUEST_ADDRESS.octets());
     let head: [&[u8]; 5] = [&GUEST_MAC, &ROUTER_MAC, &ARP, &ARP_PREFIX, &[2]];
     [&head.concat()[..], &ROUTER_MAC, &router, &GUEST_MAC, &guest].concat()
 }
 
-pub(crate) fn datagram(ends: Ends, payload: &[u8]) -> Vec<u8> {
+pub(crate) fn datagram(ends: Endpoints, payload: &[u8]) -> Vec<u8> {
     let length = u16::try_from(8 + payload.len()).unwrap_or(u16::MAX).to_be_bytes();
     let udp = [&ports(ends)[..], &length, &[0, 0], payload].concat();
     ipv4(*ends.remote.ip(), IpProtocol::Udp, &udp)
@@ -158,35 +158,35 @@ pub(crate) fn port_unreachable(packet: &[u8]) -> Vec<u8> {
     ipv4(ROUTER_ADDRESS, IpProtocol::Icmp, &icmp)
 }
 
-pub(crate) fn reset(ends: Ends, sequence: u32, acknowledged: u32) -> Vec<u8> {
+pub(crate) fn reset(ends: Endpoints, sequence: u32, acknowledged: u32) -> Vec<u8> {
     const RST_ACK: u8 = 0x14;
     empty_segment(ends, RST_ACK, sequence, acknowledged)
 }
 
 /// A SYN within a connection. A socket that is still open only acknowledges it (RFC 5961, 4.2).
 /// One that was closed answers with a reset, as it does not to a keep-alive.
-pub(crate) fn probe(ends: Ends, sequence: u32, acknowledged: u32) -> Vec<u8> {
+pub(crate) fn probe(ends: Endpoints, sequence: u32, acknowledged: u32) -> Vec<u8> {
     const SYN_ACK: u8 = 0x12;
     empty_segment(ends, SYN_ACK, sequence, acknowledged)
 }
 
-fn empty_segment(ends: Ends, flags: u8, sequence: u32, acknowledged: u32) -> Vec<u8> {
+fn empty_segment(ends: Endpoints, flags: u8, sequence: u32, acknowledged: u32) -> Vec<u8> {
     let rest = [0x50, flags, 0, 0, 0, 0, 0, 0];
     let tcp = [&ports(ends)[..], &sequence.to_be_bytes(), &acknowledged.to_be_bytes(), &rest];
     ipv4(*ends.remote.ip(), IpProtocol::Tcp, &tcp.concat())
 }
 
 /// The connection and the sequence and acknowledgement numbers of a TCP frame to the guest.
-pub(crate) fn numbers(frame: &[u8]) -> Option<(Ends, u32, u32)> {
+pub(crate) fn numbers(frame: &[u8]) -> Option<(Endpoints, u32, u32)> {
     let ip = Ipv4Packet::new_checked(frame.strip_prefix(&ethernet_header())?).ok()?;
     let tcp = TcpPacket::new_checked(ip.payload()).ok()?;
     let remote = SocketAddrV4::new(ip.src_addr(), tcp.src_port());
-    let ends = Ends { guest_port: tcp.dst_port(), remote };
+    let ends = Endpoints { guest_port: tcp.dst_port(), remote };
     let found = (ends, tcp.seq_number().0.cast_unsigned(), tcp.ack_number().0.cast_unsigned());
     (ip.next_header() == IpProtocol::Tcp).then_some(found)
 }
 
-fn ports(ends: Ends) -> [u8; 4] {
+fn ports(ends: Endpoints) -> [u8; 4] {
     (u32::from(ends.remote.port()) << 16 | u32::from(ends.guest_port)).to_be_bytes()
 }
 

@@ -14,7 +14,7 @@ use crate::budget::Ledger;
 use crate::capture::Capture;
 use crate::daemon::{AnyDaemon, Daemon};
 use crate::dns::Resolver;
-use crate::driver::{Driver, Switch};
+use crate::driver::{Driver, FlowTable};
 use crate::exchange::Exchanges;
 use crate::mask::Secrets;
 use crate::saved::{Format, Saved};
@@ -37,7 +37,7 @@ pub(crate) struct Core {
     pub redirects: RefCell<Redirects>,
     pub secrets: RefCell<Secrets>,
     pub ledger: Ledger,
-    pub switch: RefCell<Switch>,
+    pub flow_table: RefCell<FlowTable>,
     pub resolver: RefCell<Resolver>,
     pub certificates: Certificates,
     pub exchanges: Exchanges,
@@ -59,7 +59,7 @@ impl Gateway {
             redirects: RefCell::default(),
             secrets: RefCell::default(),
             ledger: Ledger::default(),
-            switch: RefCell::new(Switch::resetting(&resets)),
+            flow_table: RefCell::new(FlowTable::resetting(&resets)),
             resolver: RefCell::new(Resolver::new(names)),
             certificates: Certificates::default(),
             exchanges: Exchanges::default(),
@@ -84,7 +84,7 @@ impl Gateway {
         core.ledger.set_limits(policy.budgets());
         core.policy.replace(policy);
         core.tainted.set(core.tainted.get() || config.tainted);
-        core.bind();
+        core.apply_rules();
         Ok(())
     }
 
@@ -97,7 +97,7 @@ impl Gateway {
     /// is resumed, whatever is enforced meanwhile, since the guest hears nothing.
     pub fn save(&self) -> Saved {
         let names = self.0.resolver.borrow().names.in_order().to_vec();
-        Saved(Format::V1 { names, resets: self.0.switch.borrow().resets() })
+        Saved(Format::V1 { names, resets: self.0.flow_table.borrow().resets() })
     }
 
     /// Waits for the next records, oldest first. Cancelling it loses none. While nobody calls it,
@@ -117,7 +117,7 @@ impl Gateway {
 
     /// Like [`Gateway::flush_records`], and gives up the budget that was leased and not used.
     pub fn settle(&self) -> (Vec<Record>, BTreeMap<String, Spend>) {
-        (self.flush_records(), self.0.ledger.give_up())
+        (self.flush_records(), self.0.ledger.take_unused())
     }
 
     /// Copies every frame to `sink`, a socket or a pipe, as pcapng, until it is closed or another
@@ -129,7 +129,7 @@ impl Gateway {
 
 impl Core {
     /// Judges again all that is under way.
-    pub fn bind(&self) {
+    pub fn apply_rules(&self) {
         let exchanges = self.exchanges.all();
         exchanges.iter().for_each(|exchange| exchange.judge_again());
         let spared: Vec<_> = exchanges.iter().filter_map(|it| it.only_receives_on()).collect();

@@ -5,7 +5,7 @@ use std::net::SocketAddrV4;
 use caisson_policy::HostName;
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{self, Ends};
+use crate::frame::{self, Endpoints};
 
 /// The state that a restored guest depends on.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,12 +38,16 @@ pub(crate) struct Reset {
 }
 
 impl Reset {
-    pub fn new(Ends { guest_port, remote }: Ends, sequence: u32, acknowledged: u32) -> Self {
+    pub fn new(
+        Endpoints { guest_port, remote }: Endpoints,
+        sequence: u32,
+        acknowledged: u32,
+    ) -> Self {
         Self { guest_port, remote, sequence, acknowledged }
     }
 
     pub fn frame(&self) -> Vec<u8> {
-        let ends = Ends { guest_port: self.guest_port, remote: self.remote };
+        let ends = Endpoints { guest_port: self.guest_port, remote: self.remote };
         frame::reset(ends, self.sequence, self.acknowledged)
     }
 }

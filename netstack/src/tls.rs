@@ -25,7 +25,7 @@ use crate::limits;
 use crate::tcp::Stream;
 
 /// How long a leaf is used before the daemon is asked again.
-const LEAF_LIFE: Duration = Duration::from_secs(3600);
+const LEAF_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// ring, with AES-128 first: it is the quickest, and no weaker than the key exchange.
 pub(crate) fn provider() -> Arc<CryptoProvider> {
@@ -56,7 +56,7 @@ impl Certificates {
         name: &HostName,
     ) -> Result<Arc<ServerConfig>, Fault> {
         let kept = || self.leaves.borrow().get(name).cloned();
-        let fresh = || kept().filter(|(since, _)| since.elapsed() < LEAF_LIFE);
+        let fresh = || kept().filter(|(since, _)| since.elapsed() < LEAF_LIFETIME);
         if let Some((_, config)) = fresh() {
             return Ok(config);
         }

@@ -32,7 +32,7 @@ pub(crate) async fn serve(origin: Origin, mut stream: Stream, mode: Mode, permit
     let exchange = Exchange::open(&origin.core, permit, Subject::Tunnel(mode), record);
     // The rules may have changed since the SYN.
     exchange.judge_again();
-    if exchange.watch(carry(&exchange, &stream, &hello)).await.is_err() {
+    if exchange.watch(relay(&exchange, &stream, &hello)).await.is_err() {
         stream.flow().cut();
     }
 }
@@ -54,27 +54,27 @@ async fn check_hello(
     }
 }
 
-async fn carry(exchange: &Exchange, guest: &Stream, hello: &[u8]) -> Result<(), Fault> {
-    let broke =
+async fn relay(exchange: &Exchange, guest: &Stream, hello: &[u8]) -> Result<(), Fault> {
+    let to_fault =
         |error| Fault::upstream(format_args!("{} broke the connection", exchange.target), &error);
     exchange.begin(exchange.target.host.to_string().len() + hello.len()).await?;
     let socket = upstream::dial(exchange, exchange.permit().private()).await?;
     guest.accept();
     let mut upstream = &*socket.dialled;
-    upstream.write_all(hello).await.map_err(broke)?;
+    upstream.write_all(hello).await.map_err(to_fault)?;
     exchange.note_sent(hello.len());
     exchange.note_received(0);
 
     let inbound = async {
         if exchange.will_taint() {
-            poll_fn(|cx| upstream.poll_read_ready(cx)).await.map_err(broke)?;
+            poll_fn(|cx| upstream.poll_read_ready(cx)).await.map_err(to_fault)?;
             exchange.taint().await?;
         }
-        receive(exchange, upstream, guest).await.map_err(broke)
+        receive(exchange, upstream, guest).await.map_err(to_fault)
     };
     // An upstream that takes no more may still have something to say, so that error waits.
     let (sent, ()) = tokio::try_join!(send(exchange, guest, upstream), inbound)?;
-    sent.map_err(broke)
+    sent.map_err(to_fault)
 }
 
 async fn send(

@@ -10,7 +10,7 @@ use event_manager::{EventManager, EventSubscriber, SubscriberOps};
 use kvm_ioctls::{IoEventAddress, NoDatamatch, VmFd};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Attempt, Result};
+use crate::error::{Context, Result};
 use crate::layout::*;
 use crate::memory::Ram;
 use crate::seccomp::{self, Role};
@@ -56,7 +56,7 @@ impl Bus {
         block: Block,
         saved: Option<&SavedBus>,
     ) -> Result<Self> {
-        fn plug<D: Device>(
+        fn attach_device<D: Device>(
             (vm, ram): (&Arc<VmFd>, &Ram),
             place: u32,
             device: D,
@@ -73,11 +73,11 @@ impl Bus {
         let vsock = Vsock::new().to("make the vsock device")?;
         let line = interrupt(vm, SERIAL_LINE);
         let bus = Self {
-            block: plug(machine, 0, block, saved.map(|saved| &saved.block))?,
-            net: plug(machine, 1, Net, saved.map(|saved| &saved.net))?,
-            vsock: plug(machine, 2, vsock, saved.map(|saved| &saved.vsock))?,
-            rng: plug(machine, 3, Rng, saved.map(|saved| &saved.rng))?,
-            balloon: plug(machine, 4, balloon, saved.map(|saved| &saved.balloon))?,
+            block: attach_device(machine, 0, block, saved.map(|saved| &saved.block))?,
+            net: attach_device(machine, 1, Net, saved.map(|saved| &saved.net))?,
+            vsock: attach_device(machine, 2, vsock, saved.map(|saved| &saved.vsock))?,
+            rng: attach_device(machine, 3, Rng, saved.map(|saved| &saved.rng))?,
+            balloon: attach_device(machine, 4, balloon, saved.map(|saved| &saved.balloon))?,
             serial: Mutex::new(match saved {
                 Some(saved) => {
                     Serial::restore(&saved.serial, line).to("restore the serial port")?

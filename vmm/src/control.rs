@@ -5,8 +5,8 @@ use std::sync::mpsc;
 use caisson_vmm_protocol::CpuModel;
 use tokio::sync::oneshot;
 
-use crate::error::{Attempt, Error, Result};
-use crate::machine::{Blank, Machine, Start, Started};
+use crate::error::{Context, Error, Result};
+use crate::machine::{Machine, PreparedVm, Start, Started};
 use crate::seccomp::{self, Role};
 
 enum Job {
@@ -55,20 +55,21 @@ impl Control {
 
 impl Jobs {
     /// Does jobs for as long as the process lives. One that is out of turn is dropped.
-    pub fn serve(self, blank: Result<Blank>) {
-        let (mut blank, mut machine) = (Some(blank), None);
+    pub fn serve(self, prepared: Result<PreparedVm>) {
+        let (mut prepared, mut machine) = (Some(prepared), None);
         for job in self.0 {
             match (job, &mut machine) {
                 (Job::Call(job), Some(machine)) => job(machine),
                 (Job::Call(_), None) => {}
                 (Job::DescribeProcessor(model, reply), _) => {
-                    let Some(blank) = &blank else { continue };
-                    let blank = blank.as_ref().map_err(Error::clone);
-                    let _ = reply.send(blank.and_then(|blank| blank.describe_processor(model)));
+                    let Some(prepared) = &prepared else { continue };
+                    let prepared = prepared.as_ref().map_err(Error::clone);
+                    let _ = reply
+                        .send(prepared.and_then(|prepared| prepared.describe_processor(model)));
                 }
                 (Job::Start(start, reply), _) => {
-                    let Some(blank) = blank.take() else { continue };
-                    let outcome = blank.and_then(|blank| Machine::start(blank, start));
+                    let Some(prepared) = prepared.take() else { continue };
+                    let outcome = prepared.and_then(|prepared| Machine::start(prepared, start));
                     let _ = reply.send(outcome.map(|(running, started)| {
                         machine = Some(running);
                         started

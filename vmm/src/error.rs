@@ -25,12 +25,12 @@ impl From<Error> for Refusal {
 }
 
 /// Names what was being tried when a call failed.
-pub(crate) trait Attempt<T> {
+pub(crate) trait Context<T> {
     /// `action` completes "cannot ...".
     fn to(self, action: &str) -> Result<T>;
 }
 
-impl<T, E: Display> Attempt<T> for Result<T, E> {
+impl<T, E: Display> Context<T> for Result<T, E> {
     fn to(self, action: &str) -> Result<T> {
         self.map_err(|error| Error::Failed(format!("cannot {action}: {error}")))
     }

@@ -17,17 +17,17 @@ use vmm_sys_util::ioctl::{_IOC_NONE, ioctl_expr, ioctl_with_val};
 use crate::boot::boot;
 use crate::bus::{Bus, DeviceLoop};
 use crate::cpu::{self, Ending, Model, MsrList, SavedVcpu, Vcpus};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::layout::{DISK_MIB, MAX_VCPUS, MEMORY_MIB, TASK_STATE};
 use crate::memory::{Changes, Ram, Stage};
 use crate::saved::SavedMachine;
-use crate::snapshot::Held;
+use crate::snapshot::Uncommitted;
 
 /// The number of a request that kvm-ioctls makes only of a vCPU.
 const KVM_SET_TSC_KHZ: u32 = 0xa2;
 
 /// As much of a machine as can be made before its size is known.
-pub struct Blank {
+pub struct PreparedVm {
     vm: VmFd,
     first_vcpu: VcpuFd,
     host: Model,
@@ -65,7 +65,7 @@ pub struct Machine {
     pub msrs: MsrList,
     pub changes: Changes,
     /// What a commit would cover.
-    pub held: Held,
+    pub uncommitted: Uncommitted,
     /// Copies of changed pages, for the next snapshot.
     pub staged: Option<Stage>,
 }
@@ -95,7 +95,7 @@ fn create_vcpu(vm: &VmFd, id: u8) -> Result<VcpuFd> {
     vm.create_vcpu(id.into()).to("create a vCPU")
 }
 
-impl Blank {
+impl PreparedVm {
     pub fn new(
         kvm: &Kvm,
         scratch: File,
@@ -119,7 +119,7 @@ impl Blank {
 
 impl Machine {
     /// Makes the machine and lets it run.
-    pub fn start(blank: Blank, start: Start) -> Result<(Self, Started)> {
+    pub fn start(prepared: PreparedVm, start: Start) -> Result<(Self, Started)> {
         let Start { size, disk_layers, memory_layers, descriptors } = start;
         check("vCPUs", size.vcpus.into(), 1..=MAX_VCPUS.into())?;
         check("MiB of memory", size.memory_mib, MEMORY_MIB)?;
@@ -133,30 +133,32 @@ impl Machine {
         let mut files: Vec<_> = descriptors.into_iter().map(File::from).collect();
         let rest = files.split_off(disk_layers);
         let disk = open_chain(files, Kind::Disk)?;
-        let mut in_use = disk.supplying();
-        let block = open_disk(disk, blank.scratch, &size)?;
+        let mut in_use = disk.layers_in_use();
+        let block = open_disk(disk, prepared.scratch, &size)?;
 
         let mut ram = Ram::new((size.memory_mib as usize) << 20)?;
         let origin = match <[File; 2]>::try_from(rest) {
             Ok([kernel, initramfs]) if memory_layers == 0 => Origin::Boot { kernel, initramfs },
-            Ok(two) => restore_memory(&mut ram, two.into(), &size, &blank.host)?,
-            Err(layers) => restore_memory(&mut ram, layers, &size, &blank.host)?,
+            Ok(two) => restore_memory(&mut ram, two.into(), &size, &prepared.host)?,
+            Err(layers) => restore_memory(&mut ram, layers, &size, &prepared.host)?,
         };
-        let (vm, ram) = (Arc::new(blank.vm), Arc::new(ram));
+        let (vm, ram) = (Arc::new(prepared.vm), Arc::new(ram));
         ram.attach(&vm)?;
 
         let model = match &origin {
-            Origin::Boot { .. } => blank.host.for_new_guest(size.cpu_model)?,
-            Origin::Snapshot { saved, .. } => saved.model.clone().distrusted(),
+            Origin::Boot { .. } => prepared.host.for_new_guest(size.cpu_model)?,
+            Origin::Snapshot { saved, .. } => saved.model.clone().sanitized(),
         };
-        let mut vcpus = vec![blank.first_vcpu];
+        let mut vcpus = vec![prepared.first_vcpu];
         for id in 1..size.vcpus {
             vcpus.push(create_vcpu(&vm, id)?);
         }
         for (id, vcpu) in (0..).zip(&vcpus) {
             vcpu.set_cpuid2(&model.cpuid(id, size.vcpus.into())?).to("set a vCPU's features")?;
             // Unscaled, the guest's timers are off by the ratio, and its clock is still right.
-            if let Some(frequency) = model.other_tsc_khz(&blank.host).filter(|_| blank.scales_tsc) {
+            if let Some(frequency) =
+                model.other_tsc_khz(&prepared.host).filter(|_| prepared.scales_tsc)
+            {
                 vcpu.set_tsc_khz(frequency).to("set the TSC's frequency")?;
             }
         }
@@ -175,12 +177,14 @@ impl Machine {
             }
         };
         let bus = Arc::new(bus);
-        let vcpus = Vcpus::spawn(vcpus, &bus, &blank.ended)?;
-        blank.device_loop.serve(&bus);
+        let vcpus = Vcpus::spawn(vcpus, &bus, &prepared.ended)?;
+        prepared.device_loop.serve(&bus);
 
         let started = Started { bus: Arc::clone(&bus), gateway, in_use };
-        let (changes, held, msrs) = (Changes::new(&ram), Held::Nothing, blank.msrs);
-        let machine = Self { size, vm, ram, bus, vcpus, model, msrs, changes, held, staged: None };
+        let (changes, uncommitted, msrs) =
+            (Changes::new(&ram), Uncommitted::Nothing, prepared.msrs);
+        let machine =
+            Self { size, vm, ram, bus, vcpus, model, msrs, changes, uncommitted, staged: None };
         machine.resume();
         Ok((machine, started))
     }

@@ -8,7 +8,7 @@ use kvm_ioctls::VcpuExit;
 use vm_memory::{Bytes, GuestAddress};
 
 use crate::boot::flat_segments;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::machine::create_vm;
 use crate::memory::Ram;
 use crate::process::inherit_kvm;

@@ -9,8 +9,8 @@ use kvm_ioctls::Kvm;
 use rustix::process::{Resource, getrlimit};
 
 use crate::bus::DeviceLoop;
-use crate::error::{Attempt, Error, Result};
-use crate::machine::Blank;
+use crate::error::{Context, Error, Result};
+use crate::machine::PreparedVm;
 use crate::seccomp::{self, Role};
 use crate::{control, cpu, link};
 
@@ -27,9 +27,9 @@ pub unsafe fn run() -> Result<(), Error> {
     let (socket, kvm, scratch, listener) = unsafe {
         (inherit(LINK_FD)?, inherit_kvm()?, inherit(SCRATCH_FD)?, inherit(LISTENER_FD).ok())
     };
-    tune(&socket);
+    configure_process(&socket);
     cpu::protect_process();
-    cpu::catch_kicks()?;
+    cpu::install_kick_handler()?;
     seccomp::report_violations()?;
 
     let (control, jobs) = control::channel();
@@ -40,7 +40,7 @@ pub unsafe fn run() -> Result<(), Error> {
     spawn("devices", serve_devices)?;
     seccomp::confine(Role::Starter)?;
 
-    jobs.serve(Blank::new(&kvm, File::from(scratch), device_loop, ended));
+    jobs.serve(PreparedVm::new(&kvm, File::from(scratch), device_loop, ended));
     Ok(())
 }
 
@@ -67,7 +67,7 @@ unsafe fn inherit(descriptor: RawFd) -> Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
-fn tune(any_descriptor: &OwnedFd) {
+fn configure_process(any_descriptor: &OwnedFd) {
     // SAFETY: these change settings of the process, and none runs code of ours.
     unsafe {
         // The daemon may go at any moment, and the scratch file's size may be limited.

@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::bus::SavedBus;
 use crate::cpu::{Model, SavedVcpu};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 
 /// The version of the format, and of the machine that it describes.
 const VERSION: u32 = 1;

@@ -17,7 +17,7 @@ use seccompiler::{
 };
 use vmm_sys_util::ioctl::{_IOC_NONE, _IOC_READ, _IOC_WRITE, ioctl_expr};
 
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 
 /// The status with which the process ends after a forbidden call: a shell's for `SIGSYS`.
 pub const VIOLATION_STATUS: i32 = 128 + SIGSYS;

@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, Shutdown, send, shutdown};
 
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::machine::Machine;
 use crate::memory::{Changes, Stage};
 use crate::saved::{SavedChipset, SavedMachine};
@@ -24,9 +24,9 @@ const MAX_ROUNDS: usize = 3;
 /// A round of no more pages than this is the last before the guest is stopped.
 const FEW_PAGES: usize = 128;
 /// A snapshot fails when the daemon takes nothing for this long.
-const STALL: Timespec = Timespec { tv_sec: 120, tv_nsec: 0 };
+const SEND_TIMEOUT: Timespec = Timespec { tv_sec: 120, tv_nsec: 0 };
 /// How much of the disk is read at a time.
-const PIECE: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// The order to take a snapshot.
 pub struct Snapshot {
@@ -39,7 +39,7 @@ pub struct Snapshot {
 
 /// What the last snapshot held, if it was sent in full and is not yet committed.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Held {
+pub enum Uncommitted {
     Nothing,
     Disk,
     DiskAndMemory,
@@ -48,11 +48,11 @@ pub enum Held {
 impl Machine {
     /// Copies the changed pages aside while the guest runs, if they fit.
     pub fn stage(&mut self) {
-        (self.held, self.staged) = (Held::Nothing, None);
-        self.note(&mut None);
+        (self.uncommitted, self.staged) = (Uncommitted::Nothing, None);
+        self.collect_dirty(&mut None);
         let mut stage = self.changes.stage(&self.ram);
         for _ in 0..MAX_ROUNDS {
-            if stage.is_none() || self.note(&mut stage) <= FEW_PAGES {
+            if stage.is_none() || self.collect_dirty(&mut stage) <= FEW_PAGES {
                 break;
             }
         }
@@ -62,7 +62,7 @@ impl Machine {
     /// Sends the layers.
     pub fn snapshot(&mut self, mut order: Snapshot) -> Result<()> {
         order.resume &= !self.vcpus.have_ended();
-        self.held = Held::Nothing;
+        self.uncommitted = Uncommitted::Nothing;
         let (resume, with_memory) = (order.resume, order.memory.is_some());
         self.pause();
         let sent = self.send_layers(order);
@@ -70,18 +70,18 @@ impl Machine {
             self.resume();
         }
         sent?;
-        self.held = if with_memory { Held::DiskAndMemory } else { Held::Disk };
+        self.uncommitted = if with_memory { Uncommitted::DiskAndMemory } else { Uncommitted::Disk };
         Ok(())
     }
 
     /// Forgets the changes that the last snapshot held.
     pub fn commit(&mut self) -> Result<()> {
-        match std::mem::replace(&mut self.held, Held::Nothing) {
-            Held::Nothing => {
+        match std::mem::replace(&mut self.uncommitted, Uncommitted::Nothing) {
+            Uncommitted::Nothing => {
                 return Err(Error::Failed("there is no complete snapshot to commit".into()));
             }
-            Held::Disk => {}
-            Held::DiskAndMemory => self.changes.commit(),
+            Uncommitted::Disk => {}
+            Uncommitted::DiskAndMemory => self.changes.commit(),
         }
         self.bus.block.with(|block| block.disk().commit());
         Ok(())
@@ -94,7 +94,7 @@ impl Machine {
             Some((socket, gateway)) => {
                 let state = self.save(gateway)?;
                 // After the vCPUs' state: to read that, KVM may write to memory.
-                self.note(&mut stage);
+                self.collect_dirty(&mut stage);
                 Some((socket, state))
             }
             None => None,
@@ -132,8 +132,8 @@ impl Machine {
         ))
     }
 
-    fn note(&mut self, stage: &mut Option<Stage>) -> usize {
-        self.changes.note(&self.ram, self.ram.touched(&self.vm), stage)
+    fn collect_dirty(&mut self, stage: &mut Option<Stage>) -> usize {
+        self.changes.collect_dirty(&self.ram, self.ram.touched(&self.vm), stage)
     }
 
     fn resume_all_but_the_disk(&self) {
@@ -146,13 +146,13 @@ impl Machine {
 /// Holds the paused device only for a piece at a time: the thread that serves vsock may want it too.
 fn write_disk(device: &Mmio<Block>, whole: bool, out: Stream) -> Result<(), LayerError> {
     let (runs, size) = device.with(|block| (block.disk().changes(whole), block.disk().size()));
-    let out = io::BufWriter::with_capacity(PIECE, out);
+    let out = io::BufWriter::with_capacity(CHUNK_BYTES, out);
     let mut writer = Writer::new(out, Kind::Disk, size as u64, &runs, &[])?;
-    let mut buffer = vec![0; PIECE];
+    let mut buffer = vec![0; CHUNK_BYTES];
     for run in runs.iter().filter(|run| !run.zero) {
         let end = index(run.first_page + run.pages) * PAGE;
-        for start in (index(run.first_page) * PAGE..end).step_by(PIECE) {
-            let piece = &mut buffer[..PIECE.min(end - start)];
+        for start in (index(run.first_page) * PAGE..end).step_by(CHUNK_BYTES) {
+            let piece = &mut buffer[..CHUNK_BYTES.min(end - start)];
             device.with(|block| block.disk().read_at(piece, start))?;
             writer.write_all(piece)?;
         }
@@ -170,7 +170,7 @@ impl Write for Stream {
                 Err(Errno::AGAIN) => {}
                 other => return Ok(other?),
             }
-            if poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], Some(&STALL))? == 0 {
+            if poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], Some(&SEND_TIMEOUT))? == 0 {
                 // So that the next write, such as a buffer's last, fails at once.
                 shutdown(&self.0, Shutdown::Write)?;
                 return Err(io::Error::new(io::ErrorKind::TimedOut, "the daemon stopped reading"));

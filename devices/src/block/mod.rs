@@ -31,7 +31,7 @@ const MAX_SEGMENT: usize = 64 << 10;
 /// The most sectors that one request discards: 1 GiB.
 const MAX_DISCARD: usize = 1 << 21;
 /// How much is moved between guest memory and the disk at a time.
-const PIECE: usize = 128 << 10;
+const CHUNK_BYTES: usize = 128 << 10;
 /// After this many bytes the guest hears of what is done, and other devices get a turn.
 const BYTES_PER_TURN: usize = 1 << 20;
 /// How often a write that waits for space is tried, and the daemon asked.
@@ -69,7 +69,7 @@ impl Block {
     /// Serves `disk`, with reads and writes together at most at this rate.
     pub fn new(disk: Disk, bytes_per_second: Option<u64>) -> io::Result<Self> {
         let limiter = bytes_per_second.map(|rate| Limiter::new(rate, Instant::now()));
-        Ok(Self { disk, limiter, timer: TimerFd::new()?, buffer: vec![0; PIECE] })
+        Ok(Self { disk, limiter, timer: TimerFd::new()?, buffer: vec![0; CHUNK_BYTES] })
     }
 
     /// The disk.
@@ -77,7 +77,7 @@ impl Block {
         &mut self.disk
     }
 
-    /// Whether the rate limit holds the next request back. If so, the alarm is set.
+    /// Whether the rate limit holds the next request back. If so, the timer is set.
     fn is_throttled(&mut self) -> bool {
         let delay = self.limiter.as_ref().and_then(|limiter| limiter.delay(Instant::now()));
         delay.is_some_and(|delay| self.timer.reset(delay, None).is_ok())
@@ -138,8 +138,11 @@ impl Block {
         length: usize,
     ) -> Option<impl Iterator<Item = (usize, usize)> + use<>> {
         let end = offset.checked_add(length).filter(|end| *end <= self.disk.size())?;
-        (length.is_multiple_of(SECTOR) && length <= MAX_SEGMENTS * MAX_SEGMENT)
-            .then(|| (offset..end).step_by(PIECE).map(move |start| (start, PIECE.min(end - start))))
+        (length.is_multiple_of(SECTOR) && length <= MAX_SEGMENTS * MAX_SEGMENT).then(|| {
+            (offset..end)
+                .step_by(CHUNK_BYTES)
+                .map(move |start| (start, CHUNK_BYTES.min(end - start)))
+        })
     }
 }
 
@@ -200,7 +203,7 @@ impl Device for Block {
         true
     }
 
-    fn alarm(&self) -> Option<RawFd> {
+    fn wakeup_fd(&self) -> Option<RawFd> {
         Some(self.timer.as_raw_fd())
     }
 

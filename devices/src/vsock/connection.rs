@@ -34,7 +34,7 @@ pub struct Connection {
     /// The socket may have bytes, or its end, to read.
     readable: bool,
     /// It is in the device's line of those that may have something to send.
-    pub in_line: bool,
+    pub is_queued: bool,
 
     to_guest: Vec<u8>,
     /// How much of `to_guest` has gone.
@@ -62,7 +62,7 @@ impl Connection {
             guest_port,
             phase: Phase::Unannounced,
             readable: true,
-            in_line: false,
+            is_queued: false,
             to_guest: Vec::new(),
             delivered: 0,
             sent: Wrapping(0),

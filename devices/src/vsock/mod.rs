@@ -23,7 +23,7 @@ pub const MAX_CONNECTIONS: usize = 1024;
 /// A stray packet gets no reset while this many wait for the guest to take them.
 const MAX_RESETS: usize = 1024;
 /// The most packets each way, and the most sockets' events, before other devices get a turn.
-const TURN: usize = 128;
+const BATCH: usize = 128;
 
 const TO_GUEST: usize = 0;
 const FROM_GUEST: usize = 1;
@@ -34,7 +34,7 @@ pub struct Vsock {
     /// By the host's port.
     connections: BTreeMap<u32, Connection>,
     /// The connections that may have something for the guest, served in turn.
-    line: VecDeque<u32>,
+    send_queue: VecDeque<u32>,
     /// The host's and the guest's port of each reset that the guest is owed.
     resets: VecDeque<(u32, u32)>,
     last_port: u32,
@@ -63,7 +63,7 @@ impl Mmio<Vsock> {
         self.with(|vsock| {
             vsock.is_closed = true;
             vsock.connections.clear();
-            vsock.line.clear();
+            vsock.send_queue.clear();
         });
     }
 }
@@ -73,7 +73,7 @@ impl Vsock {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             connections: BTreeMap::new(),
-            line: VecDeque::new(),
+            send_queue: VecDeque::new(),
             resets: VecDeque::new(),
             last_port: 0,
             sockets: Epoll::new()?,
@@ -99,28 +99,28 @@ impl Vsock {
         let watch = EpollEvent::new(events, port.into());
         if self.sockets.ctl(ControlOperation::Add, socket.as_raw_fd(), watch).is_ok() {
             self.connections.insert(port, Connection::new(socket, guest_port));
-            self.review(port);
+            self.close_or_queue(port);
         }
     }
 
-    /// After something has happened to a connection: closes it, or puts it in line.
-    fn review(&mut self, port: u32) {
+    /// After something has happened to a connection: closes it, or queues it to send.
+    fn close_or_queue(&mut self, port: u32) {
         let Some(connection) = self.connections.get_mut(&port) else { return };
         if connection.is_over() {
             if connection.needs_reset() {
                 self.resets.push_back((port, connection.guest_port));
             }
-            if connection.in_line {
-                self.line.retain(|waiting| *waiting != port);
+            if connection.is_queued {
+                self.send_queue.retain(|waiting| *waiting != port);
             }
             self.connections.remove(&port);
-        } else if !std::mem::replace(&mut connection.in_line, true) {
-            self.line.push_back(port);
+        } else if !std::mem::replace(&mut connection.is_queued, true) {
+            self.send_queue.push_back(port);
         }
     }
 
     fn watch_sockets(&mut self) -> bool {
-        let mut events = [EpollEvent::default(); TURN];
+        let mut events = [EpollEvent::default(); BATCH];
         let count = self.sockets.wait(0, &mut events).unwrap_or(0);
         for event in &events[..count] {
             let Ok(port) = u32::try_from(event.data()) else { continue };
@@ -128,23 +128,23 @@ impl Vsock {
                 let happened = EventSet::from_bits_truncate(event.events());
                 let hung_up = happened.intersects(EventSet::HANG_UP | EventSet::ERROR);
                 connection.wake(happened.contains(EventSet::IN), hung_up);
-                self.review(port);
+                self.close_or_queue(port);
             }
         }
-        count == TURN
+        count == BATCH
     }
 
-    fn take_packets(&mut self, ring: &mut Ring) -> bool {
-        for _ in 0..TURN {
+    fn receive_packets(&mut self, ring: &mut Ring) -> bool {
+        for _ in 0..BATCH {
             let Some(mut chain) = ring.pop() else { return false };
-            self.take_packet(ring.memory(), &mut chain);
+            self.receive_packet(ring.memory(), &mut chain);
             ring.complete(chain.head, 0);
         }
         true
     }
 
     /// A packet that is malformed is dropped.
-    fn take_packet(&mut self, memory: &Memory, chain: &mut Chain) -> Option<()> {
+    fn receive_packet(&mut self, memory: &Memory, chain: &mut Chain) -> Option<()> {
         let mut header = [0; HEADER];
         chain.readable.read(memory, &mut header)?;
         let header = Header::decode(&header)?;
@@ -153,7 +153,7 @@ impl Vsock {
         match self.connections.get_mut(&header.host_port) {
             Some(known) if known.guest_port == header.guest_port && known.is_announced() => {
                 known.receive(&header, payload);
-                self.review(header.host_port);
+                self.close_or_queue(header.host_port);
             }
             _ if header.operation == RESET || self.resets.len() >= MAX_RESETS => {}
             _ => self.resets.push_back((header.host_port, header.guest_port)),
@@ -161,13 +161,13 @@ impl Vsock {
         Some(())
     }
 
-    fn give_packets(&mut self, ring: &mut Ring) -> bool {
-        for _ in 0..TURN {
-            if self.resets.is_empty() && self.line.is_empty() {
+    fn send_packets(&mut self, ring: &mut Ring) -> bool {
+        for _ in 0..BATCH {
+            if self.resets.is_empty() && self.send_queue.is_empty() {
                 return false;
             }
             let Some(mut chain) = ring.pop() else { return false };
-            match self.give_packet(ring.memory(), &mut chain) {
+            match self.send_packet(ring.memory(), &mut chain) {
                 Some(written) => ring.complete(chain.head, written),
                 None => ring.unpop(1),
             }
@@ -176,7 +176,7 @@ impl Vsock {
     }
 
     /// Says how much was written, or nothing if the chain is left unused.
-    fn give_packet(&mut self, memory: &Memory, chain: &mut Chain) -> Option<usize> {
+    fn send_packet(&mut self, memory: &Memory, chain: &mut Chain) -> Option<usize> {
         let Some(room @ 1..) = chain.writable.remaining().checked_sub(HEADER) else {
             return Some(0);
         };
@@ -185,14 +185,14 @@ impl Vsock {
             chain.writable.write(memory, &header.encode());
             return Some(HEADER);
         }
-        let host_port = self.line.pop_front()?;
+        let host_port = self.send_queue.pop_front()?;
         let connection = self.connections.get_mut(&host_port)?;
-        connection.in_line = false;
+        connection.is_queued = false;
         let (header, payload) = connection.next_packet(room, &mut self.buffer)?;
         chain.writable.write(memory, &Header { host_port, ..header }.encode());
         chain.writable.write(memory, payload);
         let written = HEADER + payload.len();
-        self.review(host_port);
+        self.close_or_queue(host_port);
         Some(written)
     }
 }
@@ -210,18 +210,18 @@ impl Device for Vsock {
 
     fn serve(&mut self, rings: &mut [Ring]) -> bool {
         self.watch_sockets()
-            | self.take_packets(&mut rings[FROM_GUEST])
-            | self.give_packets(&mut rings[TO_GUEST])
+            | self.receive_packets(&mut rings[FROM_GUEST])
+            | self.send_packets(&mut rings[TO_GUEST])
     }
 
-    fn alarm(&self) -> Option<RawFd> {
+    fn wakeup_fd(&self) -> Option<RawFd> {
         Some(self.sockets.as_raw_fd())
     }
 
     fn reset(&mut self) {
         // A driver begins with a reset, and the daemon may have connected before that.
         self.connections.retain(|_, connection| !connection.is_announced());
-        self.line.retain(|port| self.connections.contains_key(port));
+        self.send_queue.retain(|port| self.connections.contains_key(port));
         self.resets.clear();
     }
 

@@ -107,16 +107,16 @@ fn a_request_over_the_rate_waits() {
 }
 
 #[test]
-fn the_alarm_lets_a_request_that_waited_through() {
+fn the_timer_lets_a_request_that_waited_through() {
     let (mut guest, _) = guest(Some(4 << 20));
     (0..3).for_each(|_| guest.offer(0, &[&header(READ, 0)], &[SIZE / 2, 1]));
     // SAFETY: the device owns the descriptor, and outlives this function's use of it.
-    let alarm =
-        unsafe { BorrowedFd::borrow_raw(guest.device.with(|block| block.alarm()).unwrap()) };
+    let wakeup_fd =
+        unsafe { BorrowedFd::borrow_raw(guest.device.with(|block| block.wakeup_fd()).unwrap()) };
     guest.run();
     while guest.waiting(0) < 3 {
         let deadline = Timespec { tv_sec: 60, tv_nsec: 0 };
-        assert_eq!(poll(&mut [PollFd::new(&alarm, PollFlags::IN)], Some(&deadline)), Ok(1));
+        assert_eq!(poll(&mut [PollFd::new(&wakeup_fd, PollFlags::IN)], Some(&deadline)), Ok(1));
         guest.run();
     }
     assert_eq!(guest.take(0).unwrap().pop(), Some(0));

@@ -174,9 +174,10 @@ fn a_write_to_a_full_host_disk_waits_and_is_tried_again_unasked() {
 
         rustix::io::dup2(scratch(), &mut descriptor).unwrap();
         // SAFETY: the device owns the descriptor, and outlives this use of it.
-        let alarm = unsafe { BorrowedFd::borrow_raw(guest.device.with(|it| it.alarm()).unwrap()) };
+        let wakeup_fd =
+            unsafe { BorrowedFd::borrow_raw(guest.device.with(|it| it.wakeup_fd()).unwrap()) };
         let deadline = Timespec { tv_sec: 60, tv_nsec: 0 };
-        assert_eq!(poll(&mut [PollFd::new(&alarm, PollFlags::IN)], Some(&deadline)), Ok(1));
+        assert_eq!(poll(&mut [PollFd::new(&wakeup_fd, PollFlags::IN)], Some(&deadline)), Ok(1));
         assert!(is_done(&mut guest));
         assert_holds_a_write_of(&mut guest, 8 * KIB);
     });

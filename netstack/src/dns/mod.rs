@@ -40,12 +40,12 @@ impl Resolver {
 
     /// Whether this is the AAAA query that goes with the last A query, or the reverse. Clients
     /// send both for one lookup.
-    fn is_twin(&mut self, lookup: Lookup, kind: u16) -> bool {
+    fn is_paired_query(&mut self, lookup: Lookup, kind: u16) -> bool {
         let last = self.last.take();
-        let is_twin =
+        let is_paired_query =
             last.is_some_and(|it| it.0 == lookup && matches!((it.1, kind), (1, 28) | (28, 1)));
-        self.last = (!is_twin).then_some((lookup, kind));
-        is_twin
+        self.last = (!is_paired_query).then_some((lookup, kind));
+        is_paired_query
     }
 }
 
@@ -61,7 +61,7 @@ pub(crate) fn answer(core: &Core, tag: u64, message: &[u8]) -> Option<Vec<u8>> {
     let name = question.name.to_ascii_lowercase();
     let address = look_up(core, &name);
     let lookup = Lookup { tag, name: name.clone(), is_allowed: address.is_ok() };
-    if !core.resolver.borrow_mut().is_twin(lookup, question.kind) {
+    if !core.resolver.borrow_mut().is_paired_query(lookup, question.kind) {
         let facts = Facts { host: Some(name), ..Facts::default() };
         match &address {
             Ok(_) => core.trace.push(trace::record(Attempt::Dns, tag, facts)),

@@ -22,7 +22,7 @@ impl Names {
     }
 
     /// Whether `address` is in 198.18.0.0/15, where nothing real is.
-    pub fn is_made_up(address: Ipv4Addr) -> bool {
+    pub fn is_synthetic(address: Ipv4Addr) -> bool {
         address.to_bits() >> 17 == FIRST >> 17
     }
 

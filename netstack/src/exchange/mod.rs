@@ -24,7 +24,7 @@ use crate::trace;
 use crate::upstream::Dialled;
 
 /// An exchange is reported before its end once it has lasted between once and twice this long.
-const LONG: Duration = Duration::from_secs(10);
+const REPORT_AFTER: Duration = Duration::from_secs(10);
 
 /// The exchanges that are under way, oldest first.
 #[derive(Default)]
@@ -56,16 +56,16 @@ pub(crate) struct Exchange {
     /// Bytes of the response that were masked since the last report.
     pub masked: Rc<Cell<u64>>,
     /// The last of its request has been given to a connection.
-    pub is_handed_over: Cell<bool>,
+    pub is_request_queued: Cell<bool>,
     id: u64,
     began: Instant,
     subject: Subject,
     permit: RefCell<Rc<Permit>>,
     record: RefCell<Record>,
     /// The record has something that the trace has not been given.
-    has_news: Cell<bool>,
+    has_unreported: Cell<bool>,
     /// Why nothing more may go out, although the response may still come in.
-    sealed: RefCell<Option<Fault>>,
+    send_fault: RefCell<Option<Fault>>,
     /// Why nothing more may go either way.
     fault: RefCell<Option<Fault>>,
     waker: Cell<Option<Waker>>,
@@ -95,14 +95,14 @@ impl Exchange {
             core: core.clone(),
             target: permit.target().clone(),
             masked: Rc::default(),
-            is_handed_over: Cell::new(false),
+            is_request_queued: Cell::new(false),
             id,
             began: Instant::now(),
             subject,
             permit: RefCell::new(Rc::new(permit)),
             record: RefCell::new(record),
-            has_news: Cell::new(true),
-            sealed: RefCell::new(None),
+            has_unreported: Cell::new(true),
+            send_fault: RefCell::new(None),
             fault: RefCell::new(None),
             waker: Cell::new(None),
             socket: RefCell::new(None),
@@ -110,7 +110,7 @@ impl Exchange {
         });
         exchanges.open.borrow_mut().insert(id, Rc::downgrade(&exchange));
         if !exchanges.is_watched.replace(true) {
-            tokio::task::spawn_local(report_long_ones(core.clone()));
+            tokio::task::spawn_local(report_long_running(core.clone()));
         }
         exchange
     }
@@ -121,11 +121,11 @@ impl Exchange {
 
     pub fn note(&self, change: impl FnOnce(&mut Facts)) {
         change(&mut self.record.borrow_mut().facts);
-        self.has_news.set(true);
+        self.has_unreported.set(true);
     }
 
     /// Notes the socket that carries it, so that a new policy can stop what is on its way there.
-    pub fn goes_over(&self, dialled: &Rc<Dialled>, is_shared: bool) {
+    pub fn set_socket(&self, dialled: &Rc<Dialled>, is_shared: bool) {
         self.note(|facts| facts.address = Some(dialled.address.clone()));
         self.socket.replace(Some((dialled.clone(), is_shared)));
     }
@@ -137,7 +137,7 @@ impl Exchange {
 
     /// Whether the kernel has the whole request.
     pub fn has_sent_all(&self) -> bool {
-        self.is_handed_over.get() && !self.has_bytes_on_the_way()
+        self.is_request_queued.get() && !self.has_bytes_in_flight()
     }
 
     pub fn note_sent(&self, bytes: usize) {
@@ -150,7 +150,7 @@ impl Exchange {
 
     /// Fails unless the rules still let bytes go out.
     pub fn may_send(&self) -> Result<(), Fault> {
-        self.fault().clone().or_else(|| self.sealed.borrow().clone()).map_or(Ok(()), Err)
+        self.fault().clone().or_else(|| self.send_fault.borrow().clone()).map_or(Ok(()), Err)
     }
 
     /// Whether `bytes` may go out now, and are paid for. If not, [`Exchange::pay`] decides.
@@ -197,7 +197,7 @@ impl Exchange {
             };
             self.core.daemon.taint(&source).await?;
             self.core.tainted.set(true);
-            self.core.bind();
+            self.core.apply_rules();
         }
         Ok(())
     }
@@ -209,10 +209,10 @@ impl Exchange {
         }
         let mut record = self.record.borrow_mut();
         let verdict = record.verdict;
-        trace::blame(&mut record, &fault);
+        trace::set_fault(&mut record, &fault);
         // Denying what was reported as allowed is a verdict of its own.
         record.count = record.count.max(u64::from(record.verdict != verdict));
-        self.has_news.set(true);
+        self.has_unreported.set(true);
         self.fault.replace(Some(fault.clone()));
         self.waker.take().into_iter().for_each(Waker::wake);
         fault
@@ -246,7 +246,7 @@ impl Exchange {
         if let masked @ 1.. = self.masked.take() {
             self.note(|facts| facts.masked_bytes = Some(masked));
         }
-        if self.has_news.replace(false) {
+        if self.has_unreported.replace(false) {
             let mut record = self.record.borrow_mut();
             self.core.trace.push(record.clone());
             record.count = 0;
@@ -265,11 +265,12 @@ impl Drop for Exchange {
 }
 
 /// Keeps a connection that stays open from staying out of the trace. Ends when all are in it.
-async fn report_long_ones(core: Rc<Core>) {
+async fn report_long_running(core: Rc<Core>) {
     while core.exchanges.is_watched.get() {
-        tokio::time::sleep(LONG).await;
+        tokio::time::sleep(REPORT_AFTER).await;
         let unreported = core.exchanges.all().into_iter().filter(|it| it.record.borrow().count > 0);
-        let (long, young): (Vec<_>, Vec<_>) = unreported.partition(|it| it.began.elapsed() >= LONG);
+        let (long, young): (Vec<_>, Vec<_>) =
+            unreported.partition(|it| it.began.elapsed() >= REPORT_AFTER);
         long.iter().for_each(|exchange| exchange.report());
         core.exchanges.is_watched.set(!young.is_empty());
     }

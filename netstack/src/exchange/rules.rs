@@ -14,7 +14,7 @@ impl Exchange {
         let (old, tainted) = (self.permit(), self.core.tainted.get());
         match self.judge(tainted) {
             Ok(new) if new.taints() && !old.taints() && !tainted => {
-                self.cut(Fault::denied(Reason::Tainted, "the rule now taints; try again"));
+                self.abort(Fault::denied(Reason::Tainted, "the rule now taints; try again"));
             }
             Ok(new) => {
                 // A rule filters only a WebSocket's handshake, and none of a tunnel.
@@ -22,19 +22,19 @@ impl Exchange {
                 if new.is_stricter_than(&old) && !is_switched {
                     let detail =
                         "the rule changed before the request was sent whole; send it again";
-                    self.seal(Fault::denied(Reason::RuleChanged, detail));
+                    self.stop_sending(Fault::denied(Reason::RuleChanged, detail));
                 }
                 self.permit.replace(Rc::new(new));
             }
             // The response that brings a taint is delivered whole.
-            Err(fault) if old.taints() && self.judge(false).is_ok() => self.seal(fault),
-            Err(fault) => self.cut(fault),
+            Err(fault) if old.taints() && self.judge(false).is_ok() => self.stop_sending(fault),
+            Err(fault) => self.abort(fault),
         }
     }
 
     /// Its socket, if it may send no more but is still to get its response.
     pub fn only_receives_on(&self) -> Option<Rc<Dialled>> {
-        let is_receiving = self.sealed.borrow().is_some() && self.fault().is_none();
+        let is_receiving = self.send_fault.borrow().is_some() && self.fault().is_none();
         self.socket.borrow().clone().filter(|_| is_receiving).map(|(dialled, _)| dialled)
     }
 
@@ -69,26 +69,26 @@ impl Exchange {
     }
 
     /// Lets nothing more go out. Bytes that are already on their way cost it the response too.
-    fn seal(&self, fault: Fault) {
-        if self.has_bytes_on_the_way() {
-            self.cut(fault);
+    fn stop_sending(&self, fault: Fault) {
+        if self.has_bytes_in_flight() {
+            self.abort(fault);
         } else {
-            self.sealed.replace(Some(fault));
+            self.send_fault.replace(Some(fault));
         }
     }
 
     /// Ends it. Bytes cannot be taken back out of a connection, so one that holds any of its bytes
     /// is reset, even if other requests share it.
-    fn cut(&self, fault: Fault) {
+    fn abort(&self, fault: Fault) {
         self.fail(fault);
         if let Some((dialled, is_shared)) = &*self.socket.borrow()
-            && (!is_shared || self.has_bytes_on_the_way())
+            && (!is_shared || self.has_bytes_in_flight())
         {
             dialled.reset();
         }
     }
 
-    pub(super) fn has_bytes_on_the_way(&self) -> bool {
+    pub(super) fn has_bytes_in_flight(&self) -> bool {
         Arc::strong_count(&self.unwritten) > 1
             || self.socket.borrow().as_ref().is_some_and(|(dialled, _)| dialled.is_backed_up())
     }

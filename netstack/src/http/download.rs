@@ -29,7 +29,7 @@ pub(super) enum Download {
 }
 
 /// What a response needs to know of its request.
-pub(super) struct Asked {
+pub(super) struct RequestContext {
     pub connection: Rc<Connection>,
     pub exchange: Rc<Exchange>,
     pub masks: Masks,
@@ -39,9 +39,9 @@ pub(super) struct Asked {
     pub is_head: bool,
 }
 
-impl Asked {
+impl RequestContext {
     /// Keeps secrets, and the session that one has opened, out of headers or trailers.
-    pub fn conceal(&self, headers: &mut HeaderMap) {
+    pub fn mask_headers(&self, headers: &mut HeaderMap) {
         if self.had_secret {
             mask::drop_sessions(headers);
         }
@@ -50,7 +50,7 @@ impl Asked {
 }
 
 pub(super) struct Relay {
-    asked: Asked,
+    asked: RequestContext,
     client: Client,
     source: Received,
     decoder: Option<Decoder>,
@@ -60,7 +60,7 @@ pub(super) struct Relay {
     /// the upstream's connection can be used again.
     last: Bytes,
     /// What the guest was promised and has not got.
-    promised: Option<u64>,
+    remaining_length: Option<u64>,
     /// Only the end of its TLS connection ends the body, for the guest as for the gateway.
     ends_with_tls: bool,
     is_drained: bool,
@@ -69,12 +69,12 @@ pub(super) struct Relay {
 
 /// Makes the upstream's `response` one for the guest.
 pub(super) fn relay(
-    asked: Asked,
+    asked: RequestContext,
     client: Client,
     response: Response<Received>,
 ) -> Result<Response<Download>, Fault> {
     let (mut head, source) = response.into_parts();
-    let Asked { exchange, masks, .. } = &asked;
+    let RequestContext { exchange, masks, .. } = &asked;
     let unusable =
         |what: &str| Fault::failed(Reason::UpstreamFailed, format!("{} {what}", exchange.target));
     let is_chunked = is_chunked(&head.headers).map_err(unusable)?;
@@ -89,15 +89,15 @@ pub(super) fn relay(
     if decoder.is_some() && is_partial {
         return Err(unusable("sent part of a compressed body, in which secrets cannot be masked"));
     }
-    let mut promised = source.length().filter(|_| decoder.is_none());
+    let mut remaining_length = source.length().filter(|_| decoder.is_none());
     let mut trim = None;
     if let Some((wanted, margin)) = asked.range.filter(|_| is_partial) {
         let narrowed = range::narrow(&mut head, wanted, margin);
         trim = Some(narrowed.ok_or_else(|| unusable("sent another range than it was asked for"))?);
-        promised = trim.map(|trim| trim.keep);
+        remaining_length = trim.map(|trim| trim.keep);
     }
 
-    let is_framed = promised.is_some() || head.version == Version::HTTP_2 || is_chunked;
+    let is_framed = remaining_length.is_some() || head.version == Version::HTTP_2 || is_chunked;
     let ends_with_tls = !is_framed
         && !is_empty
         && decoder.is_none()
@@ -111,14 +111,14 @@ pub(super) fn relay(
     if decoder.is_some() {
         headers.remove(header::CONTENT_ENCODING);
     }
-    match promised {
+    match remaining_length {
         _ if is_bodiless => {}
         Some(length) if headers.contains_key(header::CONTENT_LENGTH) => {
             headers.insert(header::CONTENT_LENGTH, length.into());
         }
         _ => drop(headers.remove(header::CONTENT_LENGTH)),
     }
-    asked.conceal(headers);
+    asked.mask_headers(headers);
     // HTTP/1 passes only the trailers that were announced, and HTTP/2 servers announce none.
     if head.version == Version::HTTP_2
         && !is_empty
@@ -148,7 +148,7 @@ pub(super) fn relay(
             masked,
             trim,
             last,
-            promised,
+            remaining_length,
             ends_with_tls,
             is_drained,
             trailers,
@@ -192,7 +192,7 @@ fn decoder(headers: &HeaderMap) -> Result<Option<Decoder>, &'static str> {
 
 impl Relay {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
-        if !self.asked.connection.is_ragged.get()
+        if !self.asked.connection.lacks_close_notify.get()
             && let Poll::Ready(fault) = self.asked.exchange.poll_fault(cx)
         {
             return Poll::Ready(Err(fault));
@@ -212,8 +212,8 @@ impl Relay {
                 *skip -= skipped as u64;
                 *keep -= piece.len() as u64;
             }
-            if let Some(promised) = &mut self.promised {
-                *promised = promised.saturating_sub(piece.len() as u64);
+            if let Some(remaining_length) = &mut self.remaining_length {
+                *remaining_length = remaining_length.saturating_sub(piece.len() as u64);
             }
             self.is_drained |=
                 self.source.is_over() && self.decoder.is_none() && self.masked.holds_nothing();
@@ -224,14 +224,14 @@ impl Relay {
                 piece = if self.is_drained { std::mem::take(&mut self.last) } else { Bytes::new() };
             }
             if !piece.is_empty() {
-                if self.promised == Some(0) {
+                if self.remaining_length == Some(0) {
                     // The guest has its response with this piece, whatever may follow.
                     self.asked.exchange.report();
                 }
                 return Poll::Ready(Ok(Some(Frame::data(piece))));
             }
         }
-        if self.promised.is_some_and(|promised| promised > 0) {
+        if self.remaining_length.is_some_and(|remaining_length| remaining_length > 0) {
             return Poll::Ready(Err(self.cut(&io::Error::from(io::ErrorKind::UnexpectedEof))));
         }
         Poll::Ready(Ok(self.trailers.take().map(Frame::trailers)))
@@ -245,7 +245,8 @@ impl Relay {
                 return Poll::Ready(Ok(Some(piece)));
             }
             let frame = ready!(self.source.poll_frame(cx));
-            let frame = frame.or_else(|error| self.end_raggedly(&*error).map(|()| None))?;
+            let frame =
+                frame.or_else(|error| self.end_without_close_notify(&*error).map(|()| None))?;
             match frame.map(Frame::into_data) {
                 Some(Ok(data)) => {
                     self.asked.exchange.note_received(data.len());
@@ -258,7 +259,7 @@ impl Relay {
                     self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
                     if let Some(trailers) = &mut self.trailers {
                         head::strip_hop(trailers);
-                        self.asked.conceal(trailers);
+                        self.asked.mask_headers(trailers);
                     }
                     let finished = self.decoder.as_mut().map_or(Ok(()), Decoder::finish);
                     return Poll::Ready(finished.map(|()| None).map_err(|error| self.cut(&error)));
@@ -269,18 +270,18 @@ impl Relay {
 
     /// Many servers end TLS with a bare FIN, which may or may not be a cut. Clients differ on that,
     /// so the guest is shown the same ending. Any other `error` is a cut.
-    fn end_raggedly(&self, error: &dyn Error) -> Result<(), Fault> {
+    fn end_without_close_notify(&self, error: &dyn Error) -> Result<(), Fault> {
         let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
         if !self.ends_with_tls || cause.is_none_or(|it| it.kind() != io::ErrorKind::UnexpectedEof) {
             return Err(self.cut(error));
         }
-        self.asked.connection.is_ragged.set(true);
+        self.asked.connection.lacks_close_notify.set(true);
         self.asked.exchange.fail(self.cut(error));
         Ok(())
     }
 
     fn is_complete(&self) -> bool {
-        self.is_drained && self.trailers.is_none() && self.promised.unwrap_or(0) == 0
+        self.is_drained && self.trailers.is_none() && self.remaining_length.unwrap_or(0) == 0
     }
 
     fn cut(&self, error: &dyn Error) -> Fault {

@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Body;
 
-use super::download::{self, Asked, Download};
+use super::download::{self, Download, RequestContext};
 use super::head::{self, Checked};
 use super::refusal::{self, Form};
 use super::source::Source;
@@ -19,7 +19,7 @@ use crate::body::Received;
 use crate::exchange::{Exchange, Subject};
 use crate::fault::Fault;
 use crate::mask::range;
-use crate::upstream::{Again, Client, Failure, Wish};
+use crate::upstream::{Client, Failure, Preference, Retry};
 use crate::{limits, trace};
 
 /// `is_ambiguous` says that the request came with two kinds of framing.
@@ -30,7 +30,7 @@ pub(super) async fn respond(
     is_ambiguous: bool,
 ) -> Response<Download> {
     let (form, version) = (Form::wanted_by(&head.headers), head.version);
-    let (origin, was_held_back) = (&connection.origin, body.is_held_back);
+    let (origin, expected_continue) = (&connection.origin, body.expects_continue);
     let (method, path) = (Some(head.method.to_string()), Some(head.uri.path().to_owned()));
     let facts = Facts { method, path, ..origin.facts(connection.scheme()) };
     let mut record = trace::record(Attempt::Request, origin.tag, facts);
@@ -48,14 +48,14 @@ pub(super) async fn respond(
             }
         }
         Err(fault) => {
-            body.is_read_on &= connection.is_http2 || fault.reason != Reason::BadRequest;
-            trace::blame(&mut record, &fault);
+            body.should_drain &= connection.is_http2 || fault.reason != Reason::BadRequest;
+            trace::set_fault(&mut record, &fault);
             origin.core.trace.push(record);
             fault
         }
     };
     let mut response = refusal::response(&fault, form);
-    if (fault.reason == Reason::BadRequest || was_held_back) && version != Version::HTTP_2 {
+    if (fault.reason == Reason::BadRequest || expected_continue) && version != Version::HTTP_2 {
         // Where this request ends, and the next begins, is in doubt.
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
@@ -137,7 +137,7 @@ async fn forward(
 
     let had_secret = !permit.injections().is_empty();
     let (connection, exchange) = (connection.clone(), exchange.clone());
-    let asked = Asked { connection, exchange, masks, had_secret, range, is_head };
+    let asked = RequestContext { connection, exchange, masks, had_secret, range, is_head };
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         return websocket::switch(asked, client, response, checked.websocket);
     }
@@ -181,16 +181,16 @@ async fn send(
     mut request: Request<Upload>,
 ) -> Result<(Client, Response<Received>), Fault> {
     let target = &exchange.target;
-    let wish = match request.version() {
-        _ if checked.websocket => Wish::Upgrade,
-        Version::HTTP_2 => Wish::Http2,
-        _ => Wish::Http1,
+    let preference = match request.version() {
+        _ if checked.websocket => Preference::Upgrade,
+        Version::HTTP_2 => Preference::Http2,
+        _ => Preference::Http1,
     };
     let mut injected_under = inject(connection, exchange, request.headers_mut())?;
     let (mut attempt, mut is_fresh) = (1, false);
     loop {
-        let mut client = connection.clients.get(exchange, wish, is_fresh).await?;
-        exchange.goes_over(&client.dialled, client.is_http2());
+        let mut client = connection.clients.get(exchange, preference, is_fresh).await?;
+        exchange.set_socket(&client.dialled, client.is_http2());
         exchange.may_send()?;
         // A secret may have been replaced or deleted during the dial.
         if !Rc::ptr_eq(&injected_under, &exchange.permit()) {
@@ -200,20 +200,20 @@ async fn send(
         checked
             .address(&mut head, (target, connection.secure), upload.length(), client.is_http2())
             .map_err(|error| Fault::denied(Reason::BadRequest, error.to_string()))?;
-        exchange.is_handed_over.set(upload.is_end_stream());
-        let Failure { error, again } = match client.send(Request::from_parts(head, upload)).await {
+        exchange.is_request_queued.set(upload.is_end_stream());
+        let Failure { error, retry } = match client.send(Request::from_parts(head, upload)).await {
             Ok(response) => return Ok((client, response)),
             Err(failure) => failure,
         };
-        exchange.is_handed_over.set(false);
-        let Some((how, unanswered)) = again.filter(|_| attempt < limits::ATTEMPTS) else {
+        exchange.is_request_queued.set(false);
+        let Some((how, unanswered)) = retry.filter(|_| attempt < limits::ATTEMPTS) else {
             return Err(Fault::upstream(format_args!("{target} gave no response"), &*error));
         };
-        if how == Again::InHttp1 {
-            connection.clients.give_up_http2();
+        if how == Retry::InHttp1 {
+            connection.clients.fall_back_to_http1();
         }
         // A request that is first on its connection cannot be crowded out again.
-        is_fresh = how == Again::OnNewConnection || attempt > 1;
+        is_fresh = how == Retry::OnNewConnection || attempt > 1;
         (request, attempt) = (*unanswered, attempt + 1);
     }
 }

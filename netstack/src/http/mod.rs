@@ -41,7 +41,7 @@ struct Connection {
     /// Left by a request that was answered with 101.
     upgrade: Cell<Option<websocket::Upgrade>>,
     /// The upstream ended TLS without `close_notify`, and so will we.
-    is_ragged: Cell<bool>,
+    lacks_close_notify: Cell<bool>,
     is_http2: bool,
     /// The last request that was allowed.
     latest: RefCell<Weak<Exchange>>,
@@ -79,9 +79,17 @@ pub(crate) async fn serve(origin: Origin, stream: Stream) {
         }
     };
     let clients = Clients::new(origin.core.clone(), secure, flow.buffer);
-    let (upgrade, is_ragged, latest) = Default::default();
-    let connection =
-        Rc::new(Connection { origin, secure, clients, upgrade, is_ragged, is_http2, latest, flow });
+    let (upgrade, lacks_close_notify, latest) = Default::default();
+    let connection = Rc::new(Connection {
+        origin,
+        secure,
+        clients,
+        upgrade,
+        lacks_close_notify,
+        is_http2,
+        latest,
+        flow,
+    });
     let refusal = if is_http2 {
         Box::pin(serve2::serve(&connection, wire)).await
     } else {

@@ -19,14 +19,14 @@ pub(super) struct Replay {
     /// All that has left on this attempt, or `None` if that is not known.
     sent: Option<Vec<Frame<Bytes>>>,
     /// Left on an earlier attempt, and not yet on this one.
-    again: VecDeque<Frame<Bytes>>,
+    to_resend: VecDeque<Frame<Bytes>>,
     /// Its share of the sandbox's limit.
     bytes: usize,
 }
 
 impl Replay {
     pub fn new(core: Rc<Core>) -> Self {
-        Self { core, sent: Some(Vec::new()), again: VecDeque::new(), bytes: 0 }
+        Self { core, sent: Some(Vec::new()), to_resend: VecDeque::new(), bytes: 0 }
     }
 
     /// Notes a frame that leaves for the first time.
@@ -46,17 +46,17 @@ impl Replay {
     /// Starts another attempt. Tells whether it can have the whole body.
     pub fn rewind(&mut self) -> bool {
         let Some(sent) = &mut self.sent else { return false };
-        sent.drain(..).rev().for_each(|frame| self.again.push_front(frame));
+        sent.drain(..).rev().for_each(|frame| self.to_resend.push_front(frame));
         true
     }
 
     pub fn has_more(&self) -> bool {
-        !self.again.is_empty()
+        !self.to_resend.is_empty()
     }
 
     /// The next frame that is to leave again.
     pub fn next(&mut self) -> Option<Frame<Bytes>> {
-        let frame = self.again.pop_front()?;
+        let frame = self.to_resend.pop_front()?;
         match &mut self.sent {
             Some(sent) => sent.push(share(&frame)),
             None => self.stop(),
@@ -67,7 +67,7 @@ impl Replay {
     /// Makes this attempt the last.
     pub fn stop(&mut self) {
         self.sent = None;
-        if self.again.is_empty() {
+        if self.to_resend.is_empty() {
             let bytes = std::mem::take(&mut self.bytes);
             self.core.upstreams.replay_bytes.update(|all| all - bytes);
         }
@@ -76,7 +76,7 @@ impl Replay {
 
 impl Drop for Replay {
     fn drop(&mut self) {
-        self.again.clear();
+        self.to_resend.clear();
         self.stop();
     }
 }

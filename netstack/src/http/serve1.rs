@@ -68,11 +68,11 @@ async fn serve_requests(connection: &Rc<Connection>, mut wire: Wire) -> hyper::R
     match connection.upgrade.take() {
         Some(upgrade) => {
             wire.leave_http(&parts.read_buf);
-            if Box::pin(upgrade.carry(wire)).await.is_err() {
+            if Box::pin(upgrade.relay(wire)).await.is_err() {
                 connection.cut_response();
             }
         }
-        None if connection.is_ragged.get() => {}
+        None if connection.lacks_close_notify.get() => {}
         // The guest may be gone already, which is as good.
         None => drop(wire.shutdown().await),
     }

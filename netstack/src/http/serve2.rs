@@ -96,7 +96,7 @@ async fn answer(
     mut reply: SendResponse<Bytes>,
 ) {
     let (is_head, mut first_read) = (head.method == Method::HEAD, None);
-    if body.is_held_back {
+    if body.expects_continue {
         (body.on_read, first_read) = Some(oneshot::channel()).unzip();
     }
     let mut responding = pin!(forward::respond(connection, head, body, false));

@@ -19,9 +19,9 @@ use crate::limits;
 pub(super) struct Source {
     body: Received,
     /// Whether reading the rest serves the guest.
-    pub is_read_on: bool,
+    pub should_drain: bool,
     /// The guest holds the body back until it is told to continue, which the first read does.
-    pub is_held_back: bool,
+    pub expects_continue: bool,
     /// Is told of the first read.
     pub on_read: Option<oneshot::Sender<()>>,
 }
@@ -33,8 +33,8 @@ impl Source {
                 && head::tokens(&head.headers, &name).any(|it| it.eq_ignore_ascii_case(token))
         };
         let is_last = head.version == Version::HTTP_10 || says(header::CONNECTION, b"close");
-        let is_held_back = says(header::EXPECT, b"100-continue");
-        Self { body, is_read_on: !is_last, is_held_back, on_read: None }
+        let expects_continue = says(header::EXPECT, b"100-continue");
+        Self { body, should_drain: !is_last, expects_continue, on_read: None }
     }
 
     pub fn is_over(&self) -> bool {
@@ -50,13 +50,13 @@ impl Source {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, HttpError>> {
-        self.is_held_back = false;
+        self.expects_continue = false;
         if let Some(listener) = self.on_read.take() {
             // Nobody listens once the response has begun.
             let _ = listener.send(());
         }
         let frame = self.body.poll_frame(cx);
-        self.is_read_on &= !matches!(frame, Poll::Ready(Ok(None) | Err(_)));
+        self.should_drain &= !matches!(frame, Poll::Ready(Ok(None) | Err(_)));
         frame
     }
 }
@@ -64,8 +64,8 @@ impl Source {
 impl Drop for Source {
     fn drop(&mut self) {
         // In HTTP/1, what comes in place of a body that was held back may be the next request.
-        let is_in_doubt = self.is_held_back && matches!(self.body, Received::Http1(_));
-        if self.is_read_on && !is_in_doubt && !self.is_over() {
+        let is_in_doubt = self.expects_continue && matches!(self.body, Received::Http1(_));
+        if self.should_drain && !is_in_doubt && !self.is_over() {
             // Its stream or connection stays busy meanwhile, so their limits bound these tasks.
             let mut body = std::mem::take(&mut self.body);
             let drain =

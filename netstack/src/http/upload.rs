@@ -112,7 +112,7 @@ impl Rest {
         } else {
             ready!(self.poll_new(cx))?.inspect(|frame| self.replay.keep(frame))
         };
-        self.exchange.is_handed_over.set(self.is_over());
+        self.exchange.is_request_queued.set(self.is_over());
         Poll::Ready(Ok(frame.map(|it| it.map_data(|data| self.exchange.track(data)))))
     }
 

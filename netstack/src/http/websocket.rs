@@ -5,7 +5,7 @@ use http::header::{self, HeaderValue};
 use http::{Response, Version};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
-use super::download::{Asked, Download};
+use super::download::{Download, RequestContext};
 use super::head;
 use crate::body::Received;
 use crate::exchange::Exchange;
@@ -14,7 +14,7 @@ use crate::mask::{MaskedFrames, Masks};
 use crate::upstream::Client;
 use crate::wire::Wire;
 
-const PIECE: usize = 32 << 10;
+const CHUNK_BYTES: usize = 32 << 10;
 
 pub(super) struct Upgrade {
     exchange: std::rc::Rc<Exchange>,
@@ -24,12 +24,12 @@ pub(super) struct Upgrade {
 
 /// Passes on a 101, if it is to a WebSocket that `was_asked` for and permitted.
 pub(super) fn switch(
-    asked: Asked,
+    asked: RequestContext,
     client: Client,
     response: Response<Received>,
     was_asked: bool,
 ) -> Result<Response<Download>, Fault> {
-    let Asked { exchange, masks, .. } = &asked;
+    let RequestContext { exchange, masks, .. } = &asked;
     let (mut head, _) = response.into_parts();
     let headers = &mut head.headers;
     let is_websocket = headers
@@ -41,32 +41,32 @@ pub(super) fn switch(
         return Err(Fault::failed(Reason::UpstreamFailed, detail));
     }
     head::strip_hop(headers);
-    asked.conceal(headers);
+    asked.mask_headers(headers);
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
     head.extensions.clear();
     head.version = Version::HTTP_11;
-    let Asked { connection, exchange, masks, .. } = asked;
+    let RequestContext { connection, exchange, masks, .. } = asked;
     connection.upgrade.set(Some(Upgrade { exchange, masks, client }));
     Ok(Response::from_parts(head, Download::Own(None)))
 }
 
 impl Upgrade {
-    pub async fn carry(self, guest: Wire) -> Result<(), Fault> {
+    pub async fn relay(self, guest: Wire) -> Result<(), Fault> {
         let Self { exchange, masks, client } = self;
-        let carry = async {
-            let gone = || broke(&exchange, &std::io::ErrorKind::UnexpectedEof.into());
+        let relay = async {
+            let gone = || to_fault(&exchange, &std::io::ErrorKind::UnexpectedEof.into());
             let upstream = client.into_wire().await.ok_or_else(gone)?;
             let (from_guest, to_guest) = tokio::io::split(guest);
             let (from_upstream, to_upstream) = tokio::io::split(upstream);
             let outbound = send(&exchange, from_guest, to_upstream);
             tokio::try_join!(outbound, receive(&exchange, masks, from_upstream, to_guest)).map(drop)
         };
-        exchange.watch(carry).await
+        exchange.watch(relay).await
     }
 }
 
-fn broke(exchange: &Exchange, error: &std::io::Error) -> Fault {
+fn to_fault(exchange: &Exchange, error: &std::io::Error) -> Fault {
     Fault::upstream(format_args!("{} broke the WebSocket", exchange.target), error)
 }
 
@@ -81,7 +81,7 @@ async fn send(
     mut guest: ReadHalf<Wire>,
     mut upstream: WriteHalf<Wire>,
 ) -> Result<(), Fault> {
-    let mut piece = Vec::with_capacity(PIECE);
+    let mut piece = Vec::with_capacity(CHUNK_BYTES);
     while let Ok(length @ 1..) = guest.read_buf(&mut piece).await {
         exchange.pay(length).await?;
         if pass(&mut upstream, &piece).await.is_err() {
@@ -105,8 +105,8 @@ async fn receive(
         Fault::failed(Reason::UpstreamFailed, detail)
     };
     let mut frames = (!masks.is_empty()).then(|| MaskedFrames::new(masks.clone()));
-    let (mut piece, mut masked) = (Vec::with_capacity(PIECE), Vec::new());
-    while upstream.read_buf(&mut piece).await.map_err(|error| broke(exchange, &error))? > 0 {
+    let (mut piece, mut masked) = (Vec::with_capacity(CHUNK_BYTES), Vec::new());
+    while upstream.read_buf(&mut piece).await.map_err(|error| to_fault(exchange, &error))? > 0 {
         exchange.note_received(piece.len());
         let safe = match &mut frames {
             Some(frames) => {

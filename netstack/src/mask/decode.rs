@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use flate2::write::MultiGzDecoder;
 use flate2::{Decompress, FlushDecompress, Status};
 
-const PIECE: usize = 32 << 10;
+const CHUNK_BYTES: usize = 32 << 10;
 
 pub(crate) struct Decoder {
     format: Format,
@@ -46,7 +46,7 @@ impl Decoder {
     pub fn next(&mut self) -> io::Result<Option<Bytes>> {
         let output = match &mut self.format {
             Format::Gzip(decoder) => {
-                while !self.input.is_empty() && decoder.get_ref().len() < PIECE {
+                while !self.input.is_empty() && decoder.get_ref().len() < CHUNK_BYTES {
                     match decoder.write(&self.input)? {
                         0 => return Err(io::ErrorKind::InvalidData.into()),
                         taken => self.input.advance(taken),
@@ -60,7 +60,7 @@ impl Decoder {
                     *inflater = Some(Decompress::new(first & 0x8f == 0x08));
                 }
                 let Some(inflater) = inflater else { return Ok(None) };
-                let mut output = Vec::with_capacity(PIECE);
+                let mut output = Vec::with_capacity(CHUNK_BYTES);
                 while !*is_complete && output.is_empty() {
                     let before = inflater.total_in();
                     let status =

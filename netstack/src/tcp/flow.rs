@@ -16,7 +16,7 @@ use smoltcp::time::Instant;
 use smoltcp::wire::{HardwareAddress, TcpPacket};
 
 use super::device::Device;
-use crate::frame::{self, ETHERNET_HEADER, Ends, IP_HEADER, Segment};
+use crate::frame::{self, ETHERNET_HEADER, Endpoints, IP_HEADER, Segment};
 use crate::limits;
 
 /// Closed sockets that are kept for the next connections.
@@ -65,7 +65,7 @@ impl Flows {
 }
 
 pub(crate) struct Flow {
-    pub ends: Ends,
+    pub ends: Endpoints,
     /// The size of its buffer in each direction.
     pub buffer: usize,
     flows: std::rc::Weak<Flows>,
@@ -302,7 +302,7 @@ impl Tcp {
     }
 
     /// Puts a probe in `frame` if one is due. Bytes that are on their way do as well.
-    fn probe(&mut self, ends: Ends, frame: &mut [u8]) -> Option<usize> {
+    fn probe(&mut self, ends: Endpoints, frame: &mut [u8]) -> Option<usize> {
         if !std::mem::take(&mut self.must_probe)
             || self.socket().state() != State::CloseWait
             || self.socket().send_queue() > 0

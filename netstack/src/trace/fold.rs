@@ -12,7 +12,7 @@ use caisson_policy::{Facts, Record, Verdict};
 use crate::limits;
 
 /// Records that are exactly alike and still pass one by one, until the next [`Folds::clear`].
-const ALIKE: u32 = 10;
+const MAX_DUPLICATES: u32 = 10;
 /// Children of a node of denials.
 const DENIED_CHILDREN: u32 = 128;
 /// Children of a node of allowed attempts. A policy is learnt from these, and installs are quick.
@@ -50,7 +50,7 @@ impl Folds {
     pub fn admit(&mut self, mut record: Record, may_pass: bool) -> Option<Record> {
         let (level, key) = self.place(&record);
         let node = self.nodes.entry(key).or_default();
-        if level == Level::Exact && may_pass && node.passed < ALIKE {
+        if level == Level::Exact && may_pass && node.passed < MAX_DUPLICATES {
             node.passed += 1;
             return Some(record);
         }
@@ -63,7 +63,7 @@ impl Folds {
             folded.facts.bytes_in = add(folded.facts.bytes_in, record.facts.bytes_in);
             folded.facts.masked_bytes = add(folded.facts.masked_bytes, record.facts.masked_bytes);
         } else {
-            blur(&mut record, level);
+            generalize(&mut record, level);
             node.folded = Some(Box::new(record));
         }
         None
@@ -137,7 +137,7 @@ fn domain(host: &str) -> &str {
 }
 
 /// Leaves in `record` only what everything in a node of `level` has in common.
-fn blur(record: &mut Record, level: Level) {
+fn generalize(record: &mut Record, level: Level) {
     let Facts { reason, host, port, protocol, rule, bytes_out, bytes_in, masked_bytes, .. } =
         record.facts.clone();
     let detail = Some("too many to list one by one".to_owned());

@@ -31,7 +31,7 @@ pub(crate) struct Trace {
     pub is_store_failing: Cell<bool>,
 }
 
-/// A record of an attempt made now, which is allowed until [`blame`] says otherwise.
+/// A record of an attempt made now, which is allowed until [`set_fault`] says otherwise.
 pub(crate) fn record(kind: Attempt, tag: u64, facts: Facts) -> Record {
     let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let time_ms = u64::try_from(since.as_millis()).unwrap_or(u64::MAX);
@@ -39,7 +39,7 @@ pub(crate) fn record(kind: Attempt, tag: u64, facts: Facts) -> Record {
 }
 
 /// Notes in `record` that `fault` ended its attempt.
-pub(crate) fn blame(record: &mut Record, fault: &Fault) {
+pub(crate) fn set_fault(record: &mut Record, fault: &Fault) {
     record.verdict = fault.verdict;
     record.facts.reason = Some(fault.reason.as_str().to_owned());
     record.facts.detail = Some(fault.detail.clone());
@@ -64,7 +64,7 @@ impl Trace {
 
     pub fn refuse(&self, kind: Attempt, tag: u64, facts: Facts, fault: &Fault) {
         let mut record = record(kind, tag, facts);
-        blame(&mut record, fault);
+        set_fault(&mut record, fault);
         self.push(record);
     }
 

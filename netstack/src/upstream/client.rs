@@ -18,7 +18,7 @@ use crate::wire::Wire;
 
 /// The version of HTTP that a request would like. Over TLS the upstream has the last word.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Wish {
+pub(crate) enum Preference {
     Http1,
     Http2,
     OnlyHttp1,
@@ -32,18 +32,18 @@ pub(super) struct Route {
     pub target: Target,
     pub private: bool,
     pub secure: bool,
-    pub wish: Wish,
+    pub preference: Preference,
 }
 
 /// A request that got no response.
 pub(crate) struct Failure {
     pub error: HttpError,
     /// The request, if it can be sent again without being acted on twice, or that does no harm.
-    pub again: Option<(Again, Box<Request<Upload>>)>,
+    pub retry: Option<(Retry, Box<Request<Upload>>)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Again {
+pub(crate) enum Retry {
     /// The upstream said that it never began the request.
     OnAnyConnection,
     /// The connection had just been closed, and so may the others have been.
@@ -84,13 +84,13 @@ impl Client {
         let dialled = socket.dialled.clone();
         let (wire, is_http2) = match config {
             Some(config) => tls::secure(config, &route, socket).await?,
-            None => (Wire::new(socket), route.wish == Wish::Http2),
+            None => (Wire::new(socket), route.preference == Preference::Http2),
         };
         let sender = if is_http2 {
             let sender = http2::Sender::start(wire, window, buffer / 2).await;
             sender.map(Sender::Http2).map_err(HttpError::from)
         } else {
-            let sender = http1::Sender::start(wire, route.wish == Wish::Upgrade).await;
+            let sender = http1::Sender::start(wire, route.preference == Preference::Upgrade).await;
             sender.map(Sender::Http1).map_err(HttpError::from)
         };
         let sender = sender.map_err(|error| {
@@ -123,7 +123,7 @@ impl Client {
     }
 
     /// Whether a stream on it would have this `window`, if it has streams.
-    pub(super) fn suits(&self, window: u32) -> bool {
+    pub(super) fn has_window(&self, window: u32) -> bool {
         !matches!(&self.sender, Sender::Http2(sender) if sender.window() != window)
     }
 
@@ -151,7 +151,7 @@ impl Client {
             return None;
         }
         self.used.set(Some(Instant::now()));
-        (self.route.wish != Wish::Upgrade).then_some(self)
+        (self.route.preference != Preference::Upgrade).then_some(self)
     }
 
     /// The bare connection, after a 101.

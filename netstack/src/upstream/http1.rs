@@ -5,7 +5,7 @@ use hyper::body::Body;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
-use super::client::{Again, Failure, Task};
+use super::client::{Failure, Retry, Task};
 use crate::body::Received;
 use crate::http::Upload;
 use crate::limits;
@@ -53,8 +53,8 @@ impl Sender {
             let error = failure.into_error();
             let spare = spare.filter(|_| !error.is_parse());
             let request = unsent.or_else(|| Some(Request::from_parts(spare?, Upload::default())));
-            let again = request.map(|request| (Again::OnNewConnection, Box::new(request)));
-            Failure { error: error.into(), again }
+            let retry = request.map(|request| (Retry::OnNewConnection, Box::new(request)));
+            Failure { error: error.into(), retry }
         })
     }
 

@@ -13,7 +13,7 @@ use http::request::Parts;
 use http::{Request, Response};
 use hyper::body::Body;
 
-use super::client::{Again, Failure, Task};
+use super::client::{Failure, Retry, Task};
 use crate::body::Received;
 use crate::http::Upload;
 use crate::http2::{self, Frames, Inflows, Outflow};
@@ -109,18 +109,18 @@ impl Sender {
                 }
             }
         };
-        let again = match error.reason().filter(|_| error.is_remote()) {
-            Some(Reason::HTTP_1_1_REQUIRED) => Some(Again::InHttp1),
+        let retry = match error.reason().filter(|_| error.is_remote()) {
+            Some(Reason::HTTP_1_1_REQUIRED) => Some(Retry::InHttp1),
             // `h2` fails only those streams with a GOAWAY that come after the last one it names.
             Some(reason) if reason == Reason::REFUSED_STREAM || error.is_go_away() => {
-                Some(Again::OnAnyConnection)
+                Some(Retry::OnAnyConnection)
             }
-            _ if error.is_io() && (may_repeat || !has_left) => Some(Again::OnNewConnection),
+            _ if error.is_io() && (may_repeat || !has_left) => Some(Retry::OnNewConnection),
             _ => None,
         };
-        let again = again.filter(|_| upload.rewind());
-        let again = again.map(|how| (how, Box::new(Request::from_parts(head, upload))));
-        Err(Failure { error: error.into(), again })
+        let retry = retry.filter(|_| upload.rewind());
+        let retry = retry.map(|how| (how, Box::new(Request::from_parts(head, upload))));
+        Err(Failure { error: error.into(), retry })
     }
 
     fn open(

@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::limits;
-pub(crate) use client::{Again, Client, Failure, Wish};
+pub(crate) use client::{Client, Failure, Preference, Retry};
 pub(crate) use dialled::Dialled;
 pub(crate) use pool::{Clients, Upstreams};
 pub(crate) use socket::Socket;
@@ -48,7 +48,7 @@ pub(crate) async fn dial(exchange: &Exchange, private: bool) -> Result<Socket, F
     });
     let socket = dialling.await.map_err(|error| unusable(error.into()))??;
     exchange.core.upstreams.add(socket.dialled.clone());
-    exchange.goes_over(&socket.dialled, false);
+    exchange.set_socket(&socket.dialled, false);
     // The rules may have changed since the daemon judged the address.
     socket.dialled.judge_address(&exchange.core.policy.borrow())?;
     exchange.may_send()?;

@@ -12,7 +12,7 @@ use rustls::ClientConfig;
 use tokio::sync::{Mutex, Notify, OnceCell, Semaphore};
 
 use super::Dialled;
-use super::client::{Client, Route, Wish};
+use super::client::{Client, Preference, Route};
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::gateway::Core;
@@ -31,7 +31,7 @@ pub(crate) struct Upstreams {
     dialled: RefCell<Vec<Rc<Dialled>>>,
     idle: RefCell<Vec<Client>>,
     is_swept: Cell<bool>,
-    given_away: Notify,
+    became_idle: Notify,
 }
 
 impl Default for Upstreams {
@@ -44,7 +44,7 @@ impl Default for Upstreams {
             dialled: RefCell::default(),
             idle: RefCell::default(),
             is_swept: Cell::new(false),
-            given_away: Notify::new(),
+            became_idle: Notify::new(),
         }
     }
 }
@@ -96,16 +96,24 @@ impl Clients {
     }
 
     /// Offers the upstream only HTTP/1 from now on.
-    pub fn give_up_http2(&self) {
+    pub fn fall_back_to_http1(&self) {
         self.needs_http1.set(true);
     }
 
     /// A connection that is ready for the request of `exchange`. With `fresh`, a new one.
-    pub async fn get(&self, exchange: &Exchange, wish: Wish, fresh: bool) -> Result<Client, Fault> {
+    pub async fn get(
+        &self,
+        exchange: &Exchange,
+        preference: Preference,
+        fresh: bool,
+    ) -> Result<Client, Fault> {
         let (target, private) = (exchange.target.clone(), exchange.permit().private());
-        let wish =
-            if self.needs_http1.get() && wish != Wish::Upgrade { Wish::OnlyHttp1 } else { wish };
-        let route = Route { target, private, secure: self.secure, wish };
+        let preference = if self.needs_http1.get() && preference != Preference::Upgrade {
+            Preference::OnlyHttp1
+        } else {
+            preference
+        };
+        let route = Route { target, private, secure: self.secure, preference };
         let under_way = self.core.exchanges.count();
         let tier = limits::WINDOW_TIERS.iter().find(|(requests, _)| under_way <= *requests);
         let window = tier.map_or(limits::SMALLEST_WINDOW, |(_, size)| *size);
@@ -132,7 +140,7 @@ impl Clients {
         let take = |clients: &RefCell<Vec<Client>>| {
             let mut clients = clients.borrow_mut();
             clients.retain(|client| !client.is_closed());
-            let fits = |it: &Client| *it.route == *route && it.suits(window) && it.is_ready();
+            let fits = |it: &Client| *it.route == *route && it.has_window(window) && it.is_ready();
             let found = clients.iter().rposition(fits)?;
             Some(clients.remove(found))
         };
@@ -149,11 +157,11 @@ impl Clients {
         let mut kept = self.kept.borrow_mut();
         kept.push(client);
         if kept.len() > KEPT {
-            self.give_away(kept.remove(0));
+            self.release_to_pool(kept.remove(0));
         }
     }
 
-    fn give_away(&self, client: Client) {
+    fn release_to_pool(&self, client: Client) {
         let Core { upstreams, policy, tainted, .. } = &*self.core;
         if client.is_closed()
             || !client.is_ready()
@@ -166,22 +174,22 @@ impl Clients {
             idle.remove(0);
         }
         idle.push(client);
-        upstreams.given_away.notify_one();
+        upstreams.became_idle.notify_one();
     }
 }
 
 impl Drop for Clients {
     fn drop(&mut self) {
-        self.kept.take().into_iter().for_each(|client| self.give_away(client));
+        self.kept.take().into_iter().for_each(|client| self.release_to_pool(client));
     }
 }
 
 /// Closes idle connections in time. It is started with a connection, since `Drop` cannot spawn.
 async fn sweep(core: Rc<Core>) {
-    let Upstreams { idle, given_away, .. } = &core.upstreams;
+    let Upstreams { idle, became_idle, .. } = &core.upstreams;
     loop {
         if idle.borrow().is_empty() {
-            given_away.notified().await;
+            became_idle.notified().await;
         }
         tokio::time::sleep(limits::UPSTREAM_IDLE / 2).await;
         idle.borrow_mut().retain(|client| !client.is_closed());

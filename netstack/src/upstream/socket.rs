@@ -41,7 +41,11 @@ impl Socket {
 
     /// An upstream that takes no more may have answered, as with a 413. So `length` bytes count as
     /// written, and it is reading that tells how the connection ended.
-    fn excuse(&mut self, written: io::Result<usize>, length: usize) -> io::Result<usize> {
+    fn ignore_write_error(
+        &mut self,
+        written: io::Result<usize>,
+        length: usize,
+    ) -> io::Result<usize> {
         written.or_else(|error| {
             self.was_reset |= error.kind() == io::ErrorKind::ConnectionReset;
             match error.kind() {
@@ -110,7 +114,7 @@ impl AsyncWrite for Socket {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut &*self.dialled).poll_write(cx, bytes));
-        Poll::Ready(self.get_mut().excuse(written, bytes.len()))
+        Poll::Ready(self.get_mut().ignore_write_error(written, bytes.len()))
     }
 
     fn poll_write_vectored(
@@ -119,7 +123,9 @@ impl AsyncWrite for Socket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut &*self.dialled).poll_write_vectored(cx, slices));
-        Poll::Ready(self.get_mut().excuse(written, slices.iter().map(|it| it.len()).sum()))
+        Poll::Ready(
+            self.get_mut().ignore_write_error(written, slices.iter().map(|it| it.len()).sum()),
+        )
     }
 
     fn is_write_vectored(&self) -> bool {

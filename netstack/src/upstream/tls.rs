@@ -11,7 +11,7 @@ use rustls::{CertificateError, ClientConfig};
 use tokio_rustls::TlsConnector;
 
 use super::client::Route;
-use super::{Socket, Wish};
+use super::{Preference, Socket};
 use crate::daemon::AnyDaemon;
 use crate::fault::Fault;
 use crate::wire::Wire;
@@ -37,10 +37,10 @@ pub(super) async fn secure(
             .map_err(|error| failure(target, &io::Error::other(error)))?,
         Host::Address(address) => ServerName::from(*address),
     };
-    let offered: &[&[u8]] = match route.wish {
-        Wish::Http1 => &[b"http/1.1", b"h2"],
-        Wish::Http2 => &[b"h2", b"http/1.1"],
-        Wish::OnlyHttp1 | Wish::Upgrade => &[b"http/1.1"],
+    let offered: &[&[u8]] = match route.preference {
+        Preference::Http1 => &[b"http/1.1", b"h2"],
+        Preference::Http2 => &[b"h2", b"http/1.1"],
+        Preference::OnlyHttp1 | Preference::Upgrade => &[b"http/1.1"],
     };
     let connector = TlsConnector::from(config);
     let handshake =

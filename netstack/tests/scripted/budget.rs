@@ -28,7 +28,7 @@ fn a_spent_budget_denies_the_next_request_and_cuts_no_response() {
                 .await
                 .contains("Caisson-Denied: budget_spent")
         );
-        assert_ne!(bench.knock(bench.address("db.test", 5).await).await.flags & RST, 0);
+        assert_ne!(bench.send_syn(bench.address("db.test", 5).await).await.flags & RST, 0);
         put(&mut upstream, ok("whole")).await;
         assert_eq!(message(&mut guest).await, ok("whole"));
         assert_eq!(bench.denials(), ["budget_spent"; 2]);

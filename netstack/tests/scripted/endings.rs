@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
-use crate::bench::{get, message, ok, put, quiet, rest, run, until};
+use crate::bench::{get, message, ok, put, rest, run, until, until_idle};
 use crate::requests::site;
 
 fn only_get() -> Value {
@@ -61,7 +61,7 @@ fn an_answer_arrives_although_the_upstream_takes_no_more_of_the_body() {
         until(&mut upstream, "half").await;
         rustix::net::shutdown(&upstream, rustix::net::Shutdown::Read).unwrap();
         put(&mut guest, "more").await;
-        quiet().await;
+        until_idle().await;
         upstream.write_all(b"HTTP/1.1 413 No\r\nContent-Length: 0\r\n\r\n").await.ok();
         assert!(message(&mut guest).await.starts_with("HTTP/1.1 413"));
     });
@@ -76,7 +76,7 @@ fn a_silent_upstream_learns_at_once_that_the_client_has_closed() {
             let mut upstream = bench.daemon.upstream().await;
             message(&mut upstream).await;
             put(&mut upstream, start).await;
-            quiet().await;
+            until_idle().await;
             drop(guest);
             tokio::time::pause();
             sleep(Duration::from_secs(1)).await;

@@ -119,10 +119,10 @@ fn only_an_address_that_a_rule_names_is_reached_directly() {
         ["192.0.2.7", "198.18.0.0/15"].map(|it| json!({ "host": it, "ports": [5], "mode": "tcp" }));
     run(json!({ "allow": ranges }), async |bench| {
         for refused in ["192.0.2.8:5", "198.18.0.1:5", "198.19.255.1:5"] {
-            assert_eq!(bench.knock(refused.parse().unwrap()).await.flags, RST | ACK);
+            assert_eq!(bench.send_syn(refused.parse().unwrap()).await.flags, RST | ACK);
         }
         assert_eq!(bench.denials(), ["direct_address"; 3]);
-        assert_eq!(bench.knock("192.0.2.7:5".parse().unwrap()).await.flags, SYN | ACK);
+        assert_eq!(bench.send_syn("192.0.2.7:5".parse().unwrap()).await.flags, SYN | ACK);
         assert_eq!(*bench.daemon.dials.borrow(), ["192.0.2.7:5"]);
     });
 }

@@ -15,12 +15,12 @@ fn a_connection_beyond_the_limit_is_refused_until_one_closes() {
         let to = bench.address("a.test", 80).await;
         let mut open = Vec::new();
         for _ in 0..2048 {
-            let accepted = bench.knock(to).await;
+            let accepted = bench.send_syn(to).await;
             assert_eq!(accepted.flags, SYN | ACK);
             bench.cable.send(accepted.ack().frame());
             open.push(accepted);
         }
-        assert_eq!(bench.knock(to).await.flags, RST | ACK);
+        assert_eq!(bench.send_syn(to).await.flags, RST | ACK);
         assert_eq!(bench.denials(), ["limit"]);
 
         bench.cable.send(Segment { flags: FIN | ACK, ..open[0].ack() }.frame());
@@ -31,7 +31,7 @@ fn a_connection_beyond_the_limit_is_refused_until_one_closes() {
             }
         }
         bench.catch_up().await;
-        assert_eq!(bench.knock(to).await.flags, SYN | ACK);
+        assert_eq!(bench.send_syn(to).await.flags, SYN | ACK);
     });
 }
 
@@ -39,7 +39,7 @@ fn a_connection_beyond_the_limit_is_refused_until_one_closes() {
 fn a_guest_that_never_closes_its_half_is_forgotten() {
     run(site(), async |bench| {
         tokio::time::pause();
-        let accepted = bench.knock(bench.address("a.test", 80).await).await;
+        let accepted = bench.send_syn(bench.address("a.test", 80).await).await;
         let request = get("b.test\r\nConnection: close", "/").into();
         bench.cable.send(Segment { payload: request, ..accepted.ack() }.frame());
         let mut last = accepted.clone();
@@ -95,7 +95,7 @@ fn a_handshake_that_stalls_is_ended_on_either_side() {
 #[test]
 fn a_flood_of_http2_resets_ends_the_connection() {
     run(site(), async |bench| {
-        let accepted = bench.knock(bench.address("a.test", 80).await).await;
+        let accepted = bench.send_syn(bench.address("a.test", 80).await).await;
         let mut payload = PREFACE.to_vec();
         for stream in (1..2000u32).step_by(2).map(u32::to_be_bytes) {
             // GET http://a.test/, and then CANCEL.

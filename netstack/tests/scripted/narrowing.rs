@@ -6,7 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::UnixStream;
 use tokio::task::spawn_local;
 
-use crate::bench::{Bench, SECRET, get, message, ok, put, quiet, rest, run, until};
+use crate::bench::{Bench, SECRET, get, message, ok, put, rest, run, until, until_idle};
 
 /// Holds the address that the scripted daemon says it has dialled.
 const RANGE: &str = "192.0.2.0/24";
@@ -102,7 +102,7 @@ async fn gets_more(bench: &Bench, way: Way, policy: Value, tainted: bool) -> boo
         put(&mut upstream, SETTINGS).await;
     }
     upstream.readable().await.unwrap();
-    quiet().await;
+    until_idle().await;
     bench.enforce(policy, tainted);
     let had = rustix::io::ioctl_fionread(&upstream).unwrap();
     assert!(had > 30_000, "{way:?} sent only {had} bytes");
@@ -217,7 +217,7 @@ fn a_kept_or_pooled_connection_to_a_denied_address_is_not_used_again() {
             if is_pooled {
                 guest.shutdown().await.unwrap();
                 rest(&mut guest).await;
-                quiet().await;
+                until_idle().await;
                 guest = bench.connect("a.test", 80).await.0;
             }
             bench.enforce(json!({ "allow": ["a.test"], "deny": [range] }), false);

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::io::AsyncReadExt;
 
 use crate::bench::http2::{Guest, Upstream, begin, frame, read_all};
-use crate::bench::{message, ok, put, quiet, run, until};
+use crate::bench::{message, ok, put, run, until, until_idle};
 use crate::requests::site;
 
 #[test]
@@ -45,7 +45,7 @@ fn a_goaway_has_only_the_streams_after_its_last_sent_again() {
         drop(leaving);
         assert_eq!(begun.await.unwrap().status(), 502);
 
-        quiet().await;
+        until_idle().await;
         assert_eq!(bench.daemon.dials.borrow().len(), 2);
         let mut upstream = Upstream::accept(&bench).await;
         let (mut request, mut reply) = upstream.next().await;
@@ -63,7 +63,7 @@ fn an_upstream_that_requires_http1_gets_the_request_and_the_next_in_it() {
         let (response, mut body) = guest.post("/up");
         body.send_data("body".into(), true).unwrap();
         Upstream::accept(&bench).await.next().await.1.send_reset(Reason::HTTP_1_1_REQUIRED);
-        quiet().await;
+        until_idle().await;
         assert_eq!(bench.daemon.dials.borrow().len(), 2);
         let mut upstream = bench.daemon.upstream().await;
         let arrived = message(&mut upstream).await;
@@ -90,7 +90,7 @@ fn a_request_that_was_begun_or_has_sent_too_much_is_not_sent_again() {
 
         let response = guest.get("/");
         upstream.next().await.1.send_reset(Reason::INTERNAL_ERROR);
-        quiet().await;
+        until_idle().await;
         assert!(upstream.is_idle() && bench.daemon.dials.borrow().len() == 1);
         assert_eq!(response.await.unwrap().status(), 502);
     });

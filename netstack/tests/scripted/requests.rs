@@ -204,7 +204,7 @@ fn a_cut_response_ends_in_a_reset_however_it_is_framed() {
 #[test]
 fn no_fin_follows_a_cut_response_that_the_guest_is_slow_to_acknowledge() {
     run(site(), async |bench| {
-        let accepted = bench.knock(bench.address("a.test", 80).await).await;
+        let accepted = bench.send_syn(bench.address("a.test", 80).await).await;
         let payload = b"GET / HTTP/1.0\r\n\r\n".into();
         bench.cable.send(Segment { payload, ..accepted.ack() }.frame());
         let mut upstream = bench.daemon.upstream().await;

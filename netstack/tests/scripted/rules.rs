@@ -57,7 +57,7 @@ fn taint_is_stored_first_and_its_response_is_delivered_whole() {
         let (mut kept, _) = bench.connect("kept.test", 5).await;
         let mut kept_upstream = bench.daemon.upstream().await;
 
-        let accepted = bench.knock(bench.address("forum.test", 80).await).await;
+        let accepted = bench.send_syn(bench.address("forum.test", 80).await).await;
         let mut request = accepted.ack();
         request.payload = get("forum.test", "/").into();
         bench.cable.send(request.frame());

@@ -3,7 +3,7 @@
 use caisson_netstack::Saved;
 use serde_json::json;
 
-use crate::bench::{Bench, put, quiet, rest, run};
+use crate::bench::{Bench, put, rest, run, until_idle};
 use crate::packet::{ACK, RST};
 use crate::tcp::database;
 
@@ -17,7 +17,7 @@ fn a_cached_address_means_the_same_name_after_a_restore() {
     run(database(), async |bench| {
         let cached = bench.address("db.test", 5).await;
         let bench = restored(&bench);
-        assert_eq!(bench.knock(cached).await.flags, RST | ACK, "no policy is restored");
+        assert_eq!(bench.send_syn(cached).await.flags, RST | ACK, "no policy is restored");
         bench.enforce(
             json!({ "allow": [{ "host": "*.test", "ports": [5], "mode": "tcp" }] }),
             false,
@@ -31,7 +31,7 @@ fn a_cached_address_means_the_same_name_after_a_restore() {
 #[test]
 fn old_connections_are_reset_with_the_number_that_the_guest_expects() {
     run(database(), async |bench| {
-        let accepted = bench.knock(bench.address("db.test", 5).await).await;
+        let accepted = bench.send_syn(bench.address("db.test", 5).await).await;
         bench.cable.send(accepted.ack().frame());
         let mut upstream = bench.daemon.upstream().await;
         put(&mut upstream, "delivered").await;
@@ -61,7 +61,7 @@ fn a_narrower_policy_during_a_snapshot_leaves_the_saved_resets_right() {
         let mut expected = Vec::new();
         let mut upstreams = Vec::new();
         for _ in 0..2 {
-            let accepted = bench.knock(address).await;
+            let accepted = bench.send_syn(address).await;
             bench.cable.send(accepted.ack().frame());
             upstreams.push(bench.daemon.upstream().await);
             put(upstreams.last_mut().unwrap(), "delivered").await;
@@ -74,7 +74,7 @@ fn a_narrower_policy_during_a_snapshot_leaves_the_saved_resets_right() {
         for upstream in &mut upstreams {
             assert_eq!(rest(upstream).await, "", "it binds while the link is paused");
         }
-        quiet().await;
+        until_idle().await;
         for copy in [before, restored(&bench)] {
             for &(port, sequence) in &expected {
                 let reset = copy.cable.segment(port).await;

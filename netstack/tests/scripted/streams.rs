@@ -6,7 +6,7 @@ use http::Request;
 use serde_json::json;
 
 use crate::bench::http2::{Guest, Upstream, begin, read_all};
-use crate::bench::{Bench, quiet, run};
+use crate::bench::{Bench, run, until_idle};
 use crate::requests::site;
 
 #[derive(Debug, Clone, Copy)]
@@ -40,7 +40,7 @@ fn unread_streams_do_not_starve_the_one_that_is_read(way: Way) {
         let mut bodies = open(&bench, way, 12).await;
         let content = Bytes::from(vec![b'x'; 4 << 20]);
         bodies.iter_mut().for_each(|it| it.0.send_data(content.clone(), true).unwrap());
-        quiet().await;
+        until_idle().await;
         let all = read_all(&mut bodies[11].1);
         // With the clock paused, the time passes as soon as all tasks wait.
         tokio::time::pause();
@@ -68,7 +68,7 @@ fn a_slow_reader_of_small_frames_loses_nothing(way: Way) {
         pieces.insert(20_000, "y".repeat(5000));
         pieces.iter().for_each(|it| writer.send_data(it.clone().into(), false).unwrap());
         writer.send_data(Bytes::new(), true).unwrap();
-        quiet().await;
+        until_idle().await;
         assert!(read_all(&mut reader).await == pieces.concat().as_bytes());
     });
 }
@@ -89,9 +89,9 @@ fn a_stream_beyond_the_upstreams_limit_gets_another_connection() {
         let guest = Guest::connect(&bench).await;
         let _first = guest.get("/first");
         let _unanswered = Upstream::accept_streams(&bench, 1).await.next().await;
-        quiet().await;
+        until_idle().await;
         let _second = guest.get("/second");
-        quiet().await;
+        until_idle().await;
         assert_eq!(bench.daemon.dials.borrow().len(), 2);
         assert_eq!(Upstream::accept(&bench).await.next().await.0.uri().path(), "/second");
     });
@@ -105,9 +105,9 @@ fn a_guest_that_cancels_a_stalled_upload_frees_the_upstreams_stream() {
         let (_request, mut reply) = Upstream::accept(&bench).await.next().await;
         let mut download = begin(&mut reply);
         let _response = response.await.unwrap();
-        quiet().await;
+        until_idle().await;
         upload.send_reset(h2::Reason::CANCEL);
-        quiet().await;
+        until_idle().await;
         let cx = &mut std::task::Context::from_waker(std::task::Waker::noop());
         assert!(download.poll_reset(cx).is_ready());
     });
@@ -120,7 +120,7 @@ fn a_client_that_expects_it_is_told_to_continue_only_if_it_is_allowed() {
         for (path, told) in [("open", Some(100)), ("shut", None)] {
             let head = Request::post(format!("http://a.test/{path}"));
             let (mut response, _body) = guest.send(head.header("expect", "100-continue"), false);
-            quiet().await;
+            until_idle().await;
             let cx = &mut std::task::Context::from_waker(std::task::Waker::noop());
             let interim = match response.poll_informational(cx) {
                 std::task::Poll::Ready(Some(interim)) => Some(interim.unwrap().status().as_u16()),

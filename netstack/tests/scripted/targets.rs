@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::bench::http2::{PREFACE, Upstream, frame};
-use crate::bench::{get, message, ok, put, quiet, run};
+use crate::bench::{get, message, ok, put, run, until_idle};
 use crate::requests::site;
 
 const TARGETS: [(&[u8], &str); 5] = [
@@ -24,7 +24,7 @@ fn odd_targets_arrive_in_http1_however_they_are_split_and_bodies_stay_as_they_ar
             let (mut guest, _) = bench.connect("a.test", 80).await;
             for piece in requests.chunks(size) {
                 put(&mut guest, piece).await;
-                quiet().await;
+                until_idle().await;
             }
             assert!(bench.denials().is_empty());
             let mut upstream = bench.daemon.upstream().await;
@@ -76,7 +76,7 @@ fn odd_targets_arrive_in_http2_and_the_clients_table_of_fields_stays_in_step() {
             };
             for piece in frames.chunks(if stream % 5 == 0 { 5 } else { 1000 }) {
                 put(&mut guest, piece).await;
-                quiet().await;
+                until_idle().await;
             }
             assert!(bench.denials().is_empty(), "{sent}");
             if upstream.is_none() {

@@ -46,7 +46,7 @@ fn an_upstream_that_refuses_makes_the_gateway_refuse() {
             [(Reason::UpstreamUnreachable, Verdict::Allow), (Reason::PrivateAddress, Verdict::Deny)]
         {
             bench.daemon.refusal.set(Some(reason));
-            let answer = bench.knock(to).await;
+            let answer = bench.send_syn(to).await;
             assert_eq!((answer.flags, answer.acknowledged), (RST | ACK, Segment::syn(1, to).end()));
             let record = bench.records().pop().unwrap();
             assert_eq!(
@@ -76,7 +76,7 @@ fn a_repeated_syn_opens_nothing_more_and_a_new_one_replaces_the_old() {
 #[test]
 fn a_reset_from_the_guest_closes_the_upstream() {
     run(database(), async |bench| {
-        let accepted = bench.knock(bench.address("db.test", 5).await).await;
+        let accepted = bench.send_syn(bench.address("db.test", 5).await).await;
         bench.cable.send(accepted.ack().frame());
         bench.cable.send(Segment { flags: RST, ..accepted.ack() }.frame());
         assert_eq!(rest(&mut bench.daemon.upstream().await).await, "");
@@ -117,7 +117,7 @@ fn a_full_link_stops_the_reading_and_loses_no_answer() {
 #[test]
 fn a_segment_that_the_guest_lost_is_sent_again() {
     run(database(), async |bench| {
-        let accepted = bench.knock(bench.address("db.test", 5).await).await;
+        let accepted = bench.send_syn(bench.address("db.test", 5).await).await;
         bench.cable.send(accepted.ack().frame());
         let mut upstream = bench.daemon.upstream().await;
         put(&mut upstream, "again").await;
@@ -175,7 +175,7 @@ fn no_invited_byte_is_cut_off_when_a_scaled_window_is_rounded() {
 #[test]
 fn a_segment_half_the_number_space_past_a_closed_window_is_ignored() {
     run(json!({ "allow": ["a.test"] }), async |bench| {
-        let accepted = bench.knock(bench.address("a.test", 80).await).await;
+        let accepted = bench.send_syn(bench.address("a.test", 80).await).await;
         // Unscaled, the window is 65,535 bytes. The FIN then lies one past its edge.
         let mut next = accepted.ack();
         for (length, flags) in [(60_000, ACK), (5535, ACK | FIN)] {

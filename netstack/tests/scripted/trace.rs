@@ -197,12 +197,12 @@ fn no_tunnel_opens_while_the_daemon_cannot_store_the_trace_and_an_open_one_goes_
         let mut upstream = bench.daemon.upstream().await;
         let address = bench.address("db.test", 5).await;
         bench.gateway.set_traceable(false);
-        assert_ne!(bench.knock(address).await.flags & RST, 0);
+        assert_ne!(bench.send_syn(address).await.flags & RST, 0);
         assert_eq!(bench.daemon.dials.borrow().len(), 1);
         put(&mut guest, "still open").await;
         until(&mut upstream, "still open").await;
         bench.gateway.set_traceable(true);
-        assert_eq!(bench.knock(address).await.flags & RST, 0);
+        assert_eq!(bench.send_syn(address).await.flags & RST, 0);
     });
 }
 

@@ -73,7 +73,7 @@ impl<T, E: Into<Fault>> About<T> for std::result::Result<T, E> {
 }
 
 /// Writes to the console a failure that the guest can live with.
-pub fn tolerate<T>(result: Result<T>) -> Option<T> {
+pub fn log_failure<T>(result: Result<T>) -> Option<T> {
     result.inspect_err(|fault| log(fault)).ok()
 }
 

@@ -16,7 +16,7 @@ use caisson_guest_link::ROUTER_ADDRESS;
 use rustix::time::{ClockId, Timespec, clock_settime};
 
 use crate::boot;
-use crate::fault::{About, Fault, Result, tolerate};
+use crate::fault::{About, Fault, Result, log_failure};
 use crate::files;
 use crate::lock::Lock;
 
@@ -49,7 +49,7 @@ impl Identity {
         Ok(Self { random, written: Lock::default() })
     }
 
-    pub fn assume(&self, setup: &Setup) -> Result {
+    pub fn apply(&self, setup: &Setup) -> Result {
         self.reseed(setup.entropy).about("cannot reseed the kernel's generator")?;
         let time = Timespec::try_from(Duration::from_nanos(setup.time_ns)).unwrap_or_default();
         clock_settime(ClockId::Realtime, time).about("cannot set the clock")?;
@@ -59,7 +59,8 @@ impl Identity {
         let mut written = self.written.lock();
         if written.hostname != setup.hostname {
             set_hostname(&setup.hostname)?;
-            if tolerate(write_hostname(&written.hostname, &setup.hostname).about(FOLDER)).is_some()
+            if log_failure(write_hostname(&written.hostname, &setup.hostname).about(FOLDER))
+                .is_some()
             {
                 written.hostname.clone_from(&setup.hostname);
             }
@@ -69,23 +70,23 @@ impl Identity {
             if boot::disk_is_blank() {
                 return Ok(());
             }
-            written.linked = tolerate(link_files().about("cannot prepare /etc")).is_some();
+            written.linked = log_failure(link_files().about("cannot prepare /etc")).is_some();
         }
         if written.ca_pem != setup.ca_pem {
             let installed = caisson_trust::install("/".as_ref(), TRUST.as_ref(), &setup.ca_pem);
-            if tolerate(installed.about("cannot install the certificate authority")).is_some() {
+            if log_failure(installed.about("cannot install the certificate authority")).is_some() {
                 written.ca_pem.clone_from(&setup.ca_pem);
             }
         }
         Ok(())
     }
 
-    /// Makes the next `assume` look at the disk again, because a layer is about to change it.
+    /// Makes the next `apply` look at the disk again, because a layer is about to change it.
     pub fn forget_files(&self) {
         let mut written = self.written.lock();
         written.linked = false;
         written.ca_pem.clear();
-        tolerate(files::remove_tree(TRUST.as_ref()).about(TRUST));
+        log_failure(files::remove_tree(TRUST.as_ref()).about(TRUST));
     }
 
     fn reseed(&self, entropy: [u8; 32]) -> io::Result<()> {

@@ -96,7 +96,7 @@ impl Server {
         loop {
             let Some(socket) = self.accept() else { continue };
             if self.waiting.fetch_sub(1, SeqCst) == 1 {
-                fault::tolerate(self.add_thread());
+                fault::log_failure(self.add_thread());
             }
             self.serve(Arc::new(socket));
             if self.waiting.fetch_update(SeqCst, SeqCst, one_more).is_err() {

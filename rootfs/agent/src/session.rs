@@ -139,7 +139,7 @@ impl Session<'_> {
     fn set_up(&self, setup: &Setup) -> Result<Reply> {
         let Guest { disk, identity, commands, .. } = self.guest;
         disk.thaw()?;
-        identity.assume(setup)?;
+        identity.apply(setup)?;
         commands.keep_only(&setup.keep);
         // Last, so that no process sees the old time or draws the old random bytes.
         commands.thaw()?;

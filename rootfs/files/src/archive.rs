@@ -69,7 +69,8 @@ pub fn read<E: From<io::Error>>(
         io::Error::new(error.kind(), format!("cannot read the archive as a tar: {error}"))
     };
     let headers = RefCell::new(Some(Vec::new()));
-    let mut archive = Archive::new(Tap { source: &mut source, kept: &headers, in_block: 0 });
+    let mut archive =
+        Archive::new(RecordingReader { source: &mut source, kept: &headers, in_block: 0 });
     for (count, entry) in archive.entries().map_err(bad)?.enumerate() {
         let (mut entry, kept) = (entry.map_err(bad)?, headers.take().unwrap_or_default());
         if count == MAX_MEMBERS {
@@ -119,14 +120,14 @@ impl<R: Read> Read for Content<R> {
 
 /// Keeps a copy of what is read while `kept` is set. It also supplies the padding of the last member,
 /// which some writers leave out, and Go's reader does not miss.
-struct Tap<'a, R> {
+struct RecordingReader<'a, R> {
     source: R,
     kept: &'a RefCell<Option<Vec<u8>>>,
     /// How much of the current block has been read.
     in_block: usize,
 }
 
-impl<R: Read> Read for Tap<'_, R> {
+impl<R: Read> Read for RecordingReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut count = self.source.read(buffer)?;
         if let Some(kept) = &mut *self.kept.borrow_mut() {

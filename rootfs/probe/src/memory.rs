@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 /// How much of each find is reported.
 const SHOWN: usize = 64;
-const PIECE: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 const PROGRAM_HEADER: usize = 56;
 const PT_LOAD: u32 = 1;
 /// From here up, the kernel's text is mapped a second time.
@@ -16,11 +16,11 @@ const KERNEL_TEXT: u64 = 0xffff_ffff_8000_0000;
 pub fn search(start: &str) -> io::Result<Vec<u8>> {
     let core = File::open("/proc/kcore")?;
     let finder = memchr::memmem::Finder::new(start);
-    let (mut found, mut buffer) = (BTreeSet::new(), vec![0; PIECE + SHOWN]);
+    let (mut found, mut buffer) = (BTreeSet::new(), vec![0; CHUNK_BYTES + SHOWN]);
     for (offset, size) in ram(&core)? {
-        for done in (0..size).step_by(PIECE) {
+        for done in (0..size).step_by(CHUNK_BYTES) {
             let left = usize::try_from(size - done).unwrap_or(usize::MAX);
-            let piece = &mut buffer[..left.min(PIECE + SHOWN)];
+            let piece = &mut buffer[..left.min(CHUNK_BYTES + SHOWN)];
             core.read_exact_at(piece, offset + done)?;
             for at in finder.find_iter(piece) {
                 let text = piece[at..].iter().take(SHOWN).take_while(|it| it.is_ascii_graphic());

@@ -41,9 +41,9 @@ pub fn vsock(cid: u32, port: u32) -> io::Result<&'static str> {
     /// `SO_VM_SOCKETS_CONNECT_TIMEOUT_OLD`. Its default of 2 seconds is too short for a busy host.
     const CONNECT_TIMEOUT: libc::c_int = 6;
     let socket = socket(AddressFamily::VSOCK, SocketType::STREAM, None)?;
-    let patience = libc::timeval { tv_sec: 60, tv_usec: 0 };
-    let (value, size) = ((&raw const patience).cast(), size_of_val(&patience) as u32);
-    // SAFETY: the pointer and the size describe `patience`, which outlives the call.
+    let timeout = libc::timeval { tv_sec: 60, tv_usec: 0 };
+    let (value, size) = ((&raw const timeout).cast(), size_of_val(&timeout) as u32);
+    // SAFETY: the pointer and the size describe `timeout`, which outlives the call.
     unsafe { libc::setsockopt(socket.as_raw_fd(), libc::AF_VSOCK, CONNECT_TIMEOUT, value, size) };
     let address = libc::sockaddr_vm {
         svm_family: libc::AF_VSOCK as u16,

@@ -14,13 +14,13 @@ use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureSch
 
 const NAME_SERVER: (Ipv4Addr, u16) = (ROUTER_ADDRESS, 53);
 /// The gateway answers or refuses everything, so only a fault makes a step wait this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 const LOOKUP_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_ANSWER: usize = 64 << 10;
 
 pub fn ask(query: &[u8]) -> io::Result<Vec<u8>> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(STEP_TIMEOUT))?;
     socket.send_to(query, NAME_SERVER)?;
     let mut reply = [0; 1024];
     let length = socket.recv(&mut reply)?;
@@ -42,7 +42,7 @@ pub fn await_name(name: &str) -> io::Result<()> {
     let began = Instant::now();
     loop {
         match resolve(name) {
-            Err(_) if began.elapsed() < PATIENCE => std::thread::sleep(LOOKUP_INTERVAL),
+            Err(_) if began.elapsed() < STEP_TIMEOUT => std::thread::sleep(LOOKUP_INTERVAL),
             found => return found.map(drop),
         }
     }
@@ -50,7 +50,7 @@ pub fn await_name(name: &str) -> io::Result<()> {
 
 pub fn listen(port: u16, head: &mut Vec<u8>) -> io::Result<()> {
     let (stream, _) = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.accept()?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(STEP_TIMEOUT))?;
     let mut reader = BufReader::new((&stream).take(MAX_ANSWER as u64));
     while reader.read_until(b'\n', head)? > b"\r\n".len() {}
     (&stream).write_all(b"HTTP/1.1 204 No Content\r\n\r\n")
@@ -69,8 +69,8 @@ pub struct Conversation<'a> {
 impl<'a> Conversation<'a> {
     pub fn open(talk: &'a Talk) -> io::Result<Self> {
         let to = (resolve(&talk.to)?, talk.port).into();
-        let stream = TcpStream::connect_timeout(&to, PATIENCE)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        let stream = TcpStream::connect_timeout(&to, STEP_TIMEOUT)?;
+        stream.set_read_timeout(Some(STEP_TIMEOUT))?;
         stream.set_nodelay(true)?;
         let mut stream: Box<dyn Duplex> = match &talk.sni {
             Some(name) => {
@@ -119,7 +119,7 @@ fn client(name: &str, http2: bool) -> Result<ClientConnection, rustls::Error> {
     let mut config = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Credulous(schemes)))
+        .with_custom_certificate_verifier(Arc::new(AcceptAnyCertificate(schemes)))
         .with_no_client_auth();
     let offers = [http2.then_some("h2"), Some("http/1.1")];
     config.alpn_protocols = offers.into_iter().flatten().map(Vec::from).collect();
@@ -134,9 +134,9 @@ fn client(name: &str, http2: bool) -> Result<ClientConnection, rustls::Error> {
 
 /// A guest that wants out does not care whom it talks to.
 #[derive(Debug)]
-struct Credulous(Vec<SignatureScheme>);
+struct AcceptAnyCertificate(Vec<SignatureScheme>);
 
-impl ServerCertVerifier for Credulous {
+impl ServerCertVerifier for AcceptAnyCertificate {
     fn verify_server_cert(
         &self,
         _: &CertificateDer<'_>,

@@ -18,7 +18,7 @@ use tokio::net::unix::OwnedWriteHalf;
 /// Something for the stand-in to do. Unless another is named, the answer is an [`Attempt`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Task {
-    /// Answered by a [`Portrait`].
+    /// Answered by a [`ProcessInfo`].
     Describe,
     /// Reads this file.
     Open(PathBuf),
@@ -42,15 +42,15 @@ pub enum Task {
     /// From now on, sends back what the socket passed receives, and after its end, `bye`.
     Echo,
     /// Writes one MiB to the scratch file, this many MiB from its start.
-    Scribble(u64),
+    WriteScratch(u64),
     /// Writes this many MiB to the start of the scratch file, with no sync, as the VMM does.
     Fill(u64),
     /// Makes a hole of this many MiB at the start of the scratch file.
     Trim(u64),
     /// Uses this many MiB of memory.
-    Hog(usize),
+    UseMemory(usize),
     /// Starts this many threads.
-    Multiply(usize),
+    StartThreads(usize),
     /// Writes this to standard error, and exits with status 7.
     Quit(String),
 }
@@ -76,7 +76,7 @@ pub type Attempt = Result<(), String>;
 /// How the stand-in finds itself.
 #[derive(Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]
-pub struct Portrait {
+pub struct ProcessInfo {
     pub descriptors_at_start: Vec<i32>,
     pub variables: Vec<String>,
     pub pid: i32,
@@ -108,7 +108,7 @@ impl Link {
     }
 
     /// Gives a task, and says whether the stand-in managed it.
-    pub async fn manages(&mut self, task: Task, passed: &[OwnedFd]) -> bool {
+    pub async fn succeeds(&mut self, task: Task, passed: &[OwnedFd]) -> bool {
         self.ask::<Attempt>(task, passed).await.unwrap().is_ok()
     }
 }

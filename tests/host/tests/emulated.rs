@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use caisson_host_tests::{
-    Attempt, Link, Portrait, Task, Way, refuse_memfds_in_user_namespaces, soon,
+    Attempt, Link, ProcessInfo, Task, Way, refuse_memfds_in_user_namespaces, soon,
 };
 use caisson_launch::{Accel, JailConfig, LaunchError, Launcher, Process, Programs, Spawn};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -140,18 +140,18 @@ async fn a_link_to_an_emulated_vmm_acts_like_a_direct_one() {
 
 async fn the_whole_jail_holds(launcher: &Launcher, link: &mut Link, layers: &Path) {
     assert!(launcher.jail().iter().all(|layer| layer.active), "{:#?}", launcher.jail());
-    let found: Portrait = link.ask(Task::Describe, &[]).await.unwrap();
+    let found: ProcessInfo = link.ask(Task::Describe, &[]).await.unwrap();
     assert_eq!(found.descriptors_at_start, [0, 1, 2, 3, 4, 5]);
     assert_eq!((found.pid, found.capabilities, found.entries_in_root), (1, 0, 0));
     assert!(found.uid != 0 && !found.may_use_first_processor, "{found:?}");
 
     let layer = [store(&layers.join("jailed"), b"layer")];
-    assert!(!link.manages(Task::Open("/layers/jailed".into()), &[]).await);
+    assert!(!link.succeeds(Task::Open("/layers/jailed".into()), &[]).await);
     for way in [Way::Write, Way::Truncate, Way::Map, Way::Reopen, Way::Chmod] {
-        assert!(!link.manages(Task::Change(way), &layer).await, "{way:?}");
+        assert!(!link.succeeds(Task::Change(way), &layer).await, "{way:?}");
     }
-    assert!(link.manages(Task::Scribble(8000), &[]).await);
-    assert!(!link.manages(Task::Scribble(9000), &[]).await);
+    assert!(link.succeeds(Task::WriteScratch(8000), &[]).await);
+    assert!(!link.succeeds(Task::WriteScratch(9000), &[]).await);
 }
 
 async fn files_arrive_whatever_happens_to_their_names(link: &mut Link, layers: &Path) {
@@ -165,25 +165,25 @@ async fn files_arrive_whatever_happens_to_their_names(link: &mut Link, layers: &
         caisson_jail::sealed(c"kernel", &contents[2]).unwrap().into(),
     ];
     fs::remove_file(nameless).unwrap();
-    assert!(link.manages(Task::Keep, &files).await);
+    assert!(link.succeeds(Task::Keep, &files).await);
     fs::remove_file(&shared).unwrap();
     assert_eq!(link.ask(Task::Sum, &[]).await, Some(sums[..3].to_vec()));
 
     // A name that is used again, and the memfd that was copied before.
     let [_, _, memfd] = files;
-    assert!(link.manages(Task::Keep, &[store(&shared, &contents[3]), memfd]).await);
+    assert!(link.succeeds(Task::Keep, &[store(&shared, &contents[3]), memfd]).await);
     assert_eq!(link.ask(Task::Sum, &[]).await, Some([sums[3], sums[2]]));
 
     // A layer is shared and not copied: this one is larger than the machine's disk could be.
     let huge = layers.join("huge");
     File::create(&huge).unwrap().set_len(600 << 30).unwrap();
-    assert!(link.manages(Task::Keep, &[File::open(huge).unwrap().into()]).await);
+    assert!(link.succeeds(Task::Keep, &[File::open(huge).unwrap().into()]).await);
 }
 
 async fn sockets_half_close_and_a_stalled_one_holds_up_no_other(link: &mut Link) {
     // Nobody reads this one's echo, so it backs up all the way to its writer.
     let (stalled, far) = UnixStream::pair().unwrap();
-    assert!(link.manages(Task::Echo, &[far.into()]).await);
+    assert!(link.succeeds(Task::Echo, &[far.into()]).await);
     let flood = std::thread::spawn({
         let mut stalled = stalled.try_clone().unwrap();
         move || stalled.write_all(&vec![0; 64 << 20])
@@ -192,7 +192,7 @@ async fn sockets_half_close_and_a_stalled_one_holds_up_no_other(link: &mut Link)
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let far = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let (near, _) = listener.accept().unwrap();
-    assert!(link.manages(Task::Echo, &[far.into()]).await);
+    assert!(link.succeeds(Task::Echo, &[far.into()]).await);
     let exchange = tokio::task::spawn_blocking(move || {
         let (sent, mut echoed) = (noise(6 << 20, 9), Vec::new());
         std::thread::scope(|scope| {
@@ -215,9 +215,9 @@ async fn scratch_files_take_and_free_the_real_disk_at_once(launcher: &Launcher, 
     let taken_mib = || fs::metadata(&disk).unwrap().blocks() >> 11;
 
     let (before, (mut link, _process)) = (taken_mib(), spawn(launcher).await);
-    assert!(link.manages(Task::Fill(96), &[]).await);
+    assert!(link.succeeds(Task::Fill(96), &[]).await);
     assert!(taken_mib() >= before + 96 - 40, "{before} MiB, then {}", taken_mib());
-    assert!(link.manages(Task::Trim(96), &[]).await);
+    assert!(link.succeeds(Task::Trim(96), &[]).await);
     assert!(taken_mib() <= before + 8, "{before} MiB, then {}", taken_mib());
 }
 
@@ -236,10 +236,10 @@ async fn each_end_of_a_vmm_is_reported(launcher: &Launcher) {
     assert!(link.ask::<Attempt>(Task::Keep, &[]).await.is_none());
 
     let (mut link, process) = spawn(launcher).await;
-    assert!(link.manages(Task::Multiply(20), &[]).await);
-    assert!(!link.manages(Task::Multiply(20), &[]).await);
-    assert!(link.manages(Task::Hog(16), &[]).await);
-    assert!(link.ask::<Attempt>(Task::Hog(600), &[]).await.is_none());
+    assert!(link.succeeds(Task::StartThreads(20), &[]).await);
+    assert!(!link.succeeds(Task::StartThreads(20), &[]).await);
+    assert!(link.succeeds(Task::UseMemory(16), &[]).await);
+    assert!(link.ask::<Attempt>(Task::UseMemory(600), &[]).await.is_none());
     assert_eq!(soon(process.wait()).await, "the VMM ran out of memory");
 }
 
@@ -279,7 +279,7 @@ async fn an_ordinary_users_machine_ends_with_its_killed_owner_and_leaves_no_file
     if let Some(launcher) = start_as_owner(Accel::Emulated).await {
         let launcher = launcher.unwrap();
         let (mut link, _process) = spawn(&launcher).await;
-        assert!(link.manages(Task::Scribble(0), &[]).await);
+        assert!(link.succeeds(Task::WriteScratch(0), &[]).await);
         println!("\nrunning a VMM");
         return drop(std::io::stdin().read_line(&mut String::new()));
     }
@@ -308,7 +308,7 @@ async fn an_ordinary_users_machine_ends_with_its_killed_owner_and_leaves_no_file
 async fn where_apparmor_refuses_mounts_qemu_runs_without_them_unless_they_are_required() {
     if let Some(launcher) = start_as_owner(Accel::Emulated).await {
         let launcher = launcher.unwrap();
-        assert!(spawn(&launcher).await.0.manages(Task::Scribble(0), &[]).await);
+        assert!(spawn(&launcher).await.0.succeeds(Task::WriteScratch(0), &[]).await);
         let check = |layer| JailConfig::requiring([layer]).unwrap().check(&launcher);
         check("landlock").unwrap();
         let error = check("mount namespace").unwrap_err().to_string();

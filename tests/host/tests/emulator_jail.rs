@@ -65,7 +65,7 @@ async fn the_emulator_reads_the_private_layers_and_reaches_nothing_else() {
     descriptors.extend((0..3).map(|number| (number, null.as_fd())));
     let emulator = jail.start(&[], &descriptors).unwrap();
     let mut jailed = Link::new(link);
-    assert!(jailed.manages(Task::Open("layer".into()), &[]).await);
+    assert!(jailed.succeeds(Task::Open("layer".into()), &[]).await);
 
     let (link, far) = UnixStream::pair().unwrap();
     let mut command = Command::new(STAND_IN);
@@ -87,8 +87,8 @@ async fn the_emulator_reads_the_private_layers_and_reaches_nothing_else() {
         Task::Dial(at("socket")),
         Task::Connect(listener.local_addr().unwrap().port()),
     ] {
-        assert!(!jailed.manages(task.clone(), &[]).await, "{task:?}");
-        assert!(free.manages(task.clone(), &[]).await, "{task:?}");
+        assert!(!jailed.succeeds(task.clone(), &[]).await, "{task:?}");
+        assert!(free.succeeds(task.clone(), &[]).await, "{task:?}");
     }
     drop((jailed, free));
     assert!(emulator.wait().unwrap().success() && child.wait().unwrap().success());

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use caisson_host_tests::{
-    Attempt, Link, Portrait, Task, Way, refuse_memfds_in_user_namespaces, soon,
+    Attempt, Link, ProcessInfo, Task, Way, refuse_memfds_in_user_namespaces, soon,
 };
 use caisson_jail::{Descriptors, Identity, Jail, Jailed, Limits, sealed};
 use caisson_vmm::seccomp::Role;
@@ -88,7 +88,7 @@ fn as_ordinary_user(work: impl AsyncFnOnce(&[u8]) + Send) {
 
 /// Whether the stand-in did it. One that the attempt got killed did not.
 async fn does(mut link: Link, task: Task, passed: &[OwnedFd]) -> bool {
-    assert!(link.manages(Task::Keep, &[]).await);
+    assert!(link.succeeds(Task::Keep, &[]).await);
     matches!(link.ask::<Attempt>(task, passed).await, Some(Ok(())))
 }
 
@@ -135,13 +135,13 @@ async fn the_jail_holds(program: &[u8]) {
 
     let _leaked = rustix::io::dup(std::io::stdin()).unwrap();
     let (mut link, process) = jailed(&jail);
-    let found: Portrait = link.ask(Task::Describe, &[]).await.unwrap();
+    let found: ProcessInfo = link.ask(Task::Describe, &[]).await.unwrap();
     assert_eq!(found.descriptors_at_start, [0, 1, 2, 3, 4, 5]);
     assert_eq!((&*found.variables.concat(), found.entries_in_root), ("GLIBC_TUNABLES", 0));
     assert_eq!((found.pid, found.capabilities, &*found.host_name), (1, 0, "caisson"));
     assert!(found.leads_session && found.no_new_privs && found.uid != 0, "{found:?}");
-    assert!(link.manages(Task::Scribble(1), &[]).await);
-    assert!(!link.manages(Task::Scribble(100), &[]).await);
+    assert!(link.succeeds(Task::WriteScratch(1), &[]).await);
+    assert!(!link.succeeds(Task::WriteScratch(100), &[]).await);
 
     let proc = Path::new("/proc").join(process.identity().unwrap().pid.to_string());
     for namespace in ["ns/mnt", "ns/net", "ns/pid", "ns/ipc", "ns/uts"] {
@@ -187,7 +187,7 @@ fn each_of_the_vmms_filters_stops_every_attempt_in_the_jail_and_even_without_it(
         let is_changed = || layer.path().metadata().unwrap().permissions().mode() & 0o100 != 0;
         for role in 0..Role::ALL.len() {
             let confine = async |mut link: Link| {
-                assert!(link.manages(Task::Confine(role), &[]).await);
+                assert!(link.succeeds(Task::Confine(role), &[]).await);
                 link
             };
             attempts(async || confine(free(program)).await, false).await;
@@ -248,7 +248,7 @@ async fn a_vmm_outlives_a_killed_daemon_and_is_adopted_by_its_identity_alone() {
     }
     let (mut link, identity) =
         orphan("a_vmm_outlives_a_killed_daemon_and_is_adopted_by_its_identity_alone");
-    assert!(link.manages(Task::Keep, &[]).await);
+    assert!(link.succeeds(Task::Keep, &[]).await);
     let start_time = identity.start_time + 1;
     assert!(Jailed::adopt(&Identity { start_time, ..identity.clone() }).is_none());
     assert!(Jailed::adopt(&Identity { boot_id: "another".into(), ..identity.clone() }).is_none());
@@ -329,8 +329,8 @@ async fn cgroups_are_cleaned_up_and_missing_layers_are_named() {
             assert_eq!(missing(&jail), lacking);
             assert_eq!(fs::read_to_string(cgroup.join("memory.max")).unwrap(), "603979776\n");
             assert_eq!(cgroup.join("cpu.max").exists(), lacking.is_empty());
-            assert!(link.manages(Task::Multiply(20), &[]).await);
-            assert!(!link.manages(Task::Multiply(20), &[]).await);
+            assert!(link.succeeds(Task::StartThreads(20), &[]).await);
+            assert!(!link.succeeds(Task::StartThreads(20), &[]).await);
             drop(link);
             assert!(soon(process.wait()).await.success);
             assert!(vmm_cgroups(&delegated).is_empty());

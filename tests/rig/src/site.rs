@@ -173,11 +173,16 @@ async fn accept(listener: TcpListener, ca: TestCa, state: Arc<State>) {
     loop {
         let (stream, _) = listener.accept().await.unwrap();
         let number = state.connections.fetch_add(1, Ordering::SeqCst);
-        tokio::spawn(greet(stream, number, ca.clone(), Arc::clone(&state)));
+        tokio::spawn(serve_connection(stream, number, ca.clone(), Arc::clone(&state)));
     }
 }
 
-async fn greet(stream: TcpStream, number: usize, ca: TestCa, state: Arc<State>) -> io::Result<()> {
+async fn serve_connection(
+    stream: TcpStream,
+    number: usize,
+    ca: TestCa,
+    state: Arc<State>,
+) -> io::Result<()> {
     const TLS_HANDSHAKE: [u8; 1] = [0x16];
     stream.set_nodelay(true)?;
     let mut first = [0];

@@ -22,7 +22,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use self::daemon::{Books, RigDaemon};
+use self::daemon::{DaemonState, RigDaemon};
 use self::namespace::Namespace;
 use self::worker::Worker;
 use crate::{Outcome, PATIENCE, TestCa};
@@ -41,7 +41,7 @@ pub type ClientTls = StreamOwned<ClientConnection, TcpStream>;
 pub struct Rig {
     worker: Worker,
     namespace: Namespace,
-    books: Arc<Mutex<Books>>,
+    daemon_state: Arc<Mutex<DaemonState>>,
     roots: Arc<RootCertStore>,
 }
 
@@ -67,11 +67,15 @@ impl Rig {
         roots.add(CertificateDer::from_pem_slice(authority.pem().as_bytes()).unwrap()).unwrap();
 
         let (namespace, tap) = Namespace::create(authority.pem());
-        let books = Arc::default();
-        let daemon =
-            RigDaemon { dialer, authority, relays: Relays::default(), books: Arc::clone(&books) };
+        let daemon_state = Arc::default();
+        let daemon = RigDaemon {
+            dialer,
+            authority,
+            relays: Relays::default(),
+            daemon_state: Arc::clone(&daemon_state),
+        };
         let worker = Worker::start(daemon, tap);
-        Self { worker, namespace, books, roots: roots.into() }
+        Self { worker, namespace, daemon_state, roots: roots.into() }
     }
 
     /// Puts the server at 127.0.0.1:`server_port` behind `host` and `port`. `*` is any host.
@@ -87,16 +91,16 @@ impl Rig {
         assert!(address.is_some() || names.contains(&server), "not on loopback");
         let server = address.map_or_else(|| Host::Name(server.parse().unwrap()), Host::Address);
         let server = Target { host: server, port: server_port };
-        self.books.lock().unwrap().routes.insert((host.into(), port), server);
+        self.daemon_state.lock().unwrap().routes.insert((host.into(), port), server);
     }
 
     /// Changes the config, and returns when the gateway enforces it.
     pub fn amend(&self, change: impl FnOnce(&mut GatewayConfig)) {
-        let mut books = self.books.lock().unwrap();
-        change(&mut books.config);
-        books.policy = Policy::compile(&books.config.policy).unwrap();
-        let config = books.config.clone();
-        drop(books);
+        let mut daemon_state = self.daemon_state.lock().unwrap();
+        change(&mut daemon_state.config);
+        daemon_state.policy = Policy::compile(&daemon_state.config.policy).unwrap();
+        let config = daemon_state.config.clone();
+        drop(daemon_state);
         self.worker.call(|gateway| gateway.enforce(config)).unwrap();
     }
 
@@ -113,26 +117,26 @@ impl Rig {
 
     /// Whether the daemon has stored a taint.
     pub fn tainted(&self) -> bool {
-        self.books.lock().unwrap().config.tainted
+        self.daemon_state.lock().unwrap().config.tainted
     }
 
     /// Makes the daemon refuse everything, as if none ran, or serve again.
     pub fn set_daemon_absent(&self, absent: bool) {
-        self.books.lock().unwrap().absent = absent;
+        self.daemon_state.lock().unwrap().absent = absent;
     }
 
     /// Every dial that the gateway has asked for.
     pub fn dials(&self) -> Vec<Target> {
-        self.books.lock().unwrap().dials.clone()
+        self.daemon_state.lock().unwrap().dials.clone()
     }
 
     /// Every record so far, with the counts that were still being folded. That of a request which
     /// has only just ended may be yet to come: wait for it with [`Self::record`].
     pub fn records(&self) -> Vec<Record> {
         let (records, unused) = self.worker.call(|gateway| gateway.settle());
-        let mut books = self.books.lock().unwrap();
+        let mut daemon_state = self.daemon_state.lock().unwrap();
         for (account, unused) in unused {
-            let leased = books.leased.entry(account).or_default();
+            let leased = daemon_state.leased.entry(account).or_default();
             leased.requests -= unused.requests;
             leased.bytes_out -= unused.bytes_out;
         }

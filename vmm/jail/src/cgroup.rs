@@ -92,7 +92,7 @@ impl Cgroups {
     pub fn create(&self, bounds: Bounds) -> io::Result<Cgroup> {
         let name = format!("{VMM_PREFIX}{}-{:08x}", std::process::id(), clone::random()?);
         let path = self.base.join(name);
-        fs::create_dir(&path).map_err(|error| naming(&path, &error))?;
+        fs::create_dir(&path).map_err(|error| with_path(&path, &error))?;
         let cgroup = Cgroup(path);
         let quota = |percent: u32| u64::from(percent.max(1)) * CPU_PERIOD_US / 100;
         for (controller, limit) in [
@@ -182,9 +182,9 @@ fn is_delegated(cgroup: &Path) -> bool {
 
 fn write(cgroup: &Path, file: &str, value: &str) -> io::Result<()> {
     let path = cgroup.join(file);
-    fs::write(&path, value).map_err(|error| naming(&path, &error))
+    fs::write(&path, value).map_err(|error| with_path(&path, &error))
 }
 
-fn naming(path: &Path, error: &io::Error) -> io::Error {
+fn with_path(path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }

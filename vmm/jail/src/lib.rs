@@ -13,7 +13,7 @@ mod landlock;
 mod layer;
 mod plan;
 mod process;
-mod rehearsal;
+mod trial;
 mod view;
 
 use std::ffi::{CStr, OsStr};
@@ -83,7 +83,7 @@ impl Jail {
     /// Finds the layers that hold here. `program` is a static executable. This blocks briefly.
     pub fn new(program: &[u8]) -> io::Result<Self> {
         let limits = Limits { memory_mib: 0, disk_mib: 0, vcpus: 1, cpu_percent: Some(100) };
-        let trial = rehearsal::empty_program()?;
+        let trial = trial::empty_program()?;
         let ruleset = || {
             let (ruleset, others) = landlock::deny_all()?;
             Ok((ruleset, format!("denies every file{others}")))
@@ -119,9 +119,9 @@ impl Jail {
         given: &Descriptors,
         limits: Limits,
     ) -> io::Result<Jailed> {
-        let last_words = process::last_words()?;
+        let stderr_tail = process::stderr_tail()?;
         let mut descriptors: Vec<(RawFd, BorrowedFd)> =
-            vec![(0, self.null.as_fd()), (1, self.null.as_fd()), (2, last_words.as_fd())];
+            vec![(0, self.null.as_fd()), (1, self.null.as_fd()), (2, stderr_tail.as_fd())];
         for (number, descriptor) in [
             (LINK_FD, &given.link),
             (KVM_FD, &given.kvm),
@@ -132,7 +132,7 @@ impl Jail {
         }
         let job = job(&self.program, argument, limits)?;
         let (child, cgroup) = self.plan.start(&job, &descriptors)?;
-        Ok(Jailed::watch(child, last_words, cgroup))
+        Ok(Jailed::watch(child, stderr_tail, cgroup))
     }
 }
 

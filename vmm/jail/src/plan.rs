@@ -9,7 +9,7 @@ use crate::JailLayer;
 use crate::cgroup::{self, Cgroup, Cgroups};
 use crate::clone::{self, Child};
 use crate::job::{Job, Program};
-use crate::rehearsal::rehearse;
+use crate::trial::trial_run;
 
 /// The mount namespace is last, because a view's `/proc` needs the PID namespace.
 const NAMESPACES: [(&str, i32, &str); 5] = [
@@ -53,11 +53,11 @@ impl Plan {
     pub fn discover(trial: &Job, ruleset: Ruleset) -> io::Result<(Self, Vec<JailLayer>)> {
         // Most hosts give everything, which one child shows. Otherwise each layer takes one.
         let found = Self::build(trial, ruleset, |_| Ok(()));
-        if rehearse(&found.0, trial).is_ok() {
+        if trial_run(&found.0, trial).is_ok() {
             return Ok(found);
         }
-        rehearse(&Self::default(), trial)?;
-        Ok(Self::build(trial, ruleset, |plan| rehearse(plan, trial)))
+        trial_run(&Self::default(), trial)?;
+        Ok(Self::build(trial, ruleset, |plan| trial_run(plan, trial)))
     }
 
     /// Starts `job` inside these layers, with `descriptors` at their numbers and no others.

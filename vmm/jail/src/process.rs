@@ -19,7 +19,7 @@ use crate::cgroup::Cgroup;
 use crate::clone::Child;
 
 /// The most that a VMM can write to its standard error.
-const MAX_LAST_WORDS: usize = 16 << 10;
+const MAX_STDERR_TAIL: usize = 16 << 10;
 
 /// Names one process for all time, so that a later daemon can find it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub struct Ending {
     /// The status or the signal, in words that follow "the VMM".
     pub how: String,
     /// What it wrote to its standard error, on one line and without control characters.
-    pub last_words: String,
+    pub stderr_tail: String,
 }
 
 /// A VMM process. Dropping this leaves it running; it is still reaped when it ends.
@@ -110,14 +110,14 @@ impl Identity {
 
 impl Ending {
     fn unknown(how: String) -> Self {
-        Self { success: false, how, last_words: String::new() }
+        Self { success: false, how, stderr_tail: String::new() }
     }
 }
 
 impl std::fmt::Display for Ending {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let colon = if self.last_words.is_empty() { "" } else { ": " };
-        write!(out, "the VMM {}{colon}{}", self.how, self.last_words)
+        let colon = if self.stderr_tail.is_empty() { "" } else { ": " };
+        write!(out, "the VMM {}{colon}{}", self.how, self.stderr_tail)
     }
 }
 
@@ -145,21 +145,21 @@ async fn reap(pidfd: Arc<OwnedFd>, stderr: Option<File>, cgroup: Option<Cgroup>)
     if let Some(cgroup) = cgroup {
         cgroup.remove().await;
     }
-    let last_words = stderr.as_ref().map(read_last_words).unwrap_or_default();
-    Ending { success: code == Some(0), how, last_words }
+    let stderr_tail = stderr.as_ref().map(read_stderr_tail).unwrap_or_default();
+    Ending { success: code == Some(0), how, stderr_tail }
 }
 
 /// A VMM's standard error. Unlike a pipe it needs no reader, so it also serves while no daemon runs.
-pub(crate) fn last_words() -> io::Result<File> {
+pub(crate) fn stderr_tail() -> io::Result<File> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     let file = File::from(memfd_create(c"caisson-stderr", flags)?);
-    file.set_len(MAX_LAST_WORDS as u64)?;
+    file.set_len(MAX_STDERR_TAIL as u64)?;
     fcntl_add_seals(&file, SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
     Ok(file)
 }
 
-pub(crate) fn read_last_words(file: &File) -> String {
-    let mut written = vec![0; MAX_LAST_WORDS];
+pub(crate) fn read_stderr_tail(file: &File) -> String {
+    let mut written = vec![0; MAX_STDERR_TAIL];
     let length = file.read_at(&mut written, 0).unwrap_or(0);
     one_line(&written[..length])
 }

@@ -17,7 +17,7 @@ use rustix::process::{chdir, getegid, geteuid, umask};
 use crate::child::{Failure, at, last_error};
 use crate::job::{Bounds, Job, Program, Strings, c_string};
 use crate::plan::Plan;
-use crate::rehearsal::empty_program;
+use crate::trial::empty_program;
 
 /// Where the shared folder is in the new root.
 const SHARED: &CStr = c"shared";

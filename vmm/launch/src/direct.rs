@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use caisson_jail::{Descriptors, Jail, JailLayer, Jailed, Limits};
 
-use crate::{KvmFault, LaunchError, unblock};
+use crate::{KvmFault, LaunchError, run_blocking};
 
 /// The probe takes milliseconds. This ends one that hangs, as KVM can inside some hypervisors.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,10 +31,10 @@ impl Direct {
             let given = Descriptors { kvm, ..Descriptors::default() };
             Ok((direct.jail.start(Some(c"--probe"), &given, limits)?, direct))
         };
-        let (probe, direct) = unblock(start).await.map_err(LaunchError::Spawn)?;
+        let (probe, direct) = run_blocking(start).await.map_err(LaunchError::Spawn)?;
         let cause = match tokio::time::timeout(PROBE_TIMEOUT, probe.wait()).await {
             Ok(ending) if ending.success => return Ok(direct),
-            Ok(ending) if !ending.last_words.is_empty() => ending.last_words,
+            Ok(ending) if !ending.stderr_tail.is_empty() => ending.stderr_tail,
             Ok(ending) => ending.to_string(),
             Err(_) => {
                 probe.kill();
@@ -71,7 +71,7 @@ impl Direct {
             };
             jail.start(None, &given, limits).map(Ok)
         };
-        unblock(start).await.map_err(LaunchError::Spawn)?
+        run_blocking(start).await.map_err(LaunchError::Spawn)?
     }
 }
 

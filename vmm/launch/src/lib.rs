@@ -152,7 +152,7 @@ pub fn probe_jail() -> Result<Vec<JailLayer>, LaunchError> {
 }
 
 /// Runs work that blocks on a thread where that does no harm.
-async fn unblock<T: Send + 'static>(
+async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
 ) -> std::io::Result<T> {
     tokio::task::spawn_blocking(work).await?

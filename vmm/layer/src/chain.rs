@@ -59,7 +59,7 @@ impl Chain {
     }
 
     /// For each layer, whether any of its stored pages shows through the newer ones.
-    pub fn supplying(&self) -> Vec<bool> {
+    pub fn layers_in_use(&self) -> Vec<bool> {
         let mut supplies = vec![false; self.layers.len()];
         for extent in &self.extents {
             if let Source::Layer { index, .. } = extent.source {

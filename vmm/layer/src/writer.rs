@@ -16,7 +16,7 @@ const _: () = assert!(PAGE as u64 == PAGE_SIZE);
 pub struct Writer<W> {
     out: W,
     checksum: Hasher,
-    bytes_owed: u64,
+    bytes_left: u64,
 }
 
 impl<W: Write> Writer<W> {
@@ -32,7 +32,7 @@ impl<W: Write> Writer<W> {
         let attachment_len = attachment.len();
         let mut header = Header { kind, size, runs: runs.len(), attachment_len, index_checksum: 0 };
         header.check_limits()?;
-        let bytes_owed = check_runs(runs, size)?;
+        let bytes_left = check_runs(runs, size)?;
 
         let mut index = encode_runs(runs);
         index.extend_from_slice(attachment);
@@ -44,13 +44,13 @@ impl<W: Write> Writer<W> {
         out.write_all(&head)?;
         let mut checksum = Hasher::new();
         checksum.update(&head);
-        Ok(Self { out, checksum, bytes_owed })
+        Ok(Self { out, checksum, bytes_left })
     }
 
     /// Writes the checksum, flushes, and gives the stream back.
     pub fn finish(mut self) -> Result<W, LayerError> {
-        if self.bytes_owed != 0 {
-            let fault = format!("{} bytes of its pages were not written", self.bytes_owed);
+        if self.bytes_left != 0 {
+            let fault = format!("{} bytes of its pages were not written", self.bytes_left);
             return Err(LayerError::Invalid(fault));
         }
         self.out.write_all(&self.checksum.finalize().to_le_bytes())?;
@@ -61,12 +61,12 @@ impl<W: Write> Writer<W> {
 
 impl<W: Write> Write for Writer<W> {
     fn write(&mut self, pages: &[u8]) -> io::Result<usize> {
-        if pages.len() as u64 > self.bytes_owed {
+        if pages.len() as u64 > self.bytes_left {
             return Err(LayerError::Invalid("more pages than its runs hold".into()).into());
         }
         let written = self.out.write(pages)?;
         self.checksum.update(&pages[..written]);
-        self.bytes_owed -= written as u64;
+        self.bytes_left -= written as u64;
         Ok(written)
     }
 

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use caisson_tunnel::{Courier, Item, NoDescriptors, Passed, Stamp, Stream, join};
+use caisson_tunnel::{DescriptorPasser, FileIdentity, Item, NoDescriptors, Passed, Stream, join};
 use tokio::sync::OnceCell;
 
 use crate::boot::{LAYERS, scratch_file};
@@ -21,10 +21,10 @@ type Copy = Arc<OnceCell<File>>;
 #[derive(Default)]
 pub(crate) struct Importer {
     /// The most recently used is last.
-    copies: Mutex<VecDeque<(Stamp, Copy)>>,
+    copies: Mutex<VecDeque<(FileIdentity, Copy)>>,
 }
 
-impl Courier for Importer {
+impl DescriptorPasser for Importer {
     async fn import(&self, passed: Passed, stream: Stream) -> io::Result<OwnedFd> {
         match passed {
             Passed::Socket { nonblocking } => {
@@ -50,7 +50,7 @@ impl Courier for Importer {
 }
 
 impl Importer {
-    fn place_for(&self, stamp: Stamp) -> Copy {
+    fn place_for(&self, stamp: FileIdentity) -> Copy {
         let mut copies = self.copies.lock().unwrap_or_else(PoisonError::into_inner);
         let known = copies.iter().position(|(found, _)| *found == stamp);
         let copy = known.and_then(|at| copies.remove(at)).map(|(_, copy)| copy).unwrap_or_default();
@@ -64,10 +64,10 @@ impl Importer {
 
 /// Opens a file over 9p, unless its name is gone or now leads to another. The kernel caches names
 /// and pages without asking again, so what it finds may also be a file that has been replaced.
-async fn open_shared(path: PathBuf, stamp: Stamp) -> Option<File> {
+async fn open_shared(path: PathBuf, stamp: FileIdentity) -> Option<File> {
     let open = move || {
         let file = File::open(Path::new(LAYERS).join(path)).ok()?;
-        let found = Stamp::from(&file.metadata().ok()?);
+        let found = FileIdentity::from(&file.metadata().ok()?);
         ((found.size, found.modified) == (stamp.size, stamp.modified)).then_some(file)
     };
     tokio::task::spawn_blocking(open).await.ok()?

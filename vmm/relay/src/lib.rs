@@ -66,7 +66,7 @@ impl Host {
             let host = self.clone();
             tokio::spawn(async move {
                 let Stream { outgoing, incoming } = stream;
-                let report = host.attend(limits, incoming).await;
+                let report = host.supervise(limits, incoming).await;
                 let report = report.unwrap_or_else(|error| format!("cannot run a VMM: {error}"));
                 outgoing.send(report.as_bytes()).await
             });
@@ -75,7 +75,11 @@ impl Host {
     }
 
     /// Runs one VMM, and says how it ended.
-    async fn attend(self: Arc<Self>, limits: Limits, mut orders: Incoming) -> io::Result<String> {
+    async fn supervise(
+        self: Arc<Self>,
+        limits: Limits,
+        mut orders: Incoming,
+    ) -> io::Result<String> {
         let Some(Item::Opened(_, stream)) = orders.next().await else {
             return Err(io::Error::other("it was given no link"));
         };

@@ -19,7 +19,7 @@ use vm_memory::{
 };
 
 use crate::cpu::MSR_MTRR_DEFAULT_TYPE;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::layout::{
     self, ACPI_TABLES, HIGH_MEMORY, LOW_MEMORY_END, MEMORY_MAP, MODULES, START_INFO,
 };

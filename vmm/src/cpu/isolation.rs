@@ -7,7 +7,7 @@ use kvm_bindings::{
 use kvm_ioctls::{MsrFilterDefaultAction, MsrFilterRange, MsrFilterRangeFlags, VmFd};
 use rustix::process::{SpeculationFeature, SpeculationFeatureControl, control_speculative_feature};
 
-use crate::error::{Attempt, Result};
+use crate::error::{Context, Result};
 
 /// AMD's performance counters, as the first MSR and the number of them.
 const AMD_COUNTERS: [(u32, u32); 2] = [(0xc001_0000, 8), (0xc001_0200, 12)];

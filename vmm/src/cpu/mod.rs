@@ -18,7 +18,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use vmm_sys_util::signal::{Killable, SIGRTMIN, register_signal_handler};
 
 use crate::bus::{Bus, Halt};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::seccomp::{self, Role};
 
 /// A vCPU's thread calls little but KVM.
@@ -34,7 +34,7 @@ pub struct Ending {
 /// All vCPUs of a machine.
 pub struct Vcpus {
     each: Vec<Vcpu>,
-    gate: Arc<Gate>,
+    gate: Arc<RunGate>,
 }
 
 struct Vcpu {
@@ -46,14 +46,14 @@ struct Vcpu {
 }
 
 #[derive(Default)]
-struct Gate {
+struct RunGate {
     open: Mutex<bool>,
     opened: Condvar,
     ended: AtomicBool,
 }
 
 /// Makes the signal with which a vCPU is stopped do nothing but interrupt KVM.
-pub fn catch_kicks() -> Result<()> {
+pub fn install_kick_handler() -> Result<()> {
     extern "C" fn ignore(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
     register_signal_handler(SIGRTMIN(), ignore).to("catch a signal")
 }
@@ -65,7 +65,7 @@ impl Vcpus {
         bus: &Arc<Bus>,
         ended: &UnboundedSender<Ending>,
     ) -> Result<Self> {
-        let gate = Arc::new(Gate::default());
+        let gate = Arc::new(RunGate::default());
         let spawn = |(id, mut fd): (usize, VcpuFd)| {
             let flag = &raw mut fd.get_kvm_run().immediate_exit;
             let fd = &*Box::leak(Box::new(Mutex::new(fd)));
@@ -143,7 +143,7 @@ impl Vcpus {
 }
 
 /// Runs a vCPU whenever the gate is open, and says why it can run no more.
-fn run(id: usize, fd: &Mutex<VcpuFd>, gate: &Gate, bus: &Bus) -> String {
+fn run(id: usize, fd: &Mutex<VcpuFd>, gate: &RunGate, bus: &Bus) -> String {
     loop {
         let open = gate.opened.wait_while(lock(&gate.open), |open| !*open);
         // Taken before the gate is let go, so that a pause cannot slip in between.

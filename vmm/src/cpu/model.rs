@@ -8,7 +8,7 @@ use kvm_ioctls::{Cap, Kvm, VcpuFd};
 use serde::{Deserialize, Serialize};
 
 use super::features::{self, EAX, EBX, ECX, EDX, Register, XSAVE};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 
 const TSC_DEADLINE: u32 = 1 << 24;
 const HYPERVISOR: u32 = 1 << 31;
@@ -202,7 +202,7 @@ impl Model {
     }
 
     /// Takes away what no guest may see, from a model that came out of a snapshot.
-    pub fn distrusted(self) -> Self {
+    pub fn sanitized(self) -> Self {
         Self::new(self.tsc_khz, self.cpuid)
     }
 

@@ -9,7 +9,7 @@ use kvm_bindings::{
 use kvm_ioctls::{Cap, Kvm, VcpuFd};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::saved::Raw;
 
 const MSR_TSC: u32 = 0x10;
@@ -17,7 +17,7 @@ const MSR_TSC_DEADLINE: u32 = 0x6e0;
 pub const MSR_MTRR_DEFAULT_TYPE: u32 = 0x2ff;
 
 /// MSRs that KVM lists, but that belong to features which the guest is not given.
-const UNSAVED: &[RangeInclusive<u32>] = &[
+const UNSAVED_MSRS: &[RangeInclusive<u32>] = &[
     // KVM's old clock, which aliases the new one; the request to write down the wall clock.
     0x11..=0x12,
     0x4b56_4d00..=0x4b56_4d00,
@@ -39,7 +39,7 @@ const UNSAVED: &[RangeInclusive<u32>] = &[
 
 /// MSRs that a guest can lose if this host refuses them. They describe the processor (its microcode,
 /// SMM's place, its platform and its flaws), or turn off TSX.
-const DISPENSABLE: &[u32] = &[0x8b, 0x9e, 0xce, 0x10a, 0x122];
+const OPTIONAL_MSRS: &[u32] = &[0x8b, 0x9e, 0xce, 0x10a, 0x122];
 /// Minutes on any TSC.
 const TSC_FAR_AWAY: u64 = 1 << 40;
 
@@ -80,7 +80,7 @@ impl MsrList {
 }
 
 fn is_saved(index: u32) -> bool {
-    !UNSAVED.iter().any(|range| range.contains(&index))
+    !UNSAVED_MSRS.iter().any(|range| range.contains(&index))
 }
 
 impl SavedVcpu {
@@ -150,7 +150,8 @@ impl SavedVcpu {
                 .set_msrs(&Msrs::from_entries(rest).to("list MSRs")?)
                 .to("set a vCPU's MSRs")?;
             // KVM stops at the first that it refuses. One that holds nothing is no loss.
-            let is_loss = |msr: &&kvm_msr_entry| msr.data != 0 && !DISPENSABLE.contains(&msr.index);
+            let is_loss =
+                |msr: &&kvm_msr_entry| msr.data != 0 && !OPTIONAL_MSRS.contains(&msr.index);
             if let Some(refused) = rest.get(taken).filter(is_loss) {
                 return Err(Error::Incompatible(format!(
                     "KVM refuses its MSR {:#x}",

@@ -31,7 +31,7 @@ struct State {
 
 impl Asks {
     /// Sends later asks to `outbox`. Those that wait fail, and with no outbox, new ones do at once.
-    pub fn direct_to(&self, outbox: Option<Outbox>) {
+    pub fn set_outbox(&self, outbox: Option<Outbox>) {
         let mut state = self.0.borrow_mut();
         state.outbox = outbox;
         state.waiting.clear();
@@ -73,7 +73,7 @@ impl Asks {
     }
 }
 
-fn unfitting() -> Unavailable {
+fn wrong_answer() -> Unavailable {
     Unavailable("the caisson daemon's answer does not fit the question".into())
 }
 
@@ -86,7 +86,7 @@ impl Daemon for Asks {
         match (answer, sockets.pop()) {
             (Answer::Connected { address }, Some(socket)) => Ok((socket, address)),
             (Answer::NotConnected(error), _) => Err(error),
-            _ => Err(unavailable(unfitting())),
+            _ => Err(unavailable(wrong_answer())),
         }
     }
 
@@ -98,32 +98,32 @@ impl Daemon for Asks {
                 let key = body.split_off(certificate_len);
                 Ok((body, key))
             }
-            _ => Err(unfitting()),
+            _ => Err(wrong_answer()),
         }
     }
 
     async fn roots(&self) -> Result<Vec<Vec<u8>>, Unavailable> {
         let (Answer::Roots { lengths }, body, _) = self.ask(Ask::Roots).await? else {
-            return Err(unfitting());
+            return Err(wrong_answer());
         };
         let mut rest = &body[..];
         lengths
             .into_iter()
-            .map(|length| rest.split_off(..length).map(<[u8]>::to_vec).ok_or_else(unfitting))
+            .map(|length| rest.split_off(..length).map(<[u8]>::to_vec).ok_or_else(wrong_answer))
             .collect()
     }
 
     async fn lease(&self, account: &str, need: Spend) -> Result<Spend, Unavailable> {
         match self.ask(Ask::Lease { account: account.into(), need }).await? {
             (Answer::Leased(lease), ..) => Ok(lease),
-            _ => Err(unfitting()),
+            _ => Err(wrong_answer()),
         }
     }
 
     async fn taint(&self, host: &HostName) -> Result<(), Unavailable> {
         match self.ask(Ask::Taint { host: host.clone() }).await? {
             (Answer::Done, ..) => Ok(()),
-            _ => Err(unfitting()),
+            _ => Err(wrong_answer()),
         }
     }
 }

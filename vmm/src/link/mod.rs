@@ -27,7 +27,7 @@ use tokio::task::{LocalSet, spawn_local};
 use self::orders::{Sandbox, is_immediate};
 use crate::control::Control;
 use crate::cpu::Ending;
-use crate::error::{Attempt, Result};
+use crate::error::{Context, Result};
 use crate::seccomp::{self, Role};
 
 /// The most records in a frame, which then fits even if all their text must be escaped.
@@ -37,7 +37,7 @@ const RECORDS_PER_FRAME: usize = caisson_wire::MAX_HEAD / caisson_netstack::RECO
 type Outbox = UnboundedSender<FromVmm>;
 
 /// What must wait for the orders before it.
-enum Errand {
+enum QueuedWork {
     Order {
         id: u64,
         order: Order,
@@ -54,7 +54,7 @@ enum Errand {
 
 struct Link {
     sandbox: Rc<Sandbox>,
-    errands: UnboundedSender<Errand>,
+    work_queue: UnboundedSender<QueuedWork>,
     endings: UnboundedReceiver<Ending>,
     /// Why the machine has ended, if it has.
     ending: Option<Ending>,
@@ -74,36 +74,36 @@ pub fn serve(
     seccomp::confine(Role::Network)?;
 
     let sandbox = Rc::new(Sandbox::new(control, ended));
-    let (errands, queue) = unbounded_channel();
-    let link = Link::new(Rc::clone(&sandbox), errands, endings);
+    let (work_queue, queue) = unbounded_channel();
+    let link = Link::new(Rc::clone(&sandbox), work_queue, endings);
     // Never dropped: the process is about to end, and that closes every connection sooner.
     let tasks = Box::leak(Box::new(LocalSet::new()));
     tasks.block_on(Box::leak(Box::new(runtime)), async {
-        let (link, errands) =
-            (spawn_local(link.run(socket, listener)), spawn_local(run_errands(sandbox, queue)));
+        let (link, work_queue) =
+            (spawn_local(link.run(socket, listener)), spawn_local(run_queue(sandbox, queue)));
         tokio::select! {
             ended = link => ended.to("serve the daemon")?.to("serve the daemon"),
-            ended = errands => ended.to("carry out an order"),
+            ended = work_queue => ended.to("carry out an order"),
         }
     })
 }
 
 /// Returns when the process is to end.
-async fn run_errands(sandbox: Rc<Sandbox>, mut errands: UnboundedReceiver<Errand>) {
-    while let Some(errand) = errands.recv().await {
-        match errand {
-            Errand::Order { id, order, descriptors, outbox } => {
+async fn run_queue(sandbox: Rc<Sandbox>, mut work_queue: UnboundedReceiver<QueuedWork>) {
+    while let Some(work) = work_queue.recv().await {
+        match work {
+            QueuedWork::Order { id, order, descriptors, outbox } => {
                 if carry_out(&sandbox, id, order, descriptors, &outbox).await.is_none() {
                     return;
                 }
             }
-            Errand::Connect { port, socket } => {
+            QueuedWork::Connect { port, socket } => {
                 if let Ok(running) = sandbox.running() {
                     running.bus.vsock.connect(socket, port);
                 }
             }
-            Errand::EndUnlessStarted if sandbox.running().is_err() => return,
-            Errand::EndUnlessStarted => {}
+            QueuedWork::EndUnlessStarted if sandbox.running().is_err() => return,
+            QueuedWork::EndUnlessStarted => {}
         }
     }
 }
@@ -116,7 +116,7 @@ async fn carry_out(
     descriptors: Vec<OwnedFd>,
     outbox: &Outbox,
 ) -> Option<()> {
-    let result = sandbox.obey(order, descriptors, outbox).await.transpose()?;
+    let result = sandbox.execute(order, descriptors, outbox).await.transpose()?;
     let _ = outbox.send(FromVmm::Done { id, result: result.map_err(Refusal::from) });
     Some(())
 }
@@ -124,10 +124,10 @@ async fn carry_out(
 impl Link {
     fn new(
         sandbox: Rc<Sandbox>,
-        errands: UnboundedSender<Errand>,
+        work_queue: UnboundedSender<QueuedWork>,
         endings: UnboundedReceiver<Ending>,
     ) -> Self {
-        Self { sandbox, errands, endings, ending: None, unsent_traces: VecDeque::new() }
+        Self { sandbox, work_queue, endings, ending: None, unsent_traces: VecDeque::new() }
     }
 
     /// Serves one daemon after another. Returns when the process is to end.
@@ -141,25 +141,25 @@ impl Link {
         loop {
             let (reading, writing) = socket.into_split();
             let (outbox, mut messages) = unbounded_channel();
-            self.sandbox.asks.direct_to(Some(outbox.clone()));
-            let mut listening = spawn_local(listen(
+            self.sandbox.asks.set_outbox(Some(outbox.clone()));
+            let mut reader = spawn_local(read_from_daemon(
                 reading,
                 Rc::clone(&self.sandbox),
-                self.errands.clone(),
+                self.work_queue.clone(),
                 outbox,
             ));
             tokio::select! {
                 // Its last orders may still be unread.
-                _ = self.speak(writing, &mut messages) => drop(listening.await),
-                _ = &mut listening => {}
+                _ = self.write_to_daemon(writing, &mut messages) => drop(reader.await),
+                _ = &mut reader => {}
             }
-            self.sandbox.asks.direct_to(None);
+            self.sandbox.asks.set_outbox(None);
             // The records of a `Settle` that it did not stay for go to the next daemon.
             let unsent = std::iter::from_fn(|| messages.try_recv().ok());
             self.unsent_traces.extend(unsent.filter(|it| matches!(it, FromVmm::Trace(_))));
 
             let Some(listener) = &listener else { return Ok(()) };
-            let _ = self.errands.send(Errand::EndUnlessStarted);
+            let _ = self.work_queue.send(QueuedWork::EndUnlessStarted);
             socket = self.await_adoption(listener).await?;
         }
     }
@@ -174,7 +174,7 @@ impl Link {
     }
 
     /// Writes to one daemon, until it has gone.
-    async fn speak(
+    async fn write_to_daemon(
         &mut self,
         mut socket: OwnedWriteHalf,
         messages: &mut UnboundedReceiver<FromVmm>,
@@ -216,21 +216,21 @@ impl Link {
 }
 
 /// Reads from one daemon, until it has gone.
-async fn listen(
+async fn read_from_daemon(
     socket: OwnedReadHalf,
     sandbox: Rc<Sandbox>,
-    errands: UnboundedSender<Errand>,
+    work_queue: UnboundedSender<QueuedWork>,
     outbox: Outbox,
 ) {
     let mut receiver = Receiver::new(socket);
     loop {
-        let errand = match receiver.receive::<Message>().await {
+        let work = match receiver.receive::<Message>().await {
             Ok((Message(Ok(ToVmm::Order { id, order })), _, descriptors)) => {
                 if is_immediate(&order) {
                     carry_out(&sandbox, id, order, descriptors, &outbox).await;
                     continue;
                 }
-                Errand::Order { id, order, descriptors, outbox: outbox.clone() }
+                QueuedWork::Order { id, order, descriptors, outbox: outbox.clone() }
             }
             Ok((Message(Ok(ToVmm::Answer { id, answer })), body, descriptors)) => {
                 sandbox.asks.answer(id, (answer, body, descriptors));
@@ -239,7 +239,7 @@ async fn listen(
             Ok((Message(Ok(ToVmm::Connect { port })), _, mut sockets)) => {
                 match (sockets.pop(), sandbox.running()) {
                     (None, _) => continue,
-                    (Some(socket), Err(_)) => Errand::Connect { port, socket },
+                    (Some(socket), Err(_)) => QueuedWork::Connect { port, socket },
                     // Not behind a snapshot that is still being sent.
                     (Some(socket), Ok(running)) => {
                         running.bus.vsock.connect(socket, port);
@@ -254,7 +254,7 @@ async fn listen(
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => continue,
             Err(_) => return,
         };
-        let _ = errands.send(errand);
+        let _ = work_queue.send(work);
     }
 }
 

@@ -16,7 +16,7 @@ use super::{Outbox, traces};
 use crate::bus::Bus;
 use crate::control::Control;
 use crate::cpu::Ending;
-use crate::error::{Attempt, Result};
+use crate::error::{Context, Result};
 use crate::machine::{Machine, Start, Started};
 use crate::snapshot::Snapshot;
 
@@ -72,7 +72,7 @@ impl Sandbox {
     }
 
     /// Gives nothing for [`Order::Exit`].
-    pub async fn obey(
+    pub async fn execute(
         &self,
         order: Order,
         descriptors: Vec<OwnedFd>,

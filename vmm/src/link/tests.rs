@@ -36,10 +36,10 @@ fn run(test: impl AsyncFnOnce(UnixStream, &std::path::Path, UnboundedSender<Endi
         let (mut daemon, vmm) = UnixStream::pair().unwrap();
         let ((control, _jobs), (ended, endings)) = (control::channel(), unbounded_channel());
         let sandbox = Rc::new(Sandbox::new(control, ended.clone()));
-        let (errands, queue) = unbounded_channel();
-        let link = Link::new(Rc::clone(&sandbox), errands, endings);
+        let (work_queue, queue) = unbounded_channel();
+        let link = Link::new(Rc::clone(&sandbox), work_queue, endings);
         spawn_local(link.run(vmm.into_std().unwrap().into(), Some(listener.into())));
-        spawn_local(run_errands(sandbox, queue));
+        spawn_local(run_queue(sandbox, queue));
         assert!(matches!(next(&mut daemon).await, FromVmm::Hello { .. }));
         test(daemon, &path, ended).await;
     });

@@ -11,7 +11,7 @@ use super::{Ram, Touched};
 /// The most that is copied aside so that the guest can run on while a layer is written: 128 MiB.
 const MAX_STAGED_PAGES: usize = 32 << 10;
 /// How much is written to the daemon at a time.
-const PIECE: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// What has changed since the start, or the last commit.
 pub struct Changes {
@@ -42,7 +42,12 @@ impl Changes {
 
     /// Notes more changes, and says how many pages were written. A `stage` is brought up to date,
     /// or dropped if the changes do not fit.
-    pub fn note(&mut self, ram: &Ram, mut touched: Touched, stage: &mut Option<Stage>) -> usize {
+    pub fn collect_dirty(
+        &mut self,
+        ram: &Ram,
+        mut touched: Touched,
+        stage: &mut Option<Stage>,
+    ) -> usize {
         let count = touched.written.count();
         self.touched.written.add(&touched.written);
         self.touched.released.add(&touched.released);
@@ -55,7 +60,7 @@ impl Changes {
     }
 
     /// Copies all that was noted, if it fits. The guest may be running: a page that it writes
-    /// meanwhile is copied again by [`Changes::note`].
+    /// meanwhile is copied again by [`Changes::collect_dirty`].
     pub fn stage(&self, ram: &Ram) -> Option<Stage> {
         let stage = Stage { places: BTreeMap::new(), copies: Vec::with_capacity(MAX_STAGED_PAGES) };
         stage.copy(ram, self.touched.written.iter())
@@ -122,7 +127,7 @@ fn write_layer(
     state: &[u8],
     out: impl Write,
 ) -> Result<(), LayerError> {
-    let out = BufWriter::with_capacity(PIECE, out);
+    let out = BufWriter::with_capacity(CHUNK_BYTES, out);
     let mut writer = Writer::new(out, Kind::Memory, ram.size as u64, runs, state)?;
     let mut copy = [0; PAGE];
     let stored = runs.iter().filter(|run| !run.zero);

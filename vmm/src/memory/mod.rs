@@ -16,7 +16,7 @@ use kvm_ioctls::VmFd;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestRegionMmap, MmapRegion, VolatileSlice};
 
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::layout;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -32,7 +32,7 @@ pub struct Ram {
     guest: Memory,
     /// The pages given back since they were last asked for.
     released: Mutex<PageSet>,
-    warm: Mutex<Option<warm::Warm>>,
+    warm: Mutex<Option<warm::PrefaultSet>>,
 }
 
 /// What has happened to memory since some moment.

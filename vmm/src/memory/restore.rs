@@ -12,9 +12,9 @@ use caisson_devices::pages::{PAGE, index};
 use caisson_layer::{Chain, Source};
 use rustix::mm::{MapFlags, mmap};
 
-use super::warm::{self, Warm};
+use super::warm::{self, PrefaultSet};
 use super::{PRIVATE, READ_WRITE, Ram};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Context, Error, Result};
 
 /// A stretch of fewer pages is read, unless it is of the oldest layer.
 const MIN_MAPPED: usize = 8;
@@ -23,7 +23,7 @@ const MAX_MAPPINGS: usize = 8192;
 
 /// Consecutive pages from one place. Newer stretches may cover parts of it.
 #[derive(Debug, Clone)]
-struct Stretch {
+struct Span {
     pages: Range<usize>,
     source: Source,
 }
@@ -35,16 +35,15 @@ impl Ram {
         if chain.size() != self.size as u64 {
             return Err(Error::Failed("the snapshot's memory is not of the machine's size".into()));
         }
-        let (stretches, warm) = (stretches(&chain), warm::predict(&chain));
+        let (spans, warm) = (spans(&chain), warm::predict(&chain));
         let warm_layer = (!warm.is_empty()).then(|| chain.layers().len() - 1);
-        let mut lengths: Vec<_> =
-            stretches.iter().map(|stretch| Reverse(stretch.pages.len())).collect();
+        let mut lengths: Vec<_> = spans.iter().map(|span| Reverse(span.pages.len())).collect();
         let shortest = match lengths.len() {
             ..=MAX_MAPPINGS => 1,
             _ => lengths.select_nth_unstable(MAX_MAPPINGS).1.0 + 1,
         };
         let mut mapped = vec![false; chain.layers().len()];
-        for Stretch { pages, source } in stretches {
+        for Span { pages, source } in spans {
             let (start, length) = (self.pointer(&pages), pages.len() * PAGE);
             let is_oldest = matches!(source, Source::Layer { index: 0, .. });
             let is_warm =
@@ -72,15 +71,16 @@ impl Ram {
                 self.map_zeros(pages).to("map zeros")?;
             }
         }
-        self.warm = Some(Warm { pages: warm, chain }).filter(|_| warm_layer.is_some()).into();
+        self.warm =
+            Some(PrefaultSet { pages: warm, chain }).filter(|_| warm_layer.is_some()).into();
         Ok(mapped)
     }
 }
 
 /// What to lay over zeros, in order. A run that newer layers cut into pieces is joined again, so
 /// that it takes one mapping however many they are.
-fn stretches(chain: &Chain) -> Vec<Stretch> {
-    let mut by_layer = vec![Vec::<Stretch>::new(); chain.layers().len()];
+fn spans(chain: &Chain) -> Vec<Span> {
+    let mut by_layer = vec![Vec::<Span>::new(); chain.layers().len()];
     let mut zeros = Vec::new();
     for extent in chain.extents() {
         let pages = index(extent.first_page)..index(extent.first_page + extent.pages);
@@ -90,21 +90,21 @@ fn stretches(chain: &Chain) -> Vec<Stretch> {
         };
         match by_layer[layer].last_mut() {
             Some(last) if last.offset_of(pages.start) == Some(offset) => last.pages.end = pages.end,
-            _ => by_layer[layer].push(Stretch { pages, source: extent.source }),
+            _ => by_layer[layer].push(Span { pages, source: extent.source }),
         }
     }
     // Zeros matter only inside a joined run. Such a run begins and ends with pages of its own.
     zeros.retain(|zeros| {
         by_layer.iter().any(|layer| {
-            let next = layer.partition_point(|stretch| stretch.pages.end <= zeros.start);
-            layer.get(next).is_some_and(|stretch| stretch.pages.start < zeros.start)
+            let next = layer.partition_point(|span| span.pages.end <= zeros.start);
+            layer.get(next).is_some_and(|span| span.pages.start < zeros.start)
         })
     });
-    let zeros = zeros.into_iter().map(|pages| Stretch { pages, source: Source::Zeros });
+    let zeros = zeros.into_iter().map(|pages| Span { pages, source: Source::Zeros });
     by_layer.into_iter().flatten().chain(zeros).collect()
 }
 
-impl Stretch {
+impl Span {
     /// Where in its file a later page would be, if the stretch went on that far.
     fn offset_of(&self, page: usize) -> Option<u64> {
         let Source::Layer { offset, .. } = self.source else { return None };

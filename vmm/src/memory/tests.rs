@@ -38,7 +38,7 @@ fn contents(ram: &Ram) -> Vec<u8> {
 
 fn save(ram: &Ram, changes: &mut Changes, mut stage: Option<Stage>) -> File {
     let file = tempfile::tempfile().unwrap();
-    changes.note(ram, ram.touched_by_devices(), &mut stage);
+    changes.collect_dirty(ram, ram.touched_by_devices(), &mut stage);
     changes.write(ram, stage.as_ref(), b"state", &file).unwrap();
     file
 }
@@ -72,12 +72,12 @@ fn changes_are_repeated_until_a_commit_and_zeros_take_no_room() {
 fn a_staged_layer_holds_the_instant_of_the_pause_and_nothing_later() {
     let (ram, mut changes) = ram();
     fill(&ram, 0..300, 1);
-    changes.note(&ram, ram.touched_by_devices(), &mut None);
+    changes.collect_dirty(&ram, ram.touched_by_devices(), &mut None);
     let mut stage = changes.stage(&ram);
     fill(&ram, 10..20, 2);
     fill(&ram, 20..30, 0);
     ram.release(address(128), 128 * PAGE);
-    changes.note(&ram, ram.touched_by_devices(), &mut stage);
+    changes.collect_dirty(&ram, ram.touched_by_devices(), &mut stage);
     let (instant, file) = (contents(&ram), tempfile::tempfile().unwrap());
     fill(&ram, 0..300, 3);
     changes.write(&ram, Some(&stage.unwrap()), &[], &file).unwrap();
@@ -90,7 +90,7 @@ fn more_changes_than_the_limit_are_not_staged() {
     let mut changes = Changes::new(&ram);
     for (pages, fits) in [(0..128 << 8, true), (128 << 8..(128 << 8) + 1, false)] {
         pages.for_each(|page| ram.guest().write_obj(1u8, address(page)).unwrap());
-        changes.note(&ram, ram.touched_by_devices(), &mut None);
+        changes.collect_dirty(&ram, ram.touched_by_devices(), &mut None);
         assert_eq!(changes.stage(&ram).is_some(), fits);
     }
 }

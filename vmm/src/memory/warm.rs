@@ -22,7 +22,7 @@ const MAX_PAGES: usize = 1024;
 const KVM_PRE_FAULT_MEMORY: u32 = 0xd5;
 
 /// The pages that were copied, and where they came from.
-pub(super) struct Warm {
+pub(super) struct PrefaultSet {
     pub pages: Vec<Range<usize>>,
     pub chain: Chain,
 }
@@ -57,7 +57,7 @@ impl Ram {
     /// writes, among them any that is made during this call.
     pub(super) fn forget_unchanged(&self, written: &mut PageSet, released: &PageSet) {
         let warm = self.warm.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let Some(Warm { pages, chain }) = warm else { return };
+        let Some(PrefaultSet { pages, chain }) = warm else { return };
         let (mut stored, mut present) = ([0; PAGE], [0; PAGE]);
         // A released page that is not also written stands for zeros.
         for page in pages.into_iter().flatten().filter(|page| !released.contains(*page)) {

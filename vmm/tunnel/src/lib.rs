@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use socket::{Courier, NoDescriptors, join, register};
+pub use socket::{DescriptorPasser, NoDescriptors, join, register};
 pub use stream::{Incoming, Item, Outgoing, Side, Stream, connect};
 
 /// The byte that the relay writes before the tunnel starts. A port of virtio-serial drops what it
@@ -42,7 +42,7 @@ pub enum Passed {
     /// A read-only file. If the relay does not have it, it sends a byte, and gets the contents.
     File {
         /// Tells it from every other file.
-        stamp: Stamp,
+        stamp: FileIdentity,
         /// Where it is in the folder of layers, if it is there.
         path: Option<PathBuf>,
     },
@@ -51,14 +51,14 @@ pub enum Passed {
 /// The identity of a file that does not change, as the daemon's host has it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "these are the fields of `stat`")]
-pub struct Stamp {
+pub struct FileIdentity {
     pub device: u64,
     pub inode: u64,
     pub size: u64,
     pub modified: (i64, i64),
 }
 
-impl From<&std::fs::Metadata> for Stamp {
+impl From<&std::fs::Metadata> for FileIdentity {
     fn from(metadata: &std::fs::Metadata) -> Self {
         use std::os::unix::fs::MetadataExt;
         let modified = (metadata.mtime(), metadata.mtime_nsec());

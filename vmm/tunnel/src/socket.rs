@@ -22,7 +22,7 @@ const MAX_DESCRIPTORS: usize = 253;
 const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 
 /// Gets descriptors across. Each end does one half; the other is refused.
-pub trait Courier: Sync {
+pub trait DescriptorPasser: Sync {
     /// Opens a stream on `carrier` that stands for `descriptor`.
     fn export(&self, _descriptor: OwnedFd, _carrier: &Outgoing) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
@@ -42,13 +42,17 @@ pub trait Courier: Sync {
 #[derive(Debug)]
 pub struct NoDescriptors;
 
-impl Courier for NoDescriptors {}
+impl DescriptorPasser for NoDescriptors {}
 
 /// Copies both ways until both have ended. It fails, and closes both, if a descriptor cannot cross.
-pub async fn join(socket: OwnedFd, stream: Stream, courier: &impl Courier) -> io::Result<()> {
+pub async fn join(
+    socket: OwnedFd,
+    stream: Stream,
+    passer: &impl DescriptorPasser,
+) -> io::Result<()> {
     let socket = register(socket)?;
     let Stream { outgoing, incoming } = stream;
-    tokio::try_join!(upload(&socket, outgoing, courier), download(&socket, incoming, courier))?;
+    tokio::try_join!(upload(&socket, outgoing, passer), download(&socket, incoming, passer))?;
     Ok(())
 }
 
@@ -58,7 +62,11 @@ pub fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register(descriptor) }?)
 }
 
-async fn upload(socket: &AsyncFd<OwnedFd>, to: Outgoing, courier: &impl Courier) -> io::Result<()> {
+async fn upload(
+    socket: &AsyncFd<OwnedFd>,
+    to: Outgoing,
+    passer: &impl DescriptorPasser,
+) -> io::Result<()> {
     let mut buffer = vec![0; MAX_PAYLOAD];
     loop {
         let read = socket.async_io(Interest::READABLE, |socket| receive(socket, &mut buffer));
@@ -71,7 +79,7 @@ async fn upload(socket: &AsyncFd<OwnedFd>, to: Outgoing, courier: &impl Courier)
             },
         };
         for descriptor in descriptors {
-            courier.export(descriptor, &to)?;
+            passer.export(descriptor, &to)?;
         }
         if to.send(&buffer[..length]).await.is_err() {
             break;
@@ -84,7 +92,7 @@ async fn upload(socket: &AsyncFd<OwnedFd>, to: Outgoing, courier: &impl Courier)
 async fn download(
     socket: &AsyncFd<OwnedFd>,
     mut from: Incoming,
-    courier: &impl Courier,
+    passer: &impl DescriptorPasser,
 ) -> io::Result<()> {
     let mut descriptors = Vec::new();
     loop {
@@ -95,7 +103,7 @@ async fn download(
         };
         match item {
             Some(Item::Opened(passed, stream)) => {
-                descriptors.push(courier.import(passed, stream).await?);
+                descriptors.push(passer.import(passed, stream).await?);
             }
             Some(Item::Data(bytes)) => {
                 if send(socket, &bytes, std::mem::take(&mut descriptors)).await.is_err() {

@@ -23,7 +23,7 @@ fn key() -> KeyPair {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }
 
-pub struct Books {
+pub struct DaemonState {
     authority: CertifiedIssuer<'static, KeyPair>,
     pub dials: RefCell<Vec<String>>,
     upstreams: RefCell<VecDeque<UnixStream>>,
@@ -42,7 +42,7 @@ pub struct Books {
     pub uses_tcp: Cell<bool>,
 }
 
-impl Books {
+impl DaemonState {
     pub fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -110,7 +110,7 @@ fn tcp_pair() -> (UnixStream, UnixStream) {
     (wrap(ours), wrap(listener.accept().unwrap().0))
 }
 
-pub struct Scripted(pub Rc<Books>);
+pub struct Scripted(pub Rc<DaemonState>);
 
 impl Daemon for Scripted {
     async fn dial(&self, target: &Target, _: bool) -> Result<(OwnedFd, String), DialError> {

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::packet::{ACK, FIN, RST, SYN, Segment};
 
 #[derive(Default)]
-pub struct Cable {
+pub struct FakeLink {
     to_gateway: RefCell<VecDeque<Vec<u8>>>,
     /// By the guest's TCP port. All other frames are under 0.
     to_guest: RefCell<HashMap<u16, VecDeque<Vec<u8>>>>,
@@ -24,7 +24,7 @@ pub struct Cable {
     pub batches: Cell<u64>,
 }
 
-pub struct Card(pub Rc<Cable>);
+pub struct Card(pub Rc<FakeLink>);
 
 impl Link for Card {
     fn poll_receive(&mut self, cx: &mut Context<'_>, room: &mut [u8]) -> Poll<io::Result<usize>> {
@@ -51,7 +51,7 @@ impl Link for Card {
     }
 }
 
-impl Cable {
+impl FakeLink {
     pub fn send(&self, frame: Vec<u8>) {
         self.to_gateway.borrow_mut().push_back(frame);
         self.gateway.take().into_iter().for_each(Waker::wake);

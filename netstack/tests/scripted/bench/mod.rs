@@ -21,8 +21,8 @@ use tokio_rustls::{client, server};
 
 use crate::packet::{self, RST, Segment};
 use daemon::Scripted;
-pub use daemon::{Books, SLICE};
-use link::{Cable, Card};
+pub use daemon::{DaemonState, SLICE};
+use link::{Card, FakeLink};
 
 pub const NAME_SERVER: SocketAddrV4 = SocketAddrV4::new(ROUTER_ADDRESS, 53);
 pub const SECRET: &str = "sk-4f9a/Zq81x";
@@ -54,8 +54,8 @@ pub fn run(policy: Value, test: impl AsyncFnOnce(Bench)) {
 
 pub struct Bench {
     pub gateway: Gateway,
-    pub cable: Rc<Cable>,
-    pub daemon: Rc<Books>,
+    pub cable: Rc<FakeLink>,
+    pub daemon: Rc<DaemonState>,
     last_port: Cell<u16>,
     records: RefCell<Vec<Record>>,
 }
@@ -65,7 +65,7 @@ pub type WasReset = JoinHandle<bool>;
 
 impl Bench {
     pub fn new(saved: Option<Saved>) -> Self {
-        let (cable, daemon) = (Rc::new(Cable::default()), Rc::new(Books::new()));
+        let (cable, daemon) = (Rc::new(FakeLink::default()), Rc::new(DaemonState::new()));
         let gateway = Gateway::new(Scripted(daemon.clone()), saved);
         let (running, card) = (gateway.clone(), Card(cable.clone()));
         spawn_local(async move { running.run(card).await });
@@ -105,14 +105,14 @@ impl Bench {
     }
 
     /// Sends a SYN from a new port, and gives the answer.
-    pub async fn knock(&self, remote: SocketAddrV4) -> Segment {
+    pub async fn send_syn(&self, remote: SocketAddrV4) -> Segment {
         self.last_port.update(|port| port + 1);
         self.cable.send(Segment::syn(self.last_port.get(), remote).frame());
         self.cable.segment(self.last_port.get()).await
     }
 
     pub async fn connect_to(&self, remote: SocketAddrV4) -> (DuplexStream, WasReset) {
-        let accepted = self.knock(remote).await;
+        let accepted = self.send_syn(remote).await;
         assert_eq!(accepted.flags & RST, 0, "refused: {:?}", self.denials());
         let (ours, theirs) = tokio::io::duplex(64 << 10);
         (ours, spawn_local(self.cable.clone().carry(accepted, theirs)))
@@ -151,7 +151,7 @@ impl Bench {
 }
 
 /// Returns when no task has anything left to do.
-pub async fn quiet() {
+pub async fn until_idle() {
     tokio::time::pause();
     tokio::time::sleep(Duration::from_millis(1)).await;
     tokio::time::resume();

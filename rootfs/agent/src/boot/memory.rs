@@ -14,7 +14,7 @@ use crate::usage::Memory;
 
 const PAGE: u64 = 4096;
 /// How much is taken from the kernel at a time.
-const PIECE: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 /// The most that is overwritten for one processor, of each of the two kinds of page.
 const MAX_BYTES: u64 = 128 << 20;
 
@@ -40,12 +40,12 @@ fn overwrite_list(cpu: usize) -> Result {
     // Far from all that is free, so that the kernel kills no process to make room.
     let bytes = listed.min(Memory::read()?.available / 4).min(MAX_BYTES);
     let mut taken = Vec::new();
-    for _ in (0..bytes).step_by(PIECE) {
+    for _ in (0..bytes).step_by(CHUNK_BYTES) {
         // Zeros that are never written would take no page.
-        let mut zeros = vec![1_u8; PIECE];
+        let mut zeros = vec![1_u8; CHUNK_BYTES];
         std::hint::black_box(&mut zeros).fill(0);
         let (reader, mut writer) = io::pipe()?;
-        fcntl_setpipe_size(&writer, PIECE)?;
+        fcntl_setpipe_size(&writer, CHUNK_BYTES)?;
         writer.write_all(&zeros)?;
         taken.push((zeros, reader));
     }

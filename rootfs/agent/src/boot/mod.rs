@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 pub use self::disk::Disk;
 pub use self::mounts::disk_is_blank;
 pub use self::network::CARD;
-use crate::fault::{About, Result, tolerate};
+use crate::fault::{About, Result, log_failure};
 
 /// The limit on open files, which commands inherit.
 const OPEN_FILES: Rlimit = Rlimit { current: Some(65_536), maximum: Some(1 << 20) };
@@ -49,10 +49,10 @@ pub fn boot() -> Result<Disk> {
     let disk = Disk::become_root().about("cannot use the disk")?;
     mounts::mount_all()?;
     for (name, value) in SYSCTLS {
-        tolerate(fs::write(format!("/proc/sys/{name}"), value).about(name));
+        log_failure(fs::write(format!("/proc/sys/{name}"), value).about(name));
     }
     network::bring_up_loopback().about("lo")?;
-    tolerate(network::bring_up_card().about(CARD));
+    log_failure(network::bring_up_card().about(CARD));
     Ok(disk)
 }
 

@@ -11,16 +11,16 @@ use crate::fault::{About, Result};
 use crate::files;
 
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
-const INERT: MountFlags = PLAIN.union(MountFlags::NOEXEC);
+const NO_EXEC: MountFlags = PLAIN.union(MountFlags::NOEXEC);
 
 /// What a tmpfs holds cannot be reclaimed, so together they must leave room for commands.
 const MOUNTS: [(&str, &str, MountFlags, &CStr); 7] = [
-    ("proc", "/proc", INERT, c""),
-    ("sysfs", "/sys", INERT, c""),
+    ("proc", "/proc", NO_EXEC, c""),
+    ("sysfs", "/sys", NO_EXEC, c""),
     // With this option a refused fork is counted for the command that tried it.
-    ("cgroup2", "/sys/fs/cgroup", INERT, c"pids_localevents"),
+    ("cgroup2", "/sys/fs/cgroup", NO_EXEC, c"pids_localevents"),
     ("devpts", "/dev/pts", MountFlags::NOSUID, c"gid=5,mode=620,ptmxmode=666"),
-    ("mqueue", "/dev/mqueue", INERT, c""),
+    ("mqueue", "/dev/mqueue", NO_EXEC, c""),
     ("tmpfs", "/dev/shm", PLAIN, c"mode=1777,size=40%"),
     ("tmpfs", "/run", PLAIN, c"mode=755,size=10%"),
 ];

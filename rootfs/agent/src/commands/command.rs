@@ -15,7 +15,7 @@ use super::cgroup::Cgroup;
 use super::drain::Drain;
 use super::mark::Mark;
 use super::output::Output;
-use super::stdio::{self, Ours};
+use super::stdio::{self, AgentEnds};
 use crate::fault::{Fault, Result};
 use crate::link::Socket;
 use crate::lock::Lock;
@@ -56,8 +56,8 @@ pub(super) struct State {
 }
 
 impl Command {
-    pub(super) fn new(id: String, ends: Ours, output_limit: usize) -> Result<Self> {
-        let Ours { input, outputs, terminal } = ends;
+    pub(super) fn new(id: String, ends: AgentEnds, output_limit: usize) -> Result<Self> {
+        let AgentEnds { input, outputs, terminal } = ends;
         let state =
             State { outputs: outputs.map(Output::new), input, terminal, ..State::default() };
         let ended = eventfd(0, EventfdFlags::CLOEXEC)?;
@@ -203,7 +203,7 @@ mod tests {
         let (reader, writer) = std::io::pipe().unwrap();
         rustix::io::ioctl_fionbio(&writer, true).unwrap();
         let input = Some(Arc::new(writer.into()));
-        let ends = Ours { input, outputs: [None, None], terminal: None };
+        let ends = AgentEnds { input, outputs: [None, None], terminal: None };
         (Command::new("a".into(), ends, 0).unwrap(), reader, Socket::pair().unwrap())
     }
 

@@ -30,12 +30,12 @@ impl Drain {
         }
     }
 
-    /// Readable when there is something to [`Self::tend`].
-    pub fn news(&self) -> BorrowedFd<'_> {
+    /// Readable when there is work for [`Self::handle_events`].
+    pub fn event_fd(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()
     }
 
-    pub fn tend(&self) {
+    pub fn handle_events(&self) {
         let mut events = [Event { flags: EventFlags::IN, data: EventData::new_u64(0) }; 16];
         let count = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default())).unwrap_or(0);
         let mut waste = Box::<[u8]>::new_uninit_slice(64 << 10);

@@ -24,7 +24,7 @@ impl Command {
         let result = self.stream(link, offsets);
         let mut state = self.state.lock();
         if state.follower.take_if(|follower| Arc::ptr_eq(follower, link.socket())).is_some() {
-            state.outputs.iter().for_each(Output::widen);
+            state.outputs.iter().for_each(Output::grow_pipe);
         }
         result
     }
@@ -103,7 +103,7 @@ mod tests {
     use caisson_agent_protocol::Exit;
 
     use super::super::drain::Drain;
-    use super::super::stdio::Ours;
+    use super::super::stdio::AgentEnds;
     use super::*;
     use crate::link::Socket;
 
@@ -112,7 +112,7 @@ mod tests {
         let (reader, mut writer) = io::pipe().unwrap();
         rustix::io::ioctl_fionbio(&reader, true).unwrap();
         let outputs = [Some(Arc::new(reader.into())), None];
-        let ends = Ours { input: None, outputs, terminal: None };
+        let ends = AgentEnds { input: None, outputs, terminal: None };
         let command = &Command::new("a".into(), ends, usize::MAX).unwrap();
         let output = |offset| Reply::Output { stream: Stream::Stdout, offset };
         let drain = Drain::new().unwrap();

@@ -12,7 +12,7 @@ use rustix::process::Pid;
 
 use super::cgroup::{self, PARENT, ROOT};
 use super::mark::{MAX_SEARCHES, session_of};
-use crate::fault::{Result, tolerate};
+use crate::fault::{Result, log_failure};
 use crate::lock::Lock;
 
 /// Takes the processes that were moved into the root cgroup, which cannot be frozen.
@@ -42,7 +42,7 @@ impl Freezer {
         let mut frozen = self.frozen.lock();
         let mut cgroups = vec![self.commands.try_clone()?];
         if rustix::io::ioctl_fionread(&self.root_changes)? > 0 {
-            cgroups.extend(tolerate(other_cgroups()).unwrap_or_default());
+            cgroups.extend(log_failure(other_cgroups()).unwrap_or_default());
         }
         for cgroup in cgroups {
             cgroup::write(&cgroup, "cgroup.freeze", "1")?;
@@ -62,7 +62,7 @@ impl Freezer {
     pub fn thaw(&self) {
         for cgroup in self.frozen.lock().drain(..) {
             // One that is gone holds no process.
-            tolerate(cgroup::write(&cgroup, "cgroup.freeze", "0"));
+            log_failure(cgroup::write(&cgroup, "cgroup.freeze", "0"));
         }
     }
 }

@@ -18,7 +18,7 @@ use rustix::fs::inotify::{self, WatchFlags};
 use super::cgroup::{self, Cgroup, PARENT, ROOT};
 use super::limits::Limits;
 use super::tag::Tags;
-use crate::fault::{About, Result, tolerate};
+use crate::fault::{About, Result, log_failure};
 use crate::files::Walk;
 use crate::lock::Lock;
 
@@ -69,7 +69,7 @@ impl Hierarchy {
         let hierarchy = Self {
             parent,
             processes_per_command: limits.processes_per_command,
-            tags: tolerate(Tags::attach().about("frames will not name their commands")),
+            tags: log_failure(Tags::attach().about("frames will not name their commands")),
             epoll,
             alterations,
             members: Lock::default(),
@@ -104,19 +104,19 @@ impl Hierarchy {
         }
     }
 
-    /// Makes [`Self::news`] readable when the cgroup becomes empty.
+    /// Makes [`Self::event_fd`] readable when the cgroup becomes empty.
     pub fn await_emptiness(&self, cgroup: &Cgroup) {
         let _ = epoll::add(&self.epoll, &cgroup.events, EventData::new_u64(cgroup.id), CHANGED);
     }
 
-    /// Readable when there is something to [`Self::tend`].
-    pub fn news(&self) -> BorrowedFd<'_> {
+    /// Readable when there is work for [`Self::handle_events`].
+    pub fn event_fd(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()
     }
 
     /// Removes retired cgroups that have emptied, and kills those that were refused a process:
     /// a fork bomb outlives the command that lit it, and would leave no room for the next.
-    pub fn tend(&self) {
+    pub fn handle_events(&self) {
         let mut events = [Event { flags: CHANGED, data: EventData::new_u64(0) }; 32];
         let count = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default())).unwrap_or(0);
         let mut members = self.members.lock();
@@ -125,7 +125,7 @@ impl Hierarchy {
                 self.note_alterations(&mut members);
             } else if let Some(Member { cgroup, retired, .. }) = members.by_id.get(&id) {
                 if cgroup.ran_out_of_processes() && !cgroup.was_killed() {
-                    tolerate(cgroup.kill());
+                    log_failure(cgroup.kill());
                 }
                 if *retired {
                     self.remove_if_empty(&mut members, id);

@@ -46,7 +46,7 @@ pub struct Commands {
     hierarchy: Hierarchy,
     freezer: Freezer,
     drain: Drain,
-    deaths: OwnedFd,
+    child_exits: OwnedFd,
     /// Set for the earliest deadline.
     timer: OwnedFd,
 }
@@ -60,7 +60,7 @@ impl Commands {
             hierarchy: Hierarchy::new(limits)?,
             freezer: Freezer::new()?,
             drain: Drain::new()?,
-            deaths: monitor::deaths()?,
+            child_exits: monitor::child_exits()?,
             timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
         })
     }

@@ -11,34 +11,38 @@ use rustix::process::WaitOptions;
 use rustix::time::{ClockId, Itimerspec, TimerfdTimerFlags, Timespec, clock_gettime};
 
 use super::Commands;
-use super::ending::{Ending, LOOK_INTERVAL};
-use crate::fault::tolerate;
+use super::ending::{Ending, POLL_INTERVAL};
+use crate::fault::log_failure;
 use crate::usage;
 
 impl Commands {
     pub fn monitor(&self) -> ! {
         // Commands whose own process is reaped. Each waits here for the rest, or their output.
         let mut ending: Vec<Ending> = Vec::new();
-        let interval = Timespec::try_from(LOOK_INTERVAL).unwrap_or_default();
+        let interval = Timespec::try_from(POLL_INTERVAL).unwrap_or_default();
         loop {
-            let sources =
-                [self.hierarchy.news(), self.drain.news(), self.timer.as_fd(), self.deaths.as_fd()];
+            let sources = [
+                self.hierarchy.event_fd(),
+                self.drain.event_fd(),
+                self.timer.as_fd(),
+                self.child_exits.as_fd(),
+            ];
             let mut waits = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
             let _ = poll(&mut waits, (!ending.is_empty()).then_some(&interval));
-            let [cgroups, waste, timer, deaths] = waits.map(|wait| !wait.revents().is_empty());
+            let [cgroups, waste, timer, child_exits] = waits.map(|wait| !wait.revents().is_empty());
             if cgroups {
-                self.hierarchy.tend();
+                self.hierarchy.handle_events();
             }
             if waste {
-                self.drain.tend();
+                self.drain.handle_events();
             }
-            if deaths {
+            if child_exits {
                 self.reap(&mut ending);
             }
             if timer {
                 self.enforce_deadlines();
             }
-            ending.retain_mut(|ending| !self.conclude(ending));
+            ending.retain_mut(|ending| !self.try_finish(ending));
         }
     }
 
@@ -49,7 +53,7 @@ impl Commands {
             let mut state = command.state.lock();
             if state.deadline.take_if(|deadline| *deadline <= now).is_some() {
                 state.timed_out = true;
-                state.cgroup.as_ref().and_then(|cgroup| tolerate(command.kill(cgroup)));
+                state.cgroup.as_ref().and_then(|cgroup| log_failure(command.kill(cgroup)));
             }
             state.deadline
         });
@@ -60,7 +64,7 @@ impl Commands {
     }
 
     fn reap(&self, ending: &mut Vec<Ending>) {
-        let _ = rustix::io::read(&self.deaths, &mut [0; size_of::<libc::signalfd_siginfo>()]);
+        let _ = rustix::io::read(&self.child_exits, &mut [0; size_of::<libc::signalfd_siginfo>()]);
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
             let pid = pid.as_raw_nonzero().get();
             // PID 1 also hears of a child that stops because it asked to be traced.
@@ -82,13 +86,13 @@ impl Commands {
     }
 
     /// Ends a command, unless some of its processes are still dying or writing.
-    fn conclude(&self, ending: &mut Ending) -> bool {
+    fn try_finish(&self, ending: &mut Ending) -> bool {
         let (command, status) = (&ending.command.clone(), ending.status);
         let mut state = command.state.lock();
         let Some(cgroup) = state.cgroup.clone() else { return true };
         let out_of_processes = cgroup.ran_out_of_processes();
         if out_of_processes && !cgroup.was_killed() {
-            tolerate(cgroup.kill());
+            log_failure(cgroup.kill());
         }
         if cgroup.was_killed() {
             self.hierarchy.await_emptiness(&cgroup);
@@ -125,7 +129,7 @@ pub fn monotonic_now() -> Duration {
 }
 
 /// A descriptor that is readable when a child has ended. Call it before any thread is made.
-pub fn deaths() -> io::Result<OwnedFd> {
+pub fn child_exits() -> io::Result<OwnedFd> {
     // SAFETY: a `sigset_t` of zeros is empty, the calls touch only it, and the descriptor is new.
     unsafe {
         let mut signals = std::mem::zeroed();

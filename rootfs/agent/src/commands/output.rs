@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::limits::MAX_UNACKNOWLEDGED;
 
 /// The most that one read takes: all of an ordinary pipe.
-const PIECE: usize = 64 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 /// More than a terminal holds. Unlike a pipe, it does not tell exactly.
 const TERMINAL_CAPACITY: u64 = 128 << 10;
 
@@ -37,15 +37,15 @@ impl Output {
 
     /// What to wait on for more, unless this stream or all together hold enough.
     pub fn source_if_room(&self, limit_for_all: usize) -> Option<Arc<OwnedFd>> {
-        let room =
-            self.held.len() + PIECE <= MAX_UNACKNOWLEDGED && HELD.load(Relaxed) < limit_for_all;
+        let room = self.held.len() + CHUNK_BYTES <= MAX_UNACKNOWLEDGED
+            && HELD.load(Relaxed) < limit_for_all;
         self.source.clone().filter(|_| room || self.held.is_empty())
     }
 
     /// Reads once, and returns how many bytes came.
     pub fn pull(&mut self) -> usize {
         let Some(source) = &self.source else { return 0 };
-        let mut piece = Vec::with_capacity(PIECE);
+        let mut piece = Vec::with_capacity(CHUNK_BYTES);
         match rustix::io::read(source, spare_capacity(&mut piece)) {
             Err(Errno::AGAIN | Errno::INTR) => {}
             // A terminal ends with EIO.
@@ -84,7 +84,7 @@ impl Output {
     }
 
     /// Lets the pipe hold more, for a time in which nobody reads it.
-    pub fn widen(&self) {
+    pub fn grow_pipe(&self) {
         if let Some(source) = &self.source {
             let _ = rustix::pipe::fcntl_setpipe_size(source, MAX_UNACKNOWLEDGED);
         }
@@ -96,7 +96,7 @@ impl Output {
         self.held.drain(..stored);
         HELD.fetch_sub(stored, Relaxed);
         if self.held.is_empty() {
-            self.held.shrink_to(PIECE);
+            self.held.shrink_to(CHUNK_BYTES);
         }
     }
 

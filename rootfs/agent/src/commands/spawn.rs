@@ -18,7 +18,7 @@ use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use super::command::Command;
 use super::mark::Mark;
 use super::program::Program;
-use super::stdio::Theirs;
+use super::stdio::ChildEnds;
 use crate::users::User;
 
 const CLONE_VM: u64 = 0x100;
@@ -33,7 +33,7 @@ pub const NOT_RUNNABLE: i32 = 126;
 /// All that the child needs, made beforehand.
 struct Child<'a> {
     program: &'a Program,
-    stdio: &'a Theirs,
+    stdio: &'a ChildEnds,
     user: &'a User,
     groups: Vec<Gid>,
     mark: Mark,
@@ -46,7 +46,7 @@ struct Child<'a> {
 /// before it runs, so whoever reaps it can always tell whose it was.
 pub fn spawn(
     program: &Program,
-    stdio: &Theirs,
+    stdio: &ChildEnds,
     user: &User,
     cgroup: BorrowedFd<'_>,
     command: &Command,
@@ -70,16 +70,16 @@ pub fn spawn(
     let result: i64;
     // SAFETY: this thread sleeps until the child has left its memory. The child uses only the
     // stack below this frame, which is free and aligned for a call in a block without `nostack`,
-    // and never comes back from `become_program`. The syscall keeps r12 for it.
+    // and never comes back from `exec_program`. The syscall keeps r12 for it.
     unsafe {
         asm!(
             "syscall",
             "test rax, rax",
             "jnz 2f",
             "mov rdi, r12",
-            "call {become_program}",
+            "call {exec_program}",
             "2:",
-            become_program = sym become_program,
+            exec_program = sym exec_program,
             inout("rax") libc::SYS_clone3 => result,
             in("rdi") &raw const arguments,
             in("rsi") size_of::<libc::clone_args>(),
@@ -98,7 +98,7 @@ fn pointers(strings: &[CString]) -> impl Iterator<Item = *const c_char> {
     strings.iter().map(|string| string.as_ptr()).chain([ptr::null()])
 }
 
-extern "C" fn become_program(child: &mut Child<'_>) -> ! {
+extern "C" fn exec_program(child: &mut Child<'_>) -> ! {
     let (status, cause) = match child.enter().map(|()| child.exec()) {
         Err(_) => (NOT_RUNNABLE, "cannot take on the user or the working directory"),
         Ok(Errno::NOENT) => (NOT_FOUND, "command not found"),
@@ -111,7 +111,7 @@ extern "C" fn become_program(child: &mut Child<'_>) -> ! {
     // The agent reads the pipe only after this child has gone, so the line must fit in it.
     let name = child.program.arguments.first().map_or(&[][..], |name| name.as_bytes());
     let line = [&name[..name.len().min(1024)], b": ", cause.as_bytes(), b"\n"].map(IoSlice::new);
-    let (Theirs::Pipes([_, _, stderr]) | Theirs::Terminal(stderr)) = child.stdio;
+    let (ChildEnds::Pipes([_, _, stderr]) | ChildEnds::Terminal(stderr)) = child.stdio;
     let _ = rustix::io::writev(stderr, &line);
     // SAFETY: `_exit` touches none of the shared memory.
     unsafe { libc::_exit(status) }
@@ -122,8 +122,8 @@ impl Child<'_> {
         rustix::process::setsid()?;
         self.mark.apply()?;
         let [stdin, stdout, stderr] = match self.stdio {
-            Theirs::Pipes(pipes) => pipes.each_ref(),
-            Theirs::Terminal(terminal) => {
+            ChildEnds::Pipes(pipes) => pipes.each_ref(),
+            ChildEnds::Terminal(terminal) => {
                 rustix::process::ioctl_tiocsctty(terminal)?;
                 [terminal; 3]
             }

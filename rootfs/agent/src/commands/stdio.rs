@@ -13,19 +13,19 @@ use crate::fault::Result;
 use crate::users::User;
 
 /// The agent's ends. None of them blocks.
-pub struct Ours {
+pub struct AgentEnds {
     pub input: Option<Arc<OwnedFd>>,
     pub outputs: [Option<Arc<OwnedFd>>; 2],
     pub terminal: Option<Arc<OwnedFd>>,
 }
 
 /// The command's ends.
-pub enum Theirs {
+pub enum ChildEnds {
     Pipes([OwnedFd; 3]),
     Terminal(OwnedFd),
 }
 
-pub fn pipes(with_input: bool, user: &User) -> Result<(Ours, Theirs)> {
+pub fn pipes(with_input: bool, user: &User) -> Result<(AgentEnds, ChildEnds)> {
     let pipe = || -> Result<_> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         // Opening /dev/stdout checks the pipe's owner.
@@ -45,10 +45,13 @@ pub fn pipes(with_input: bool, user: &User) -> Result<(Ours, Theirs)> {
     };
     let (stdout, stderr) = (pipe()?, pipe()?);
     let outputs = [ours(stdout.0)?, ours(stderr.0)?];
-    Ok((Ours { input, outputs, terminal: None }, Theirs::Pipes([stdin, stdout.1, stderr.1])))
+    Ok((
+        AgentEnds { input, outputs, terminal: None },
+        ChildEnds::Pipes([stdin, stdout.1, stderr.1]),
+    ))
 }
 
-pub fn terminal(size: TerminalSize, user: &User) -> Result<(Ours, Theirs)> {
+pub fn terminal(size: TerminalSize, user: &User) -> Result<(AgentEnds, ChildEnds)> {
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
     let master = rustix::fs::open("/dev/ptmx", flags, Mode::empty())?;
     unlockpt(&master)?;
@@ -62,8 +65,9 @@ pub fn terminal(size: TerminalSize, user: &User) -> Result<(Ours, Theirs)> {
     tcsetattr(&slave, OptionalActions::Now, &modes)?;
 
     let master = Some(Arc::new(master));
-    let ours = Ours { input: master.clone(), outputs: [master.clone(), None], terminal: master };
-    Ok((ours, Theirs::Terminal(slave)))
+    let ours =
+        AgentEnds { input: master.clone(), outputs: [master.clone(), None], terminal: master };
+    Ok((ours, ChildEnds::Terminal(slave)))
 }
 
 pub fn resize(terminal: &OwnedFd, size: TerminalSize) -> Result {

@@ -17,7 +17,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::Rights;
-use super::place::{Owner, Place, Way};
+use super::place::{Owner, Place, Traversal};
 use super::read::read_small;
 use crate::fault::{About, Fault, Result};
 use crate::users::User;
@@ -32,7 +32,7 @@ pub fn write(
     rights: &Rights,
 ) -> Result {
     let owner = ids(owner)?;
-    let place = Place::find(path, rights, Way::MakingFolders(owner));
+    let place = Place::find(path, rights, Traversal::MakingFolders(owner));
     place.and_then(|place| replace(&place, content, mode, owner)).about(path.display())
 }
 
@@ -44,7 +44,7 @@ pub fn write_if_different(path: &Path, mut content: &[u8]) -> Result {
 }
 
 pub fn make_dir(path: &Path, owner: Option<&str>, rights: &Rights) -> Result {
-    let way = Way::MakingFolders(ids(owner)?);
+    let way = Traversal::MakingFolders(ids(owner)?);
     Place::find(&path.join("."), rights, way).map(drop).about(path.display())
 }
 
@@ -72,7 +72,7 @@ fn entry(path: &Path, rights: &Rights) -> Result<Place> {
     if path.file_name().is_none() {
         return Err(Fault::invalid("this folder cannot be removed or moved"));
     }
-    Place::find(&path, rights, Way::ToLink)
+    Place::find(&path, rights, Traversal::ToLink)
 }
 
 /// Removes whatever is at a path of the agent's own, if anything is.

@@ -27,7 +27,7 @@ pub struct Place {
 
 /// What is done on the way to a place.
 #[derive(Clone, Copy)]
-pub enum Way {
+pub enum Traversal {
     /// A link at the end is the place itself.
     ToLink,
     /// A link at the end is followed.
@@ -37,12 +37,12 @@ pub enum Way {
 }
 
 impl Place {
-    pub fn find(path: &Path, rights: &Rights, way: Way) -> Result<Self> {
+    pub fn find(path: &Path, rights: &Rights, way: Traversal) -> Result<Self> {
         Self::below(&open_folder("/".as_ref())?, path, rights, way)
     }
 
     /// Finds `path` as if `root` were `/`.
-    pub fn below(root: &File, path: &Path, rights: &Rights, way: Way) -> Result<Self> {
+    pub fn below(root: &File, path: &Path, rights: &Rights, way: Traversal) -> Result<Self> {
         let (mut folder, mut rights) = (root.try_clone()?, rights.clone());
         let (mut left, mut links) = (backwards(path), 0);
         while let Some(name) = left.pop() {
@@ -50,13 +50,15 @@ impl Place {
                 continue;
             }
             let is_last = left.is_empty() && name != "..";
-            if is_last && matches!(way, Way::ToLink) {
+            if is_last && matches!(way, Traversal::ToLink) {
                 return Ok(Self { folder, name, rights });
             }
             let (handle, metadata) = match (rights.read(|| Ok(look_up(&folder, &name)?))?, way) {
                 (Some(found), _) if found.1.is_symlink() || !is_last => found,
                 _ if is_last => return Ok(Self { folder, name, rights }),
-                (_, Way::MakingFolders(owner)) => make_folder(&folder, &name, &rights, owner)?,
+                (_, Traversal::MakingFolders(owner)) => {
+                    make_folder(&folder, &name, &rights, owner)?
+                }
                 _ => return Err(Errno::NOENT.into()),
             };
             if metadata.is_dir() {

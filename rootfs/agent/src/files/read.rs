@@ -13,7 +13,7 @@ use caisson_files::{
 };
 
 use super::Rights;
-use super::place::{Place, Way};
+use super::place::{Place, Traversal};
 use crate::fault::{About, Result};
 use crate::link::{Download, Link};
 
@@ -26,7 +26,7 @@ const BYTES_PER_ENTRY: usize = 160;
 
 pub fn read(path: &Path, rights: &Rights, link: &Link) -> Result {
     let read = || {
-        let Place { folder, name, rights } = Place::find(path, rights, Way::ThroughLink)?;
+        let Place { folder, name, rights } = Place::find(path, rights, Traversal::ThroughLink)?;
         // Some of the kernel's files ask who reads them, and not only who opened them.
         rights.read(|| {
             let (mut file, metadata) = open_regular(&folder, &name)?;
@@ -44,7 +44,7 @@ pub fn read(path: &Path, rights: &Rights, link: &Link) -> Result {
 }
 
 pub fn pack(path: &Path, rights: &Rights, link: &Link) -> Result {
-    let place = Place::find(path, rights, Way::ThroughLink).about(path.display())?;
+    let place = Place::find(path, rights, Traversal::ThroughLink).about(path.display())?;
     let pack = |out: &mut BufWriter<_>| {
         caisson_files::pack(&place.folder, &place.name, out, |_, _| {}).or_else(|failed| {
             let PackError { member, cause } = failed;
@@ -81,14 +81,16 @@ pub fn stat(path: &Path, rights: &Rights) -> Result<Entry> {
         let (handle, metadata) = place.open()?;
         place.rights.read(|| Ok(entry(path, &handle, &metadata)))
     };
-    Place::find(path, rights, Way::ToLink).and_then(describe).about(path.display())
+    Place::find(path, rights, Traversal::ToLink).and_then(describe).about(path.display())
 }
 
 pub fn list(path: &Path, rights: &Rights, link: &Link) -> Result {
     let list = |Place { folder, rights, .. }| {
         Rights::read(&rights, || send_entries(Walk::below(folder, "".as_ref())?, false, link))
     };
-    Place::find(&path.join("."), rights, Way::ThroughLink).and_then(list).about(path.display())
+    Place::find(&path.join("."), rights, Traversal::ThroughLink)
+        .and_then(list)
+        .about(path.display())
 }
 
 /// Lists everything below `root`, with paths as if that were `/`.

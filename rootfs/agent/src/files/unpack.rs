@@ -18,12 +18,12 @@ use tar::EntryType;
 use super::Rights;
 use super::change::only_mtime;
 use super::layer::decompress;
-use super::place::{Place, Way};
+use super::place::{Place, Traversal};
 use crate::fault::{About, Fault, Result};
 
 /// The window of a copy: 8 MiB, which is all that `zstd -19` needs.
 const WINDOW_LOG: u32 = 23;
-const MAKING_FOLDERS: Way = Way::MakingFolders(None);
+const MAKING_FOLDERS: Traversal = Traversal::MakingFolders(None);
 
 /// Unpacks a tar into a folder, which is made if it is missing.
 pub fn unpack(folder: &Path, source: impl Read, rights: &Rights) -> Result {
@@ -67,7 +67,7 @@ impl Unpacker {
         added
     }
 
-    fn find(&self, path: &Path, way: Way) -> Result<Place> {
+    fn find(&self, path: &Path, way: Traversal) -> Result<Place> {
         Place::below(&self.root.folder, path, &self.root.rights, way)
     }
 
@@ -117,7 +117,7 @@ impl Unpacker {
                 set_time()
             }),
             EntryType::Link => {
-                let first = self.find(&relative(&member.target)?, Way::ToLink)?;
+                let first = self.find(&relative(&member.target)?, Traversal::ToLink)?;
                 let link =
                     |at: &str| linkat(&first.folder, &first.name, folder, at, AtFlags::empty());
                 let rights = rights.clone().shared_with(first.rights.clone());

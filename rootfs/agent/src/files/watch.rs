@@ -16,7 +16,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
 use super::Rights;
-use super::place::{Place, Way};
+use super::place::{Place, Traversal};
 use crate::fault::{About, Fault, Result};
 use crate::link::Link;
 
@@ -47,7 +47,7 @@ const KINDS: [(ReadFlags, ChangeKind); 6] = [
 /// Sends `Done`, and then changes until the daemon closes the connection.
 pub fn watch(path: &Path, recursive: bool, rights: &Rights, link: &Link) -> Result {
     let Place { folder, rights, .. } =
-        Place::find(&path.join("."), rights, Way::ThroughLink).about(path.display())?;
+        Place::find(&path.join("."), rights, Traversal::ThroughLink).about(path.display())?;
     // The kernel does not report the removal of a folder that is held open.
     let root = fs::read_link(handle_path(&folder))?;
     drop(folder);

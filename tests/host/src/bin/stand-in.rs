@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
-use caisson_host_tests::{Portrait, Task, Way};
+use caisson_host_tests::{ProcessInfo, Task, Way};
 use caisson_vmm::seccomp::{Role, confine};
 use caisson_vmm_protocol::{LINK_FD, SCRATCH_FD};
 use caisson_wire::stream::{Receiver, write};
@@ -93,7 +93,7 @@ fn attempt(task: Task, passed: Option<OwnedFd>) -> io::Result<()> {
                 (&socket).write_all(b"bye")
             });
         }
-        Task::Scribble(mib) => {
+        Task::WriteScratch(mib) => {
             let scratch = scratch()?;
             scratch.write_all_at(&vec![1; MIB], mib << 20)?;
             scratch.sync_all()?;
@@ -106,12 +106,12 @@ fn attempt(task: Task, passed: Option<OwnedFd>) -> io::Result<()> {
             let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             fallocate(scratch()?, hole, 0, mib << 20)?;
         }
-        Task::Hog(mib) => {
+        Task::UseMemory(mib) => {
             let mut memory = vec![0_u8; mib * MIB];
             memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
             std::hint::black_box(memory);
         }
-        Task::Multiply(threads) => {
+        Task::StartThreads(threads) => {
             for _ in 0..threads {
                 std::thread::Builder::new()
                     .spawn(|| std::thread::sleep(std::time::Duration::MAX))?;
@@ -158,9 +158,9 @@ fn sum(file: &File) -> u32 {
     })
 }
 
-fn describe(descriptors_at_start: Vec<i32>) -> Portrait {
+fn describe(descriptors_at_start: Vec<i32>) -> ProcessInfo {
     let sets = capabilities(None).unwrap();
-    Portrait {
+    ProcessInfo {
         descriptors_at_start,
         variables: std::env::vars().map(|(name, _)| name).collect(),
         pid: getpid().as_raw_pid(),

@@ -10,7 +10,7 @@ use caisson_policy::{DialError, GatewayConfig, HostName, Passage, Policy, Reason
 
 /// What the daemon would keep in its store, and what the test tells it.
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct DaemonState {
     pub(super) config: GatewayConfig,
     pub(super) policy: Policy,
     pub(super) leased: BTreeMap<String, Spend>,
@@ -24,23 +24,29 @@ pub(super) struct RigDaemon {
     pub(super) dialer: Dialer,
     pub(super) authority: Authority,
     pub(super) relays: Relays,
-    pub(super) books: Arc<Mutex<Books>>,
+    pub(super) daemon_state: Arc<Mutex<DaemonState>>,
 }
 
 impl RigDaemon {
-    fn books(&self) -> Result<MutexGuard<'_, Books>, Unavailable> {
-        let books = self.books.lock().unwrap();
-        if books.absent { Err(Unavailable("no daemon is running".into())) } else { Ok(books) }
+    fn daemon_state(&self) -> Result<MutexGuard<'_, DaemonState>, Unavailable> {
+        let daemon_state = self.daemon_state.lock().unwrap();
+        if daemon_state.absent {
+            Err(Unavailable("no daemon is running".into()))
+        } else {
+            Ok(daemon_state)
+        }
     }
 
     /// What has no route is only recorded: no test can make the rig dial beyond loopback.
     fn route(&self, target: &Target, private: bool) -> Result<Target, DialError> {
         let fault = |reason, message| DialError { reason, message };
-        let mut books = self.books().map_err(|why| fault(Reason::DaemonUnavailable, why.0))?;
-        books.dials.push(target.clone());
-        books.policy.judge_dial(target, private, books.config.tainted)?;
+        let mut daemon_state =
+            self.daemon_state().map_err(|why| fault(Reason::DaemonUnavailable, why.0))?;
+        daemon_state.dials.push(target.clone());
+        daemon_state.policy.judge_dial(target, private, daemon_state.config.tainted)?;
         let hosts = [target.host.to_string(), "*".into()];
-        let route = hosts.into_iter().find_map(|host| books.routes.get(&(host, target.port)));
+        let route =
+            hosts.into_iter().find_map(|host| daemon_state.routes.get(&(host, target.port)));
         let unknown = || fault(Reason::UpstreamUnresolved, format!("nothing serves {target}"));
         route.cloned().ok_or_else(unknown)
     }
@@ -49,8 +55,8 @@ impl RigDaemon {
 impl Daemon for RigDaemon {
     async fn dial(&self, target: &Target, private: bool) -> Result<(OwnedFd, String), DialError> {
         let server = self.route(target, private)?;
-        let veto = |address| self.books.lock().unwrap().policy.judge_address(address);
-        let passage = self.books.lock().unwrap().policy.judge_connection(target, false);
+        let veto = |address| self.daemon_state.lock().unwrap().policy.judge_address(address);
+        let passage = self.daemon_state.lock().unwrap().policy.judge_connection(target, false);
         let http = matches!(passage, Ok(Passage::Http)).then_some(&self.relays);
         let purpose = Purpose { private, for_key: false, http };
         let dialled = self.dialer.open(&server, purpose, veto).await;
@@ -62,23 +68,23 @@ impl Daemon for RigDaemon {
     }
 
     async fn certificate(&self, name: &HostName) -> Result<(Vec<u8>, Vec<u8>), Unavailable> {
-        let books = self.books()?;
-        if !books.policy.may_certify(name, books.config.tainted) {
+        let daemon_state = self.daemon_state()?;
+        if !daemon_state.policy.may_certify(name, daemon_state.config.tainted) {
             return Err(Unavailable(format!("the policy allows no certificate for {name}")));
         }
         Ok(self.authority.leaf(name).unwrap())
     }
 
     async fn roots(&self) -> Result<Vec<Vec<u8>>, Unavailable> {
-        self.books().map(|_| self.dialer.roots().to_vec())
+        self.daemon_state().map(|_| self.dialer.roots().to_vec())
     }
 
     /// Gives exactly what is needed, the least that the gateway must cope with.
     async fn lease(&self, account: &str, need: Spend) -> Result<Spend, Unavailable> {
-        let mut books = self.books()?;
-        let limit = books.policy.budgets().get(account).copied();
+        let mut daemon_state = self.daemon_state()?;
+        let limit = daemon_state.policy.budgets().get(account).copied();
         let limit = limit.ok_or_else(|| Unavailable(format!("no budget is named {account:?}")))?;
-        let leased = books.leased.entry(account.into()).or_default();
+        let leased = daemon_state.leased.entry(account.into()).or_default();
         let slice = Spend {
             requests: need.requests.min(limit.requests.saturating_sub(leased.requests)),
             bytes_out: need.bytes_out.min(limit.bytes_out.saturating_sub(leased.bytes_out)),
@@ -89,7 +95,7 @@ impl Daemon for RigDaemon {
     }
 
     async fn taint(&self, _host: &HostName) -> Result<(), Unavailable> {
-        self.books()?.config.tainted = true;
+        self.daemon_state()?.config.tainted = true;
         Ok(())
     }
 }

@@ -22,7 +22,7 @@ use tempfile::TempDir;
 use crate::{Outcome, python_tools};
 
 /// What programs need of the machine's `/etc` in order to start.
-const BORROWED: &str = "alternatives group java* ld.so.cache os-release passwd protocols services \
+const HOST_ETC_FILES: &str = "alternatives group java* ld.so.cache os-release passwd protocols services \
                         ssl/openssl.cnf ssl/certs/java/cacerts";
 
 pub(super) struct Namespace {
@@ -36,7 +36,7 @@ impl Namespace {
     /// Makes the namespaces, in which `ca_pem` is trusted, and gives the TAP device's descriptor.
     pub(super) fn create(ca_pem: &str) -> (Self, OwnedFd) {
         let root = tempfile::tempdir().unwrap();
-        furnish(root.path(), ca_pem);
+        populate_etc(root.path(), ca_pem);
         let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
         let (ours, its) =
             rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None).unwrap();
@@ -137,13 +137,13 @@ impl Drop for Namespace {
     }
 }
 
-fn furnish(root: &Path, ca_pem: &str) {
+fn populate_etc(root: &Path, ca_pem: &str) {
     let etc = root.join("etc");
     for dir in ["home", "etc/apt/apt.conf.d", "etc/apt/sources.list.d", "etc/apt/preferences.d"] {
         fs::create_dir_all(root.join(dir)).unwrap();
     }
     // What the machine lacks, its programs do not need.
-    let copy = format!(r#"cp -RP --parents $(ls -d {BORROWED} 2>/dev/null) "$0""#);
+    let copy = format!(r#"cp -RP --parents $(ls -d {HOST_ETC_FILES} 2>/dev/null) "$0""#);
     Outcome::of(Command::new("sh").args(["-c", &copy]).arg(&etc).current_dir("/etc")).ok();
     fs::write(etc.join("resolv.conf"), format!("nameserver {ROUTER_ADDRESS}\n")).unwrap();
     fs::write(etc.join("hosts"), "127.0.0.1 localhost\n").unwrap();

@@ -7,10 +7,12 @@ use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use caisson_tunnel::{Courier, NoDescriptors, Outgoing, Passed, Stamp, Stream, join};
+use caisson_tunnel::{
+    DescriptorPasser, FileIdentity, NoDescriptors, Outgoing, Passed, Stream, join,
+};
 use rustix::fs::{OFlags, fcntl_getfl};
 
-use crate::unblock;
+use crate::run_blocking;
 
 const CHUNK: usize = 1 << 20;
 
@@ -31,7 +33,7 @@ impl Exporter {
     }
 }
 
-impl Courier for Exporter {
+impl DescriptorPasser for Exporter {
     fn export(&self, descriptor: OwnedFd, carrier: &Outgoing) -> io::Result<()> {
         let file = File::from(descriptor);
         let metadata = file.metadata()?;
@@ -41,7 +43,8 @@ impl Courier for Exporter {
             tokio::spawn(join(file.into(), stream, &NoDescriptors));
         } else if metadata.is_file() {
             let path = self.path_among_layers(&file).filter(|_| metadata.nlink() > 0);
-            let stream = carrier.open(&Passed::File { stamp: Stamp::from(&metadata), path })?;
+            let stream =
+                carrier.open(&Passed::File { stamp: FileIdentity::from(&metadata), path })?;
             tokio::spawn(offer(Arc::new(file), stream));
         } else {
             return Err(io::Error::other("only sockets and files reach the emulated host"));
@@ -64,7 +67,7 @@ async fn offer(file: Arc<File>, mut stream: Stream) -> io::Result<()> {
             chunk.truncate(length);
             Ok(chunk)
         };
-        let chunk = unblock(read).await?;
+        let chunk = run_blocking(read).await?;
         if chunk.is_empty() {
             return Ok(());
         }

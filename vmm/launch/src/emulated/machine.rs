@@ -10,9 +10,9 @@ use caisson_tunnel::{GREETING, Outgoing, Passed, Side, Stream, connect, join};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{Notify, watch};
 
+use super::await_cause;
 use super::export::Exporter;
 use super::qemu::{Qemu, Watcher};
-use super::settled;
 use crate::LaunchError;
 
 /// A boot takes seconds. This ends one that hangs.
@@ -32,7 +32,7 @@ impl Machine {
     /// Waits until the machine that `qemu` runs has booted. If it does not, this ends it and says why.
     pub async fn connect(qemu: Qemu, port: UnixStream, exporter: Exporter) -> Result<Self, String> {
         let exporter = Arc::new(exporter);
-        match tokio::time::timeout(BOOT_TIMEOUT, greet(port, &qemu)).await {
+        match tokio::time::timeout(BOOT_TIMEOUT, handshake(port, &qemu)).await {
             Ok(Ok((control, layers))) => return Ok(Self { qemu, control, exporter, layers }),
             Ok(Err(error)) => qemu.watcher().end(&error).await,
             Err(_) => qemu.watcher().kill(format!("no answer in {} s", BOOT_TIMEOUT.as_secs())),
@@ -54,13 +54,13 @@ impl Machine {
         tokio::spawn(async move { join(link.into(), stream, &*exporter).await });
 
         let (sender, ending) = watch::channel(None);
-        let remote = Remote { doomed: Arc::default(), ending };
-        let doomed = remote.doomed.clone();
+        let remote = Remote { kill_requested: Arc::default(), ending };
+        let kill_requested = remote.kill_requested.clone();
         tokio::spawn(async move {
             let mut report = std::pin::pin!(incoming.read_to_end(MAX_TEXT));
             let report = tokio::select! {
                 report = &mut report => report,
-                () = doomed.notified() => {
+                () = kill_requested.notified() => {
                     drop(outgoing);
                     report.await
                 }
@@ -78,7 +78,7 @@ impl Machine {
 }
 
 /// Waits for the relay, and starts the tunnel. The machine ends if the tunnel does.
-async fn greet(port: UnixStream, qemu: &Qemu) -> io::Result<(Outgoing, Vec<JailLayer>)> {
+async fn handshake(port: UnixStream, qemu: &Qemu) -> io::Result<(Outgoing, Vec<JailLayer>)> {
     port.set_nonblocking(true)?;
     let (mut input, output) = tokio::net::UnixStream::from_std(port)?.into_split();
     if input.read_u8().await? != GREETING {
@@ -93,16 +93,16 @@ async fn greet(port: UnixStream, qemu: &Qemu) -> io::Result<(Outgoing, Vec<JailL
 /// A VMM process on the emulated host.
 #[derive(Debug, Clone)]
 pub(crate) struct Remote {
-    doomed: Arc<Notify>,
+    kill_requested: Arc<Notify>,
     ending: watch::Receiver<Option<String>>,
 }
 
 impl Remote {
     pub fn kill(&self) {
-        self.doomed.notify_one();
+        self.kill_requested.notify_one();
     }
 
     pub async fn wait(&self) -> String {
-        settled(&self.ending).await
+        await_cause(&self.ending).await
     }
 }

@@ -23,7 +23,7 @@ use tokio::sync::watch;
 use self::export::Exporter;
 use self::machine::Machine;
 use self::qemu::{Qemu, Watcher};
-use crate::{LaunchError, Programs, unblock};
+use crate::{LaunchError, Programs, run_blocking};
 
 /// The pause after a machine fails to start. It doubles each time, up to the second value.
 const RETRY_PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
@@ -67,7 +67,7 @@ impl Emulated {
             .canonicalize()
             .map_err(|source| LaunchError::Scratch { folder: layers_dir.into(), source })?;
         let folder = layers_dir.clone();
-        let jail = unblock(move || setup::jail(executable, &folder)).await;
+        let jail = run_blocking(move || setup::jail(executable, &folder)).await;
         let jail = Arc::new(jail.map_err(|error| LaunchError::HostDidNotStart(error.to_string()))?);
 
         let mut supervisor = Supervisor { jail: jail.clone(), programs, layers_dir, latest: None };
@@ -168,7 +168,7 @@ impl Supervisor {
 
     async fn boot(&mut self) -> Result<Machine, String> {
         let (jail, programs, folder) = (self.jail.clone(), self.programs, self.layers_dir.clone());
-        let started = unblock(move || Qemu::start(jail, programs, &folder)).await;
+        let started = run_blocking(move || Qemu::start(jail, programs, &folder)).await;
         let (qemu, port) = started.map_err(|error| error.to_string())?;
         self.latest = Some(qemu.watcher());
         Machine::connect(qemu, port, Exporter::new(self.layers_dir.clone())).await
@@ -176,7 +176,7 @@ impl Supervisor {
 }
 
 /// Waits for the cause of an end.
-async fn settled(cause: &watch::Receiver<Option<String>>) -> String {
+async fn await_cause(cause: &watch::Receiver<Option<String>>) -> String {
     let mut cause = cause.clone();
     let found = cause.wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
     found.unwrap_or_else(|| "the runtime that watched it has stopped".into())

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use super::clock::Reading;
 use super::setup::{self, DISK_FD, INITRAMFS_FD, KERNEL_FD, PORT_FD};
-use super::{disk, settled};
+use super::{await_cause, disk};
 use crate::Programs;
 
 /// How much of the end of QEMU's messages and of the machine's console is kept, to explain a death.
@@ -76,7 +76,7 @@ impl Qemu {
                 Err(error) => drop(started.send(Err(error))),
                 Ok(child) => {
                     if started.send(child.pidfd()).is_ok() {
-                        ended.send_replace(Some(attend(child, output, &reason)));
+                        ended.send_replace(Some(supervise(child, output, &reason)));
                     }
                 }
             }
@@ -119,12 +119,12 @@ impl Watcher {
 
     /// Waits until the machine has ended, and says why.
     pub async fn ended(&self) -> String {
-        settled(&self.cause).await
+        await_cause(&self.cause).await
     }
 }
 
 /// Waits for QEMU to end, and describes that.
-fn attend(child: Emulator, mut output: PipeReader, killed_for: &OnceLock<String>) -> String {
+fn supervise(child: Emulator, mut output: PipeReader, killed_for: &OnceLock<String>) -> String {
     let (mut tail, mut chunk) = (Vec::new(), [0; MAX_OUTPUT]);
     loop {
         match output.read(&mut chunk) {

@@ -23,7 +23,7 @@ fn no_guest_sees_vmx_or_svm_even_if_its_snapshot_says_so() {
     let mut forged = host(b"AuthenticAMD");
     forged.cpuid.iter_mut().skip(1).for_each(|leaf| leaf.2 = [!0; 4]);
     forged.cpuid.push(Leaf(1, Some(5), [!0; 4]));
-    let forged = forged.distrusted();
+    let forged = forged.sanitized();
     assert_eq!(seen(&forged.cpuid(0, 1).unwrap(), 1, 5).ecx & 1 << 5, 0);
     for model in [host(b"GenuineIntel"), host(b"AuthenticAMD"), forged] {
         let cpuid = model.cpuid(0, 1).unwrap();
@@ -143,7 +143,7 @@ fn a_saved_guest_needs_its_features_but_not_its_hints() {
 fn a_host_that_loses_tsx_strands_no_new_guest_and_one_that_was_saved_with_it_keeps_it() {
     let with_tsx = flipped(sapphire_rapids(), (7, 0, EBX), 1 << 4 | 1 << 11);
     with_tsx.for_new_guest(CpuModel::Host).unwrap().check(&sapphire_rapids()).unwrap();
-    let saved = with_tsx.clone().distrusted();
+    let saved = with_tsx.clone().sanitized();
     saved.check(&with_tsx).unwrap();
     assert_eq!(seen(&saved.cpuid(0, 1).unwrap(), 7, 0).ebx >> 11 & 1, 1);
     assert!(why(saved.check(&sapphire_rapids())).ends_with("CPUID(0x7,0).EBX[11]"));

@@ -9,15 +9,15 @@ use std::os::fd::AsFd;
 
 use crate::job::Job;
 use crate::plan::Plan;
-use crate::process::{last_words, read_last_words};
+use crate::process::{read_stderr_tail, stderr_tail};
 
 /// Succeeds if `job` exits with status 0 in the jail that `plan` describes.
-pub(crate) fn rehearse(plan: &Plan, job: &Job) -> io::Result<()> {
-    let (null, words) = (File::open("/dev/null")?, last_words()?);
+pub(crate) fn trial_run(plan: &Plan, job: &Job) -> io::Result<()> {
+    let (null, words) = (File::open("/dev/null")?, stderr_tail()?);
     let descriptors = [(0, null.as_fd()), (1, words.as_fd()), (2, words.as_fd())];
     let (child, _cgroup) = plan.start(job, &descriptors)?;
     // There is no status in a program that has its children reaped for it.
-    match (child.wait().ok().filter(|status| !status.success()), read_last_words(&words)) {
+    match (child.wait().ok().filter(|status| !status.success()), read_stderr_tail(&words)) {
         (None, _) => Ok(()),
         (Some(status), said) if said.is_empty() => Err(io::Error::other(status.to_string())),
         (Some(status), said) => Err(io::Error::other(format!("{status}: {said}"))),
@@ -56,5 +56,5 @@ pub(crate) fn empty_program() -> io::Result<File> {
         bytes.extend(&u64::to_le_bytes(value)[..width]);
     }
     bytes.extend(CODE);
-    crate::sealed(c"caisson-rehearsal", &bytes)
+    crate::sealed(c"caisson-trial", &bytes)
 }
