@@ -4,7 +4,7 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade power chains copies soak openapi differential intel systemd guards fuzz install)
+LONG := $(addprefix test-,upgrade model power chains copies stalls soak openapi differential intel systemd guards fuzz install)
 
 .PHONY: run build assets setup setup-tests lint test test-long $(LONG) bench dist
 .NOTPARALLEL:
@@ -45,10 +45,14 @@ test: lint build
 
 test-long: $(LONG)
 
+test-model: assets setup-tests
+	CAISSON_TEST_LONG=1 cargo nextest run --locked --workspace --no-capture each_acknowledged_call
+	tests/lifecycle/faults
+
 test-soak: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=direct tests/guest/run long::
 
-test-openapi test-power test-chains test-copies: test-%: build setup-tests
+test-openapi test-power test-chains test-copies test-stalls: test-%: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=native tests/guest/run $*::
 
 test-upgrade: build setup-tests

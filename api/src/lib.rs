@@ -15,50 +15,27 @@
 //! ```
 //!
 //! [`Caisson`] runs sandboxes in the calling process. [`Daemon`] serves the same calls over HTTP,
-//! for sandboxes that outlive their callers.
+//! for sandboxes that outlive their callers. Requests gain fields, so end each with
+//! `..Default::default()`.
 
 #![forbid(unsafe_code)]
 
-mod assets;
-mod audit;
 mod caisson;
-mod caller;
-#[doc(hidden)]
-pub mod cli;
-mod config;
-#[cfg(test)]
-mod contracts;
-mod e2b;
-mod engine;
-mod error;
-mod files;
-mod http;
-mod id;
-mod image;
-mod keyed;
-mod keys;
-mod machine;
-mod model;
+mod command;
+mod daemon;
 mod sandbox;
 mod snapshot;
-mod store;
-mod text;
 
-pub use caisson_egress::UpstreamConfig;
-pub use caisson_launch::{Accel, JailConfig};
-pub use caisson_policy::{
-    Explanation, Facts, GrantSpec, HostPattern, Learned, Mode, PolicySpec, RuleSpec, Verdict,
+pub use caisson_model::{
+    ByteStream, Code, CommandInfo, Error, Event, Fork, ImageInfo, IssuedKey, KeyInfo, NewCommand,
+    NewImage, NewKey, NewSandbox, NewSecret, NewSnapshot, Output, Result, SandboxInfo,
+    SandboxState, SnapshotInfo, SnapshotKind, Stream,
 };
-pub use caisson_registries::RegistryConfig;
-pub use caisson_vmm_protocol::CpuModel;
+pub use caisson_policy::PolicySpec;
+pub use caisson_service::Config;
 
 pub use crate::caisson::Caisson;
-pub use crate::config::{ApiConfig, Config, Limits, Pool};
-pub use crate::e2b::E2bConfig;
-pub use crate::error::{Code, Error, Result};
-pub use crate::files::Files;
-pub use crate::http::Daemon;
-pub use crate::machine::ByteStream;
-pub use crate::model::*;
-pub use crate::sandbox::{Command, FileOptions, Sandbox};
+pub use crate::command::Command;
+pub use crate::daemon::Daemon;
+pub use crate::sandbox::Sandbox;
 pub use crate::snapshot::Snapshot;

@@ -6,17 +6,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use caisson::{Caisson, Code, Config, Daemon, ListFilter, SandboxState, TraceFilter};
-use futures_util::{TryStreamExt, stream};
+use caisson_model::{Code, ListFilter, SandboxState, TraceFilter};
+use caisson_service::{Caisson, Config};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(name)
 }
 
 async fn open(folder: &Path) -> caisson::Result<Caisson> {
-    let mut config = Config::default();
-    config.data_dir = Some(folder.into());
-    Ok(Daemon::start(config, ([127, 0, 0, 1], 0).into()).await?.caisson().clone())
+    Caisson::open_daemon(Config { data_dir: Some(folder.into()), ..Config::default() }, 1).await
 }
 
 fn execute(database: &Path, sql: &str) {
@@ -53,7 +52,10 @@ async fn the_upgrade_moves_variables_and_seeds_to_the_secrets_and_waits_for_olde
     drop(older);
 
     let caisson = open(folder.path()).await.unwrap();
-    assert_eq!(caisson.sandbox("job").unwrap().info().unwrap().env["A"], "of-the-sandbox");
+    assert_eq!(
+        caisson.sandbox("job").await.unwrap().info().await.unwrap().env["A"],
+        "of-the-sandbox"
+    );
     let holding = |needle: &str| -> Vec<_> {
         let files = fs::read_dir(folder.path()).unwrap().map(Result::unwrap);
         let holds = |bytes: Vec<u8>| memchr::memmem::find(&bytes, needle.as_bytes()).is_some();
@@ -68,7 +70,7 @@ async fn the_upgrade_moves_variables_and_seeds_to_the_secrets_and_waits_for_olde
     assert_eq!(holding("of-the-deleted"), [""; 0]);
     // It stored no expiry, so the daemon's retention counts, from its deletion in 1970.
     let purged = async {
-        while caisson.sandbox("sbx_old").is_ok() {
+        while caisson.sandbox("sbx_old").await.is_ok() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
@@ -81,26 +83,26 @@ async fn a_data_folder_of_version_1_opens_whole_and_a_newer_one_is_refused() {
     let folder = folder_of_version_1();
     let caisson = open(folder.path()).await.unwrap();
 
-    let sandbox = caisson.sandbox("job").unwrap();
-    let info = sandbox.info().unwrap();
+    let sandbox = caisson.sandbox("job").await.unwrap();
+    let info = sandbox.info().await.unwrap();
     assert_eq!((info.state, info.tainted), (SandboxState::Suspended, true));
     assert_eq!((info.spent.requests, info.labels["run"].as_str()), (1, "1"));
     assert_eq!(sandbox.policy().unwrap().allow.len(), 1);
 
-    let command = sandbox.commands(&ListFilter::default()).unwrap().items.remove(0);
-    let output = folder.path().join("output").join(&info.id);
+    let command = sandbox.commands(&ListFilter::default()).await.unwrap().items.remove(0);
+    let output = folder.path().join("output").join(&*info.id);
     fs::create_dir(&output).unwrap();
-    fs::copy(fixture("stdout"), output.join(&command.id).with_extension("out")).unwrap();
-    let command = sandbox.command(&command.id).unwrap().info().unwrap();
+    fs::copy(fixture("stdout"), output.join(&*command.id).with_extension("out")).unwrap();
+    let command = sandbox.command(&command.id).await.unwrap().info().await.unwrap();
     assert_eq!((command.stdout.as_str(), command.exit_code), ("hello\n", Some(1)));
     assert_eq!(command.denials[0].facts.host.as_deref(), Some("denied.test"));
     let trace = sandbox.trace(&TraceFilter::default()).await.unwrap().items;
     assert!(trace.iter().any(|event| event.tool_call_id.as_deref() == Some("call_1")));
 
-    assert_eq!(caisson.snapshot("first").unwrap().info().sandbox, info.id);
-    assert!(caisson.images().unwrap().iter().any(|image| image.name == "busybox"));
-    assert_eq!(caisson.secrets().unwrap()[0].name, "example");
-    assert_eq!(caisson.keys().unwrap()[0].name.as_deref(), Some("team"));
+    assert_eq!(caisson.snapshot("first").await.unwrap().info().sandbox, info.id);
+    assert!(caisson.images().await.unwrap().iter().any(|image| image.name == "busybox"));
+    assert_eq!(caisson.secrets().await.unwrap()[0].name, "example");
+    assert_eq!(caisson.keys().await.unwrap()[0].name.as_deref(), Some("team"));
     caisson.close().await;
 
     execute(&folder.path().join("caisson.db"), "PRAGMA user_version = 9999");
@@ -113,7 +115,8 @@ async fn an_export_of_version_1_is_imported_with_its_taint_and_its_layer() {
     let folder = tempfile::tempdir().unwrap();
     let caisson = open(folder.path()).await.unwrap();
     let archive = fs::read(fixture("export.tar")).unwrap();
-    let snapshot = caisson.import(stream::iter([Ok(archive.clone().into())])).await.unwrap();
+    let snapshot =
+        caisson.import(None, stream::iter([Ok(archive.clone().into())]).boxed()).await.unwrap();
     assert!(snapshot.info().tainted && snapshot.info().name.as_deref() == Some("disk"));
 
     let layer = |archive: &[u8]| {

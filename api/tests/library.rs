@@ -21,8 +21,8 @@ async fn embed() -> caisson::Result<()> {
 
 #[tokio::test]
 async fn a_key_is_created_listed_and_revoked() {
-    let (folder, mut config) = (tempfile::tempdir().unwrap(), Config::default());
-    config.data_dir = Some(folder.path().into());
+    let folder = tempfile::tempdir().unwrap();
+    let config = Config { data_dir: Some(folder.path().into()), ..Config::default() };
     let daemon = Daemon::start(config, ([127, 0, 0, 1], 0).into()).await.unwrap();
     let caisson = daemon.caisson();
     let key = caisson.create_key(NewKey::default()).unwrap();

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use caisson_rig::PATIENCE;
+use caisson_rig::TIME_LIMIT;
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
@@ -29,7 +29,7 @@ impl Program {
         command.current_dir(&dir).process_group(0);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let mut program = Self { child: command.spawn()?, _dir: dir };
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIME_LIMIT;
         while !is_ready(program.id()) {
             if program.child.try_wait()?.is_some() || Instant::now() > deadline {
                 let log = fs::read_to_string(log_path)?;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use caisson_policy::HostName;
 use serde::{Deserialize, Serialize};
 
-use crate::HostEntry;
+use crate::hosts::HostEntry;
 
 /// How the host reaches and verifies upstreams.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

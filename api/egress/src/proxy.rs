@@ -14,6 +14,7 @@ use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use self::relay::LOGIN_ADVICE;
 pub use self::relay::Relays;
 pub(crate) use self::relay::{MAX_RELAYS, Relay};
 
@@ -23,7 +24,6 @@ const MAX_HEAD: usize = 16 << 10;
 /// How the operator has names sent to the proxy.
 pub(crate) const JUDGES_ADVICE: &str = "the operator can set proxy_judges_addresses = true under \
     [upstream], once the proxy itself refuses private addresses";
-const LOGIN_ADVICE: &str = "put the right credentials in its URL, as USER:PASSWORD@HOST";
 
 /// The kind of error with which a proxy declines a tunnel, as opposed to failing to make it.
 pub(crate) const NO_TUNNEL: io::ErrorKind = io::ErrorKind::Unsupported;

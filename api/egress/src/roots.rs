@@ -8,7 +8,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::{ConfigError, tls_provider};
+use crate::config::ConfigError;
+use crate::crypto::tls_provider;
 
 /// The operator's files are read at once, so that a mistake shows at start; the rest at first use.
 pub(crate) struct Roots {

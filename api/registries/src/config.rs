@@ -6,7 +6,7 @@ use std::fmt;
 use caisson_policy::{GrantSpec, Grants};
 use serde::{Deserialize, Serialize};
 
-use crate::RegistryError;
+use crate::error::RegistryError;
 use crate::registry_url::RegistryUrl;
 
 /// For each tool, its index and then its download hosts. For apt, each archive.

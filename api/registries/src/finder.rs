@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 use caisson_egress::Dialer;
 use caisson_policy::{Grants, PolicySpec, REGISTRY_SECRET_PREFIX, Registries, Registry, Secret};
 
+use crate::config::RegistryConfig;
+use crate::downloads;
 use crate::downloads::DiscoveryError;
+use crate::error::RegistryError;
 use crate::registry_url::RegistryUrl;
 use crate::tools::HostTools;
-use crate::{RegistryConfig, RegistryError, downloads};
 
 /// How long an answer is used.
 const CACHE_TTL: Duration = Duration::from_secs(600);

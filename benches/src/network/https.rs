@@ -5,7 +5,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use caisson_rig::{ClientTls, PATIENCE, pattern};
+use caisson_rig::{ClientTls, TIME_LIMIT, pattern};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustls::{CipherSuite, ClientConnection};
 
@@ -51,7 +51,7 @@ pub fn fetch(side: &dyn Side, load: &Load, worth: f64) -> io::Result<Round> {
 
 fn exchange<'a>(mut busy: Vec<Connection<'a>>, load: &'a Load) -> io::Result<Vec<Connection<'a>>> {
     let mut finished = Vec::new();
-    let patience = Timespec::try_from(PATIENCE).map_err(io::Error::other)?;
+    let time_limit = Timespec::try_from(TIME_LIMIT).map_err(io::Error::other)?;
     for connection in &mut busy {
         (connection.load, connection.answered, connection.response.length) = (load, 0, load.body);
         connection.ask()?;
@@ -59,7 +59,7 @@ fn exchange<'a>(mut busy: Vec<Connection<'a>>, load: &'a Load) -> io::Result<Vec
     while !busy.is_empty() {
         let mut polled: Vec<_> =
             busy.iter().map(|it| PollFd::new(it.socket.get_ref(), PollFlags::IN)).collect();
-        if rustix::event::poll(&mut polled, Some(&patience))? == 0 {
+        if rustix::event::poll(&mut polled, Some(&time_limit))? == 0 {
             return Err(io::Error::other("the responses stopped coming"));
         }
         let readable: Vec<_> = polled.iter().map(|it| !it.revents().is_empty()).collect();

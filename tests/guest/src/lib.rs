@@ -4,12 +4,14 @@
 
 mod daemon;
 mod image;
+mod mount;
 mod sandbox;
 mod world;
 
 use std::time::{Duration, Instant};
 
 pub use daemon::{Daemon, Reply};
+pub use mount::{Mount, Stall};
 pub use sandbox::Sandbox;
 use serde_json::Value;
 pub use world::{Ran, World, binary, files_holding, root};

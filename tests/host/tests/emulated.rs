@@ -297,8 +297,8 @@ async fn an_ordinary_users_machine_ends_with_its_killed_owner_and_leaves_no_file
     pidfd_send_signal(&qemu, Signal::STOP).unwrap();
     owner.kill().unwrap();
     owner.wait().unwrap();
-    let patience = Timespec { tv_sec: 120, tv_nsec: 0 };
-    let ended = poll(&mut [PollFd::new(&qemu, PollFlags::IN)], Some(&patience));
+    let time_limit = Timespec { tv_sec: 120, tv_nsec: 0 };
+    let ended = poll(&mut [PollFd::new(&qemu, PollFlags::IN)], Some(&time_limit));
     let _ = pidfd_send_signal(&qemu, Signal::KILL);
     assert_eq!(ended, Ok(1));
     assert_eq!(fs::read_dir(folder.path().join("layers")).unwrap().count(), 0);

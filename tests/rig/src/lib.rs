@@ -28,7 +28,7 @@ pub use site::{Seen, Site};
 pub use tap::{ClientTls, LISTED, LISTED_V6, Rig};
 
 /// How long anything is waited for. It only ends a test that has already failed.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// The value of an `Authorization` header for Basic authentication.
 pub fn basic(user: &str, password: &str) -> String {

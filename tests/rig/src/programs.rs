@@ -15,7 +15,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tempfile::TempDir;
 
 pub use self::web::Offer;
-use crate::PATIENCE;
+use crate::TIME_LIMIT;
 
 /// How a program ended, and what it printed.
 #[derive(Debug)]
@@ -109,7 +109,7 @@ impl Place {
         command.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log);
         let mut server = Server { child: command.spawn().unwrap(), place: self };
 
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIME_LIMIT;
         let address = (Ipv4Addr::LOCALHOST, server.port());
         while !server.log().contains(ready) || TcpStream::connect(address).is_err() {
             let alive = server.child.try_wait().unwrap().is_none() && Instant::now() < deadline;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::{ServerConnection, StreamOwned};
 
-use crate::{PATIENCE, TestCa};
+use crate::{TIME_LIMIT, TestCa};
 
 /// A server's end of a TLS connection.
 pub type ServerTls = StreamOwned<ServerConnection, TcpStream>;
@@ -25,7 +25,7 @@ impl Scripted {
                 let script = Arc::clone(&script);
                 std::thread::spawn(move || {
                     stream.set_nodelay(true)?;
-                    stream.set_read_timeout(Some(PATIENCE))?;
+                    stream.set_read_timeout(Some(TIME_LIMIT))?;
                     script(stream)
                 });
             }

@@ -25,7 +25,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use self::daemon::{DaemonState, RigDaemon};
 use self::namespace::Namespace;
 use self::worker::Worker;
-use crate::{Outcome, PATIENCE, TestCa};
+use crate::{Outcome, TIME_LIMIT, TestCa};
 
 /// The name that the rig's `[upstream.hosts]` lists at 127.0.0.1.
 pub const LISTED: &str = "listed.test";
@@ -150,7 +150,7 @@ impl Rig {
         let trace = &self.worker.trace;
         let missing = |records: &mut Vec<Record>| !records.iter().any(&wanted);
         let waited =
-            trace.grew.wait_timeout_while(trace.records.lock().unwrap(), PATIENCE, missing);
+            trace.grew.wait_timeout_while(trace.records.lock().unwrap(), TIME_LIMIT, missing);
         let found = waited.unwrap().0.iter().find(|record| wanted(record)).cloned();
         found.expect("the gateway made no such record")
     }
@@ -163,7 +163,7 @@ impl Rig {
             done.send(())
         };
         self.worker.call(|_| drop(tokio::spawn(task)));
-        ended.recv_timeout(PATIENCE).expect("the task did not end");
+        ended.recv_timeout(TIME_LIMIT).expect("the task did not end");
     }
 
     /// The clients' home and working folder. It has the same path inside and outside.
@@ -182,10 +182,10 @@ impl Rig {
         self.namespace.command(program)
     }
 
-    /// Runs a bash script inside. It stops at the first command that fails, or after [`PATIENCE`].
+    /// Runs a bash script inside. It stops at the first command that fails, or after [`TIME_LIMIT`].
     pub fn sh(&self, script: &str) -> Outcome {
         let mut command = self.command("timeout");
-        command.arg(PATIENCE.as_secs().to_string());
+        command.arg(TIME_LIMIT.as_secs().to_string());
         Outcome::of(command.args(["bash", "-euo", "pipefail", "-c", script]))
     }
 
@@ -194,12 +194,12 @@ impl Rig {
         self.namespace.lookup(name)
     }
 
-    /// Connects from inside, to a name or an address. Reads and writes give up after [`PATIENCE`].
+    /// Connects from inside, to a name or an address. Reads and writes give up after [`TIME_LIMIT`].
     pub fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
         let address = host.parse().or_else(|_| self.lookup(host))?;
         let stream = TcpStream::from(self.namespace.descriptor("tcp"));
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIME_LIMIT))?;
+        stream.set_write_timeout(Some(TIME_LIMIT))?;
         stream.set_nodelay(true)?;
         rustix::net::connect(&stream, &SocketAddrV4::new(address, port))?;
         Ok(stream)
@@ -220,7 +220,7 @@ impl Rig {
     /// A UDP socket inside.
     pub fn udp(&self) -> UdpSocket {
         let socket = UdpSocket::from(self.namespace.descriptor("udp"));
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIME_LIMIT)).unwrap();
         socket
     }
 }

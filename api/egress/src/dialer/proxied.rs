@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use caisson_policy::{DialError, Host, HostName, Target};
 
-use super::{Dialer, Dialled, failed, refused};
+use super::outcome::{Dialled, failed, refused};
+use super::settings::Dialer;
 use crate::connect;
 use crate::proxy::{JUDGES_ADVICE, NO_TUNNEL, Proxy, Relay};
 use crate::reach::Refusal;

@@ -6,15 +6,34 @@ use std::time::Duration;
 use caisson_policy::{Denial, DialError, Host, HostName, Reason, Target};
 use tokio::time::timeout;
 
-use super::{Dialer, Purpose, failed, refused};
-use crate::StandIn;
-use crate::proxy::{self, JUDGES_ADVICE, Proxy};
+use super::outcome::{failed, refused};
+use super::settings::Dialer;
+use crate::proxy::{self, JUDGES_ADVICE, Proxy, Relays};
 use crate::reach::AllowedAddress;
+use crate::stand_in::StandIn;
 
 /// Behind a proxy, DNS often does not answer for outside names. It gets only this long.
 const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(12);
 /// And only this long where the dial can go on without its answer.
 const OPTIONAL_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Whom a connection is for, and what it will carry.
+#[derive(Clone, Copy, Default)]
+pub struct Purpose<'a> {
+    /// The address need not be a public one.
+    pub private: bool,
+    /// A key owns it. A listed name whose entry names no ports then leads only to 80 and 443, unless
+    /// there is `private`, which only the operator can give.
+    pub for_key: bool,
+    /// It will carry HTTP, with or without TLS. If that takes a relay, it is one of these.
+    pub http: Option<&'a Relays>,
+}
+
+impl Purpose<'_> {
+    pub(super) fn may_be_plain_http(self, target: &Target) -> bool {
+        self.http.is_some() && target.port != 443
+    }
+}
 
 pub(super) enum Route<'a> {
     Direct(Vec<AllowedAddress>),

@@ -3,11 +3,15 @@
 
 mod proxies;
 
+use std::time::Duration;
+
 use caisson_policy::Host;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
 use super::*;
+use crate::resolver::Resolver;
+use crate::{Relays, UpstreamConfig};
 
 const HOSTS: &str = "127.0.0.1 local.test\n::1 local.test\n10.0.0.1 inner.test mixed.test
 93.184.216.2 Public.Test mixed.test # a comment\n::ffff:169.254.169.254 metadata.test\n";

@@ -22,8 +22,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
 
-use super::LOGIN_ADVICE;
-
+pub(super) const LOGIN_ADVICE: &str = "put the right credentials in its URL, as USER:PASSWORD@HOST";
 /// Relays that one owner may have open.
 pub(crate) const MAX_RELAYS: usize = 256;
 /// Each of a relay's buffers, which must hold a whole head.

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::AsFd;
 use std::process::Command;
 
-use caisson_rig::{Outcome, PATIENCE};
+use caisson_rig::{Outcome, TIME_LIMIT};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::program::Program;
@@ -58,8 +58,8 @@ impl Slirp {
         // Only that thread moves, and the socket stays where it was made.
         let connected = std::thread::scope(|scope| scope.spawn(connect).join());
         let stream = connected.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIME_LIMIT))?;
+        stream.set_write_timeout(Some(TIME_LIMIT))?;
         stream.set_nodelay(true)?;
         Ok(stream)
     }

@@ -71,7 +71,7 @@ fn a_bad_request_or_start_names_its_cause() {
 }
 
 #[test]
-fn a_guest_that_panics_or_stops_answering_fails_with_its_console_and_leaves_no_process() {
+fn a_guest_that_panics_reboots_or_stops_answering_fails_with_its_console_and_keeps_its_disk() {
     let world = World::new();
     world.configure("[limits]\nguest_timeout_seconds = 20\n");
     let daemon = world.serve();
@@ -80,12 +80,12 @@ fn a_guest_that_panics_or_stops_answering_fails_with_its_console_and_leaves_no_p
     assert_eq!(world.vmms().len(), 1);
     let failure = || {
         until("the sandbox to fail", || sandbox.info()["state"] == "failed");
-        assert_eq!(world.vmms(), [0; 0]);
+        until("its VMM to end", || world.vmms().is_empty());
         text(&sandbox.info()["error"]).to_owned()
     };
 
     // The pause lets the agent say that the command has started.
-    let crash = sandbox.start("read go; echo c >/proc/sysrq-trigger");
+    let crash = sandbox.start("echo synced >/note; sync; read go; echo c >/proc/sysrq-trigger");
     sandbox.call("POST", &format!("{crash}/stdin"), "\n");
     assert!(failure().contains("Kernel panic"), "{}", failure());
     assert_eq!(sandbox.wait(&crash)["state"], "lost");
@@ -94,6 +94,15 @@ fn a_guest_that_panics_or_stops_answering_fails_with_its_console_and_leaves_no_p
         "sandbox_failed",
         &["Kernel panic"],
     );
+    assert_eq!(sandbox.get("/files?path=/note").bytes(200), b"synced\n");
+    sandbox.post("/resume", json!({ "disk_only": true })).json(200);
+    let reboot = sandbox.start("echo again >>/note; sync; read go; reboot -f");
+    sandbox.call("POST", &format!("{reboot}/stdin"), "\n");
+    assert!(!failure().contains("Kernel panic"), "{}", failure());
+    let saved = sandbox.snapshot(json!({ "kind": "disk" }));
+    let copy = daemon.create(json!({ "snapshot": saved["id"] }));
+    assert_eq!(copy.sh("cat /note"), "synced\nagain\n");
+    copy.delete();
 
     sandbox.post("/rollback", json!({ "snapshot": sound["id"] })).json(200);
     let unplug = "read go; echo last words >/dev/console; cd /sys/bus/virtio/drivers/vmw_vsock*; \

@@ -91,7 +91,8 @@ fn a_daemon_killed_at_any_moment_loses_no_snapshot_and_leaves_nothing() {
     delete_all(&daemon, "/sandboxes");
     delete_all(&daemon, "/snapshots");
     until("every layer to be collected", || world.files("layers") == layers);
-    assert_eq!((world.vmms(), world.files("run")), (vec![], vec!["daemon.lock".to_owned()]));
+    assert_eq!(world.vmms(), [0; 0]);
+    assert_eq!(world.files("run"), ["ballast", "daemon.lock"]);
 }
 
 #[test]
@@ -164,7 +165,8 @@ fn after_many_cycles_descriptors_processes_memory_and_disk_are_back() {
     let after = settled();
     println!("descriptors: {open}, then {}", descriptors());
     println!("KiB of memory and disk: {:?}, then {after:?}", (memory, disk));
-    assert_eq!((world.vmms(), world.files("run")), (vec![], vec!["daemon.lock".to_owned()]));
+    assert_eq!(world.vmms(), [0; 0]);
+    assert_eq!(world.files("run"), ["ballast", "daemon.lock"]);
     // SQLite's log grows to 4 MiB before it is reused, and its cache to 2.
     assert!(after.0 < memory + (16 << 10) && after.1 < disk + (6 << 10));
 }

@@ -31,7 +31,9 @@ fn a_vmm_gets_no_connection_certificate_or_secret_outside_its_policy() {
     link.set_read_timeout(Some(DEADLINE)).unwrap();
     caisson_wire::write(&mut link, &FromVmm::Hello { version: VERSION }, b"").unwrap();
 
-    let config = caisson_wire::read::<Value>(&mut link).unwrap().0.to_string();
+    // It is told what to enforce, and that it can be traced, in either order.
+    let config = [(); 2].map(|()| caisson_wire::read::<Value>(&mut link).unwrap().0.to_string());
+    let config = config.concat();
     assert!(
         config.contains("value-of-own") && config.matches("value-of-").count() == 1,
         "{config}"

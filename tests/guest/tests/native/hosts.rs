@@ -54,7 +54,7 @@ fn an_emulated_host_that_is_killed_is_replaced_and_healthz_says_so() {
 fn a_data_folder_on_the_network_is_refused_by_name_and_is_not_made() {
     let world = World::empty();
     let list_on = |kind: u64| {
-        let bytes: String = kind.to_le_bytes().map(|byte| format!("{byte:02x}")).concat();
+        let bytes = format!("{:016x}", kind.swap_bytes());
         let mut strace = world.program("strace");
         strace.args(["-f", "-o", "/dev/null", "-e", "trace=statfs", "-e"]);
         strace.arg(format!("inject=statfs:poke_exit=@arg2={bytes}"));

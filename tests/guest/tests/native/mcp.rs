@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 
 use caisson_guest_tests::{Ran, World, binary, items, root, text, until};
-use caisson_rig::{PATIENCE, Scripted};
+use caisson_rig::{Scripted, TIME_LIMIT};
 use serde_json::{Value, json};
 
 const INITIALIZE: &str = r#"{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"test","version":"1"}}}"#;
@@ -76,7 +76,7 @@ fn every_mcp_request_gets_an_answer_whatever_is_wrong_with_it() {
     std::thread::spawn(move || BufReader::new(output).lines().try_for_each(|it| sender.send(it)));
     let mut send = |line: &[u8]| input.write_all(&[line, b"\n"].concat()).unwrap();
     let next = || -> Value {
-        serde_json::from_str(&answers.recv_timeout(PATIENCE).unwrap().unwrap()).unwrap()
+        serde_json::from_str(&answers.recv_timeout(TIME_LIMIT).unwrap().unwrap()).unwrap()
     };
     let call = |command: &[u8]| {
         let start = br#"{"method":"tools/call","params":{"name":"run","arguments":{"command":"#;

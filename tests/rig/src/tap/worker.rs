@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::daemon::RigDaemon;
 use super::link::Tap;
-use crate::PATIENCE;
+use crate::TIME_LIMIT;
 
 type Order = Box<dyn FnOnce(&Gateway) + Send>;
 
@@ -69,7 +69,7 @@ impl Worker {
         let (reply, answer) = std::sync::mpsc::channel();
         let order = Box::new(move |gateway: &Gateway| drop(reply.send(order(gateway))));
         let _ = self.running.as_ref().unwrap().0.send(order);
-        answer.recv_timeout(PATIENCE).expect("the gateway's thread has died or is stuck")
+        answer.recv_timeout(TIME_LIMIT).expect("the gateway's thread has died or is stuck")
     }
 }
 

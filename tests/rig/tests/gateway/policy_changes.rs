@@ -103,7 +103,7 @@ fn a_response_whose_taint_cannot_be_stored_is_not_delivered() {
     world.serve("forum.test", 443, server.port());
     let mut stream = world.https("forum.test");
     send_get(&mut stream, "forum.test", "/");
-    question.recv_timeout(caisson_rig::PATIENCE).unwrap();
+    question.recv_timeout(caisson_rig::TIME_LIMIT).unwrap();
     world.set_daemon_absent(true);
     gate.wait();
     let (head, body) = response(&mut stream);

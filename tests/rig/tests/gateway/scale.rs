@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use caisson_rig::{PATIENCE, pattern};
+use caisson_rig::{TIME_LIMIT, pattern};
 use rustix::net::sockopt::set_socket_linger;
 
 use crate::world::*;
@@ -143,7 +143,7 @@ fn fifty_thousand_connections_in_a_row_leave_nothing_behind_whichever_side_close
     churn(50_000);
 
     // No event marks the closing of the last descriptor.
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIME_LIMIT;
     while descriptors() > before {
         assert!(Instant::now() < deadline, "{} descriptors stay open", descriptors() - before);
         std::thread::sleep(Duration::from_millis(20));

@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use caisson_rig::{PATIENCE, Scripted, pattern};
+use caisson_rig::{Scripted, TIME_LIMIT, pattern};
 
 use crate::world::*;
 
@@ -51,7 +51,7 @@ fn a_server_that_speaks_first_and_finishes_still_receives() {
     assert_eq!(io::read_to_string(&stream).unwrap(), "ready\n");
     send(&mut stream, 3_000_000).unwrap();
     drop(stream);
-    assert_eq!(received.recv_timeout(PATIENCE), Ok(3_000_000));
+    assert_eq!(received.recv_timeout(TIME_LIMIT), Ok(3_000_000));
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_slow_reader_loses_no_tail() {
         let mut stream = world.connect(host, port).unwrap();
         write!(stream, "GET / HTTP/1.0\r\nHost: {host}\r\n\r\n").unwrap();
         // The upstream is done and gone, and minutes pass, before the guest reads on.
-        finished.recv_timeout(PATIENCE).unwrap();
+        finished.recv_timeout(TIME_LIMIT).unwrap();
         caisson_rig::read_head(&mut stream).unwrap();
         for _ in 0..60 {
             world.lookup("db.test").unwrap();
@@ -116,8 +116,8 @@ fn no_transfer_stalls_for_a_timer_at_any_size_in_either_direction() {
         tokio::time::pause();
     });
     let impatient = |stream: &TcpStream| {
-        stream.set_read_timeout(Some(PATIENCE / 2)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE / 2)).unwrap();
+        stream.set_read_timeout(Some(TIME_LIMIT / 2)).unwrap();
+        stream.set_write_timeout(Some(TIME_LIMIT / 2)).unwrap();
     };
     let (mut raw, mut web) = (world.connect("db.test", 7).unwrap(), world.https("h1.web.test"));
     [&raw, &web.sock].into_iter().for_each(impatient);

@@ -5,9 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
-use caisson_guest_tests::{Ran, World, eventually};
-use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+use caisson_guest_tests::{Mount, Ran, World, eventually};
 
 const IMAGE: &str = "disk.img";
 /// With no periodic commit, the test chooses when the journal reaches the disk. `loop` detaches
@@ -16,29 +14,14 @@ const OPTIONS: &str = "loop,commit=3600,noinit_itable,noatime,discard";
 
 /// A world whose data folder is such a disk.
 pub struct Disk {
+    _mount: Mount,
     pub world: World,
 }
 
 impl Disk {
     /// Moves the world's data folder onto a new disk.
     pub fn new(world: World) -> Self {
-        // Mounts in this thread's own namespace end with the test, even if it is killed.
-        // SAFETY: only unsharing the table of descriptors is unsafe.
-        unsafe { unshare_unsafe(UnshareFlags::NEWNS) }
-            .unwrap_or_else(|error| panic!("a loop device needs root: {error}"));
-        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
-        let mut format = Command::new("/sbin/mkfs.ext4");
-        format.args(["-q", "-E", "lazy_itable_init=1,lazy_journal_init=1", "-d"]).arg(world.data());
-        Ran::of(format.arg(world.path(IMAGE)).arg("4G"), b"").ok();
-        Self::mount(world)
-    }
-
-    fn mount(world: World) -> Self {
-        fs::create_dir_all(world.data()).unwrap();
-        let mut mount = Command::new("mount");
-        mount.args(["-t", "ext4", "-o", OPTIONS]).arg(world.path(IMAGE)).arg(world.data());
-        Ran::of(&mut mount, b"").ok();
-        Self { world }
+        Self { _mount: Mount::ext4(&world.data(), &world.path(IMAGE), OPTIONS), world }
     }
 
     /// The disk as the next boot would find it, if the power failed now.
@@ -52,7 +35,8 @@ impl Disk {
             Ran::of(&mut copy, b"").ok();
             (self.writes()? == before).then_some(())
         });
-        Self::mount(world)
+        let _mount = Mount::new(&["-t", "ext4", "-o", OPTIONS], &world.path(IMAGE), &world.data());
+        Self { _mount, world }
     }
 
     /// Commits the journal, as ext4 does every five seconds. Renames and unlinks then are on the
@@ -77,8 +61,5 @@ impl Disk {
 impl Drop for Disk {
     fn drop(&mut self) {
         self.world.kill_vmms();
-        // A process that was just killed may still have a file open.
-        let unmounted = unmount(self.world.data(), UnmountFlags::DETACH);
-        assert!(unmounted.is_ok() || std::thread::panicking(), "{unmounted:?}");
     }
 }

@@ -2,7 +2,6 @@
 
 mod budgets;
 mod folder;
-mod lifetimes;
 mod owners;
 
 use caisson_guest_tests::Sandbox;

@@ -64,30 +64,3 @@ fn a_registrys_login_survives_others_policies_and_ends_for_a_revoked_key() {
     sandbox.call("PUT", "/policy", r#"{"grants": ["pip"]}"#).problem(409, "conflict", &["revoked"]);
     assert_eq!(world.site.requests().len(), arrived);
 }
-
-#[test]
-fn a_cursor_counts_no_other_owners_items() {
-    let world = World::new();
-    let daemon = world.serve();
-    let key = daemon.post("/keys", json!({})).json(201);
-    let first = call(&daemon, &key, "POST", "/sandboxes", json!({})).json(201);
-    let route = format!("/sandboxes/{}", text(&first["id"]));
-    call(&daemon, &key, "POST", &format!("{route}/fork"), json!({})).json(201);
-    for _ in 0..2 {
-        call(&daemon, &key, "POST", &format!("{route}/snapshots"), json!({})).json(201);
-        call(&daemon, &key, "POST", &format!("{route}/commands"), json!({ "shell": "true" }))
-            .json(200);
-    }
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    for list in ["/sandboxes", "/snapshots", &format!("{route}/commands")] {
-        let page = |query: &str| {
-            call(&daemon, &key, "GET", &format!("{list}?limit=1{query}"), Value::Null).json(200)
-        };
-        let one = page("");
-        // It is the time at which the caller's own item was stored.
-        let second = text(&one["next"]).parse::<u64>().unwrap() / 1_000_000;
-        assert!((now - 3600..=now).contains(&second), "{one:#}");
-        let two = page(&format!("&after={}", text(&one["next"])));
-        assert!(two["items"][0]["id"] != one["items"][0]["id"] && two["next"].is_null(), "{two:#}");
-    }
-}

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
-use caisson_rig::{Offer, Outcome, PATIENCE, Server, pattern};
+use caisson_rig::{Offer, Outcome, Server, TIME_LIMIT, pattern};
 use serde_json::{Value, json};
 
 use self::traffic::Random;
@@ -118,7 +118,7 @@ impl Session<'_> {
             command.envs(["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"].map(|it| (it, world.ca.file())));
         }
         command
-            .arg(PATIENCE.as_secs().to_string())
+            .arg(TIME_LIMIT.as_secs().to_string())
             .args(self.client.split(' '))
             .arg("session.json");
         let Outcome { code, stdout, stderr } = Outcome::of(&mut command);

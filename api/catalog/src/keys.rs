@@ -1,0 +1,94 @@
+//! The `keys` table, and what each key holds against its quota.
+
+use caisson_model::{Code, Error, KeyId, Owner, Result};
+use caisson_sql::Sql;
+
+use crate::records::KeyRecord;
+
+/// What an owner is about to add to its holdings.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct QuotaDelta {
+    sandboxes: u64,
+    memory_mib: u64,
+    snapshots: u64,
+}
+
+impl QuotaDelta {
+    pub const SNAPSHOT: Self = Self { sandboxes: 0, memory_mib: 0, snapshots: 1 };
+
+    pub fn sandboxes(count: usize, each_mib: u32) -> Self {
+        let sandboxes = count as u64;
+        Self { sandboxes, memory_mib: sandboxes * u64::from(each_mib), snapshots: 0 }
+    }
+
+    pub fn memory(mib: u32) -> Self {
+        Self { memory_mib: mib.into(), ..Self::default() }
+    }
+}
+
+pub fn add(db: &Sql, digest: &str, key: &KeyRecord) -> Result<()> {
+    let sql = "INSERT INTO keys (id, name, digest, record, seq) VALUES ($1, $2, $3, $4, $5)";
+    let (text, seq) = (serde_json::to_string(key)?, db.next_seq("keys")?);
+    let name = key.name.as_deref().unwrap_or(&key.id);
+    db.execute_named(sql, &[&key.id, &key.name, &digest, &text, &seq], name)
+}
+
+pub fn with_digest(db: &Sql, digest: &str) -> Result<Option<KeyRecord>> {
+    db.record("SELECT record FROM keys WHERE digest = $1", &[&digest])
+}
+
+pub fn get(db: &Sql, id: &KeyId) -> Result<Option<KeyRecord>> {
+    db.record("SELECT record FROM keys WHERE id = $1", &[id])
+}
+
+/// The id of the key with this id or name.
+pub fn find(db: &Sql, key: &str) -> Result<Option<KeyId>> {
+    db.row("SELECT id FROM keys WHERE id = $1 OR name = $1", &[&key])
+}
+
+pub fn list(db: &Sql) -> Result<Vec<KeyRecord>> {
+    db.records("SELECT record FROM keys ORDER BY seq", &[])
+}
+
+pub fn ids(db: &Sql) -> Result<Vec<KeyId>> {
+    db.rows("SELECT id FROM keys", &[])
+}
+
+pub fn remove(db: &Sql, id: &KeyId) -> Result<()> {
+    db.execute("DELETE FROM keys WHERE id = $1", &[id]).map(drop)
+}
+
+/// Refuses to add something for a key that has been revoked since its call began.
+pub fn check_live(db: &Sql, owner: &Owner) -> Result<()> {
+    match owner.key() {
+        Some(id) if find(db, &id)?.is_none() => {
+            Err(Error::new(Code::Unauthorized, "the key is revoked"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses what would take `owner` past its quota. Only a call in the transaction that adds the
+/// thing is binding; an earlier one saves the work.
+pub fn check_quota(db: &Sql, owner: &Owner, more: QuotaDelta) -> Result<()> {
+    let Some(key) = owner.key().filter(|_| more != QuotaDelta::default()) else { return Ok(()) };
+    let Some(KeyRecord { quota, .. }) = get(db, &key)? else { return Ok(()) };
+    let live = "sandboxes WHERE owner = $1 AND deleted_ms IS NULL";
+    let memory = "CAST(coalesce(sum(memory_mib), 0) AS BIGINT)";
+    for (field, limit, more, sum, rows) in [
+        ("sandboxes", quota.sandboxes, more.sandboxes, "count(*)", live),
+        ("memory_mib", quota.memory_mib, more.memory_mib, memory, live),
+        ("snapshots", quota.snapshots, more.snapshots, "count(*)", "snapshots WHERE owner = $1"),
+    ] {
+        let Some(limit) = limit.filter(|_| more > 0) else { continue };
+        let held: u64 = db.row(&format!("SELECT {sum} FROM {rows}"), &[owner])?.unwrap_or(0);
+        if held + more > limit {
+            let message = format!(
+                "the key's quota.{field} is {limit}: it holds {held}, and asks for {more} more; \
+                 delete some, or ask the operator for a larger quota"
+            );
+            return Err(Error::new(Code::LimitReached, message));
+        }
+    }
+    Ok(())
+}

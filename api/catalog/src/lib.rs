@@ -1,0 +1,24 @@
+//! The records that any host must find: sandboxes, snapshots, images, the pins on layers, budgets,
+//! keys, secrets and remembered replies.
+//!
+//! Each module holds the queries of one table, as functions of a connection, so that a caller can
+//! join several in one transaction. It knows nothing of processes. It trusts what it stored, but one
+//! record that cannot be read harms no other.
+
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "only the daemon's own crates use this")]
+
+pub mod accounts;
+mod databases;
+pub mod images;
+pub mod keys;
+pub mod pins;
+pub mod records;
+pub mod replies;
+pub mod sandboxes;
+pub mod secrets;
+pub mod snapshots;
+mod upgrade;
+pub mod variables;
+
+pub use databases::Catalog;

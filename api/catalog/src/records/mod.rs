@@ -1,0 +1,15 @@
+//! The shapes that are stored as JSON. A later release must read them: only add defaulted fields.
+//!
+//! They are not the API's shapes, so either can change without the other.
+
+mod image;
+mod key;
+mod parts;
+mod sandbox;
+mod snapshot;
+
+pub use image::{ImageFields, ImageRecord};
+pub use key::KeyRecord;
+pub use parts::{Account, Accounts, Chains, Ledger, Settings, Variables};
+pub use sandbox::{CommandGrant, E2bState, Expanded, MachineRecord, SandboxFields, SandboxRecord};
+pub use snapshot::{SnapshotFields, SnapshotRecord};

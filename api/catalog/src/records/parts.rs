@@ -1,0 +1,68 @@
+//! What several records hold.
+
+use std::collections::BTreeMap;
+
+use caisson_model::{LayerId, Owner};
+use caisson_policy::Spend;
+use serde::{Deserialize, Serialize};
+
+/// The state of a machine: two chains of layer ids, oldest first. With no memory, it boots.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chains {
+    pub disk: Vec<LayerId>,
+    pub memory: Vec<LayerId>,
+}
+
+impl Chains {
+    pub fn layers(&self) -> impl Iterator<Item = &LayerId> {
+        self.disk.iter().chain(&self.memory)
+    }
+
+    pub fn disk_only(&self) -> Self {
+        Self { disk: self.disk.clone(), memory: Vec::new() }
+    }
+}
+
+/// How an image wants its commands run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub env: BTreeMap<String, String>,
+    pub cwd: Option<String>,
+    pub user: Option<String>,
+    pub entrypoint: Vec<String>,
+}
+
+/// Environment variables, by name.
+pub type Variables = BTreeMap<String, String>;
+
+/// An amount for each budget, by the name that its policy gives it. The sandbox's own is `""`.
+pub type Ledger = BTreeMap<String, Spend>;
+
+/// The account that each budget draws on, by the same names.
+pub type Accounts = BTreeMap<String, Account>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    /// `OWNER/NAME`, so that an imported snapshot cannot name another owner's.
+    pub id: String,
+    /// The last limit that a policy gave this budget. Version 1 of a snapshot does not tell.
+    pub limit: Option<Spend>,
+}
+
+impl Account {
+    pub fn id(owner: &Owner, name: &str) -> String {
+        format!("{owner}/{name}")
+    }
+
+    /// The id without its owner.
+    pub fn name(&self) -> &str {
+        self.id.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The accounts behind a ledger of version 1, in which each sandbox had its own.
+    pub fn for_ledger(owner: &Owner, sandbox: &str, ledger: &Ledger) -> Accounts {
+        let account = Self { id: Self::id(owner, sandbox), limit: None };
+        ledger.keys().map(|budget| (budget.clone(), account.clone())).collect()
+    }
+}

@@ -1,0 +1,207 @@
+//! A sandbox.
+
+use std::collections::BTreeMap;
+
+use caisson_model::{
+    CommandId, LayerId, MachineId, Owner, SandboxId, SandboxInfo, SandboxState, Size, SnapshotId,
+    Spent, Time, VariablesId,
+};
+use caisson_policy::PolicySpec;
+use serde::{Deserialize, Serialize};
+
+use super::parts::{Accounts, Chains, Settings, Variables};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SandboxRecord {
+    pub info: SandboxFields,
+    /// Stored in `secrets.db`.
+    #[serde(skip)]
+    pub env: Variables,
+    /// Names its `env` there, unless that is empty.
+    pub variables: Option<VariablesId>,
+    pub owner: Owner,
+    pub settings: Settings,
+    pub policy: PolicySpec,
+    pub expanded: Expanded,
+    #[serde(rename = "windows")]
+    pub command_grants: Vec<CommandGrant>,
+    pub accounts: Accounts,
+    /// Its key is revoked, so no policy is in force.
+    #[serde(default)]
+    pub revoked: bool,
+    /// The period from which `expires_at` came. A fork gets the whole of it.
+    pub ttl_seconds: Option<u64>,
+    /// How long its trace and output outlive it, by the settings of the process that runs it.
+    pub retention_seconds: Option<u64>,
+    /// Its last saved state, to which its VMM's changes are relative.
+    pub head: Chains,
+    /// Whether the disk of `head` holds all that the guest had written.
+    #[serde(default)]
+    pub flushed: bool,
+    /// It has failed, and `head` is its disk as the guest left it.
+    #[serde(default)]
+    pub disk_saved: bool,
+    /// Its state when it was created.
+    pub origin: Chains,
+    pub origin_size: Size,
+    #[serde(rename = "running")]
+    pub machine: Option<MachineRecord>,
+    #[serde(default, rename = "terms")]
+    pub e2b: E2bState,
+}
+
+/// The part of the record that callers see.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SandboxFields {
+    pub id: SandboxId,
+    pub name: Option<String>,
+    pub state: SandboxState,
+    pub error: Option<String>,
+    pub tainted: bool,
+    pub taint_reason: Option<String>,
+    pub image: String,
+    pub snapshot: Option<SnapshotId>,
+    pub parent: Option<SandboxId>,
+    #[serde(flatten)]
+    pub size: Size,
+    pub labels: BTreeMap<String, String>,
+    pub created_at: Time,
+    pub expires_at: Option<Time>,
+    pub idle_seconds: Option<u64>,
+}
+
+/// A policy with its grants written out, and what its tools need in the guest.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Expanded {
+    pub policy: PolicySpec,
+    pub env: BTreeMap<String, String>,
+    pub files: BTreeMap<String, String>,
+}
+
+/// The rules that one command's grants add, until it ends.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CommandGrant {
+    pub command: CommandId,
+    pub until: Time,
+    pub policy: PolicySpec,
+}
+
+/// What a later daemon needs to adopt a sandbox's VMM.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MachineRecord {
+    pub id: MachineId,
+    /// Only whoever started the process can read this.
+    pub process: Option<serde_json::Value>,
+    /// The layers that it has open.
+    pub mapped: Chains,
+}
+
+/// What E2B's API has promised about a sandbox.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct E2bState {
+    /// What it was made from, as its maker named it. Absent if another front made it.
+    pub template: Option<String>,
+    /// When it is paused, if its time-out pauses it. Otherwise `expires_at` ends it.
+    pub pause_at: Option<Time>,
+    pub auto_pause: bool,
+    pub auto_resume: bool,
+    /// Its last time-out, which begins again when something other than `connect` wakes it.
+    pub timeout_seconds: Option<u64>,
+    /// When E2B's API paused it. A sandbox that is suspended for another reason counts as running.
+    pub paused_at: Option<Time>,
+    pub retention_seconds: Option<u64>,
+    pub allow_internet_access: Option<bool>,
+    pub allow_out: Vec<String>,
+    pub deny_out: Vec<String>,
+}
+
+impl SandboxRecord {
+    /// A sandbox that has nothing yet: no state, no policy and no end.
+    pub fn new(id: SandboxId, owner: Owner, size: Size) -> Self {
+        let info = SandboxFields {
+            id,
+            name: None,
+            state: SandboxState::Running,
+            error: None,
+            tainted: false,
+            taint_reason: None,
+            image: String::new(),
+            snapshot: None,
+            parent: None,
+            size,
+            labels: BTreeMap::new(),
+            created_at: Time::now(),
+            expires_at: None,
+            idle_seconds: None,
+        };
+        Self {
+            info,
+            env: Variables::new(),
+            variables: None,
+            owner,
+            settings: Settings::default(),
+            policy: PolicySpec::default(),
+            expanded: Expanded::default(),
+            command_grants: Vec::new(),
+            accounts: Accounts::new(),
+            revoked: false,
+            ttl_seconds: None,
+            retention_seconds: None,
+            head: Chains::default(),
+            flushed: false,
+            disk_saved: false,
+            origin: Chains::default(),
+            origin_size: size,
+            machine: None,
+            e2b: E2bState::default(),
+        }
+    }
+
+    pub fn layers(&self) -> impl Iterator<Item = &LayerId> {
+        let mapped = self.machine.iter().flat_map(|machine| machine.mapped.layers());
+        self.head.layers().chain(self.origin.layers()).chain(mapped)
+    }
+
+    /// Takes on a taint, unless it has one.
+    pub fn taint(&mut self, reason: Option<&str>) {
+        if let Some(reason) = reason.filter(|_| !self.info.tainted) {
+            (self.info.tainted, self.info.taint_reason) = (true, Some(reason.into()));
+        }
+    }
+
+    /// Its policy, followed by the rules that its commands' grants add.
+    pub fn effective_policy(&self) -> PolicySpec {
+        if self.revoked {
+            return PolicySpec::default();
+        }
+        let mut policy = self.expanded.policy.clone();
+        for grant in &self.command_grants {
+            policy.allow.extend(grant.policy.allow.iter().cloned());
+        }
+        policy
+    }
+
+    pub fn describe(&self, spent: Spent) -> SandboxInfo {
+        let info = self.info.clone();
+        SandboxInfo {
+            id: info.id,
+            name: info.name,
+            key: self.owner.key(),
+            state: info.state,
+            error: info.error,
+            tainted: info.tainted,
+            taint_reason: info.taint_reason,
+            image: info.image,
+            snapshot: info.snapshot,
+            parent: info.parent,
+            size: info.size,
+            env: self.env.clone(),
+            labels: info.labels,
+            spent,
+            created_at: info.created_at,
+            expires_at: info.expires_at,
+            idle_seconds: info.idle_seconds,
+        }
+    }
+}

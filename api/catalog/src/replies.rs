@@ -1,0 +1,84 @@
+//! The `replies` table: what was answered under each `Idempotency-Key`.
+
+use caisson_model::{Owner, Result, Time};
+use caisson_sql::{Json, Sql};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::records::Variables;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reply {
+    /// A digest of the request, so that a key is not reused for another.
+    pub request: String,
+    pub status: u16,
+    pub body: String,
+    /// The ids of what the request made, if its answer has not been stored yet.
+    #[serde(default)]
+    pub made: Vec<String>,
+}
+
+/// A request that must take effect only once.
+#[derive(Debug, Clone)]
+pub struct Receipt {
+    pub owner: Owner,
+    pub key: String,
+    pub request: String,
+}
+
+impl Reply {
+    /// Replaces the `env` of each sandbox that the body describes. It is stored with none, and
+    /// replayed with that of the sandbox, for as long as that lives.
+    pub fn set_variables(&mut self, of_sandbox: impl Fn(&str) -> Variables) -> Result<()> {
+        // In a command's output the quotes would be escaped.
+        if !self.body.contains(r#""env":{"#) {
+            return Ok(());
+        }
+        let mut body: Value = serde_json::from_str(&self.body)?;
+        let sandboxes = match body.get_mut("items").and_then(Value::as_array_mut) {
+            Some(items) => items,
+            None => std::slice::from_mut(&mut body),
+        };
+        for sandbox in sandboxes.iter_mut().filter(|it| it["env"].is_object()) {
+            let env = of_sandbox(sandbox["id"].as_str().unwrap_or_default());
+            sandbox["env"] = serde_json::to_value(env)?;
+        }
+        self.body = body.to_string();
+        Ok(())
+    }
+}
+
+pub fn get(db: &Sql, Receipt { owner, key, .. }: &Receipt) -> Result<Option<Reply>> {
+    db.record("SELECT record FROM replies WHERE owner = $1 AND key = $2", &[owner, key])
+}
+
+pub fn put(db: &Sql, owner: &Owner, key: &str, mut reply: Reply) -> Result<()> {
+    reply.set_variables(|_| Variables::new())?;
+    let sql = "INSERT INTO replies VALUES ($1, $2, $3, $4)
+               ON CONFLICT (owner, key) DO UPDATE SET record = excluded.record";
+    let text = serde_json::to_string(&reply)?;
+    db.execute(sql, &[owner, &key, &Time::now().unix_ms(), &text]).map(drop)
+}
+
+/// Notes what a request made. Call this in the transaction that makes it, so that no crash can
+/// come between the two.
+pub fn put_made(db: &Sql, receipt: &Option<Receipt>, ids: &[&str]) -> Result<()> {
+    let Some(Receipt { owner, key, request }) = receipt else { return Ok(()) };
+    let made = ids.iter().map(|&id| id.into()).collect();
+    put(db, owner, key, Reply { request: request.clone(), status: 0, body: String::new(), made })
+}
+
+pub fn remove(db: &Sql, Receipt { owner, key, .. }: &Receipt) -> Result<()> {
+    db.execute("DELETE FROM replies WHERE owner = $1 AND key = $2", &[owner, key]).map(drop)
+}
+
+pub fn remove_before(db: &Sql, time: Time) -> Result<()> {
+    db.execute("DELETE FROM replies WHERE created_ms < $1", &[&time.unix_ms()]).map(drop)
+}
+
+/// Takes the variables out of the replies that version 1 stored.
+pub(crate) fn drop_variables(db: &Sql) -> Result<()> {
+    let sql = "SELECT owner, key, record FROM replies WHERE record LIKE '%env%'";
+    let found: Vec<(Owner, String, Json<Reply>)> = db.rows(sql, &[])?;
+    found.into_iter().try_for_each(|(owner, key, Json(reply))| put(db, &owner, &key, reply))
+}

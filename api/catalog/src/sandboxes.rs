@@ -1,0 +1,119 @@
+//! The `sandboxes` table. A deleted sandbox keeps its row for as long as its trace is kept.
+
+use caisson_model::{Owner, Result, SandboxId, Time, VariablesId};
+use caisson_sql::{Json, Sql};
+
+use crate::records::{SandboxFields, SandboxRecord};
+use crate::{accounts, pins};
+
+/// A live sandbox's row. Its own columns can be read even if its record cannot.
+#[derive(Debug)]
+pub struct Row {
+    /// Its place in a list.
+    pub seq: u64,
+    pub id: SandboxId,
+    pub owner: Owner,
+    pub name: Option<String>,
+    pub variables: Option<VariablesId>,
+    pub record: Result<SandboxRecord>,
+}
+
+/// Adds the record, pins the layers that it names, and gives its place in a list.
+pub fn add(db: &Sql, runtime: &str, record: &SandboxRecord) -> Result<u64> {
+    let sql = "INSERT INTO sandboxes (seq, id, owner, runtime, variables, record)
+               VALUES ($1, $2, $3, $4, $5, '')";
+    let seq = db.next_seq("sandboxes")?;
+    db.execute(sql, &[&seq, &record.info.id, &record.owner, &runtime, &record.variables])?;
+    update(db, record).map(|()| seq)
+}
+
+/// Replaces the record, and its pins.
+pub fn update(db: &Sql, record: &SandboxRecord) -> Result<()> {
+    let SandboxFields { id, name, size, .. } = &record.info;
+    let sql = "UPDATE sandboxes SET name = $2, memory_mib = $3, retention_seconds = $4, record = $5
+               WHERE id = $1";
+    let (memory_mib, text) = (u64::from(size.memory_mib), serde_json::to_string(record)?);
+    let shown = name.as_deref().unwrap_or(id);
+    db.execute_named(sql, &[id, name, &memory_mib, &record.retention_seconds, &text], shown)?;
+    accounts::hold(db, id, &record.accounts)?;
+    pins::set(db, id, record.layers())
+}
+
+pub fn get(db: &Sql, id: &SandboxId) -> Result<Option<SandboxRecord>> {
+    db.record("SELECT record FROM sandboxes WHERE id = $1", &[id])
+}
+
+/// The sandbox with this id, or else `owner`'s with this name: a live one, or the last deleted.
+pub fn find(db: &Sql, owner: &Owner, key: &str) -> Result<Option<(SandboxId, Owner)>> {
+    if key.starts_with(SandboxId::PREFIX) {
+        return db.row("SELECT id, owner FROM sandboxes WHERE id = $1", &[&key]);
+    }
+    let last = "SELECT id FROM sandboxes WHERE owner = $1 AND name = $2 ORDER BY seq DESC LIMIT 1";
+    let id = match named(db, owner, key)? {
+        None => db.row(last, &[owner, &key])?,
+        live => live,
+    };
+    Ok(id.map(|id| (id, owner.clone())))
+}
+
+/// The live sandbox that has this name.
+pub fn named(db: &Sql, owner: &Owner, name: &str) -> Result<Option<SandboxId>> {
+    let sql = "SELECT id FROM sandboxes WHERE owner = $1 AND name = $2 AND deleted_ms IS NULL";
+    db.row(sql, &[owner, &name])
+}
+
+/// The live sandboxes of `runtime`.
+pub fn live(db: &Sql, runtime: &str) -> Result<Vec<Row>> {
+    let sql = "SELECT seq, id, owner, name, variables, record FROM sandboxes
+               WHERE deleted_ms IS NULL AND runtime = $1";
+    let row = |(seq, id, owner, name, variables, record): (_, _, _, _, _, Result<Json<_>>)| Row {
+        seq,
+        id,
+        owner,
+        name,
+        variables,
+        record: record.map(|Json(record)| record),
+    };
+    Ok(db.rows(sql, &[&runtime])?.into_iter().map(row).collect())
+}
+
+pub fn is_live(db: &Sql, id: &SandboxId) -> Result<bool> {
+    let sql = "SELECT id FROM sandboxes WHERE id = $1 AND deleted_ms IS NULL";
+    Ok(db.row::<SandboxId>(sql, &[id])?.is_some())
+}
+
+/// Whether a sandbox or a snapshot names this row of variables.
+pub(crate) fn uses_variables(db: &Sql, id: &VariablesId) -> Result<bool> {
+    let sql = "SELECT id FROM sandboxes WHERE variables = $1
+               UNION ALL SELECT id FROM snapshots WHERE variables = $1 LIMIT 1";
+    Ok(db.row::<String>(sql, &[id])?.is_some())
+}
+
+/// Ends the sandbox, and lets go of its layers and its variables.
+pub fn mark_deleted(db: &Sql, id: &SandboxId) -> Result<()> {
+    let sql = "UPDATE sandboxes
+               SET deleted_ms = $1, variables = NULL, purge_ms = $1 + 1000 * retention_seconds
+               WHERE id = $2";
+    db.execute(sql, &[&Time::now().unix_ms(), id])?;
+    pins::clear(db, id)
+}
+
+/// Gives this retention to the deleted sandboxes that stored none, as version 1's did not, unless
+/// they were `other_runtime`'s.
+pub fn set_missing_retention(db: &Sql, seconds: u64, other_runtime: Option<&str>) -> Result<()> {
+    let sql = "UPDATE sandboxes SET purge_ms = deleted_ms + $1
+               WHERE deleted_ms IS NOT NULL AND purge_ms IS NULL AND runtime IS DISTINCT FROM $2";
+    db.execute(sql, &[&(seconds * 1000), &other_runtime]).map(drop)
+}
+
+/// Some of the deleted sandboxes whose retention had passed at `now`.
+pub fn past_retention(db: &Sql, now: Time) -> Result<Vec<SandboxId>> {
+    let sql = "SELECT id FROM sandboxes WHERE deleted_ms IS NOT NULL AND purge_ms < $1 LIMIT 256";
+    db.rows(sql, &[&now.unix_ms()])
+}
+
+/// Removes the row, with its commands and its trace.
+pub fn purge(db: &Sql, id: &SandboxId) -> Result<()> {
+    db.execute("DELETE FROM sandboxes WHERE id = $1", &[id])?;
+    accounts::release(db, id)
+}

@@ -1,0 +1,127 @@
+//! The flags that several commands share.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+
+use caisson_model::{Fork, NewSandbox, Result, image_source};
+use caisson_policy::{GrantSpec, PolicySpec, RuleSpec};
+
+use crate::policy;
+
+/// What a new sandbox is like.
+#[derive(clap::Args)]
+pub(crate) struct Shape {
+    /// The image to start from: a name, or an OCI reference to pull [default: busybox]
+    #[arg(long, value_parser = anchored)]
+    image: Option<String>,
+    /// The snapshot to start from, in place of an image
+    #[arg(long, conflicts_with = "image")]
+    snapshot: Option<String>,
+    /// Boot the snapshot's disk afresh, without its memory
+    #[arg(long, requires = "snapshot")]
+    disk_only: bool,
+    /// Do not draw on the budget of the snapshot's sandbox; start at what the snapshot had spent
+    #[arg(long, requires = "snapshot")]
+    own_budget: bool,
+    /// Virtual processors [default: 1]
+    #[arg(long, value_name = "N")]
+    vcpus: Option<u32>,
+    /// Memory [default: 512]
+    #[arg(long, alias = "memory", value_name = "MIB")]
+    memory_mib: Option<u32>,
+    /// The disk's size [default: 2048]
+    #[arg(long, alias = "disk", value_name = "MIB")]
+    disk_mib: Option<u32>,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+/// What a sandbox is given.
+#[derive(clap::Args)]
+pub(crate) struct Reach {
+    /// Allow a host; `*.example.com` covers subdomains
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow: Vec<RuleSpec>,
+    /// Let a tool work: pip, npm, cargo, apt, TOOL=PACKAGE,PACKAGE or git=URL
+    #[arg(long, value_name = "TOOL")]
+    grant: Vec<GrantSpec>,
+    /// A policy, in TOML or JSON, to which --allow and --grant add
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Set a variable; with no value, pass this shell's
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, String)>,
+}
+
+/// How a sandbox is found again, and how long it lives.
+#[derive(clap::Args)]
+pub(crate) struct Life {
+    /// Add a label
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub label: Vec<(String, String)>,
+    /// Delete it after this long [default: never; a fork gets its parent's whole duration]
+    #[arg(long, value_name = "SECONDS")]
+    pub ttl: Option<u64>,
+    /// Suspend it when it has idled this long
+    #[arg(long, value_name = "SECONDS")]
+    pub idle: Option<u64>,
+}
+
+impl Shape {
+    pub fn request(self) -> Result<NewSandbox> {
+        let Self { image, snapshot, disk_only, own_budget, vcpus, memory_mib, disk_mib, reach } =
+            self;
+        let (policy, env) = (reach.policy()?, reach.env.into_iter().collect());
+        Ok(NewSandbox {
+            image,
+            snapshot,
+            disk_only,
+            own_budget,
+            vcpus,
+            memory_mib,
+            disk_mib,
+            policy,
+            env,
+            ..NewSandbox::default()
+        })
+    }
+}
+
+impl Reach {
+    /// The daemon adds the rules and grants, to the parent's policy unless a file replaces that.
+    pub fn fork(self) -> Result<Fork> {
+        let policy = self.policy.as_deref().map(policy::read).transpose()?;
+        let env = self.env.into_iter().collect();
+        Ok(Fork { policy, allow: self.allow, grants: self.grant, env, ..Fork::default() })
+    }
+
+    fn policy(&self) -> Result<Option<PolicySpec>> {
+        let mut policy = self.policy.as_deref().map(policy::read).transpose()?;
+        if !self.allow.is_empty() || !self.grant.is_empty() {
+            let policy = policy.get_or_insert_default();
+            policy.allow.extend(self.allow.iter().cloned());
+            policy.grants.extend(self.grant.iter().cloned());
+        }
+        Ok(policy)
+    }
+}
+
+/// An image's name or source, as a daemon in another folder will understand it.
+pub(crate) fn anchored(text: &str) -> Result<String, Infallible> {
+    Ok(image_source::anchor(text.trim()))
+}
+
+pub(crate) fn pair(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("give KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}
+
+pub(crate) fn variable(text: &str) -> Result<(String, String), String> {
+    let passed = |_| {
+        Ok((
+            text.into(),
+            std::env::var(text).map_err(|_| format!("{text} is not set here; give NAME=VALUE"))?,
+        ))
+    };
+    pair(text).or_else(passed)
+}

@@ -1,0 +1,112 @@
+//! `caisson key`.
+
+use caisson_client::escape;
+use caisson_model::{Ceiling, IssuedKey, KeyInfo, NewKey, Page, Quota, Result};
+use caisson_policy::{HostPattern, Mode};
+use serde::de::IntoDeserializer;
+
+use crate::each::each;
+use crate::host::Host;
+use crate::print;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Action {
+    /// Create a key, and print its token, which cannot be had again
+    #[command(after_help = "\
+Any of --allow, --mode, --grant and --offline sets a ceiling, above which no policy of the key goes.
+
+Example:
+  caisson key create --name ci --sandboxes 8 --allow '*.example.com' --grant pip")]
+    Create(Create),
+    /// List the keys
+    Ls,
+    /// Revoke keys. Their secrets and images go; their sandboxes and snapshots stay
+    Rm {
+        /// Their ids or names
+        #[arg(required = true)]
+        keys: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Create {
+    /// A name that stands for its id
+    #[arg(long)]
+    name: Option<String>,
+    /// The most sandboxes that it may have, in any state
+    #[arg(long, value_name = "N")]
+    sandboxes: Option<u64>,
+    /// The most memory that they may have together
+    #[arg(long, alias = "memory", value_name = "MIB")]
+    memory_mib: Option<u64>,
+    /// The most snapshots that it may have
+    #[arg(long, value_name = "N")]
+    snapshots: Option<u64>,
+    /// A host that its policies may name; `*.example.com` covers subdomains
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    allow: Vec<HostPattern>,
+    /// A mode that its rules may have: http, tls or tcp [default under a ceiling: http]
+    #[arg(long, value_delimiter = ',', value_parser = mode)]
+    mode: Vec<Mode>,
+    /// A tool that it may grant
+    #[arg(long, value_name = "TOOL", value_delimiter = ',')]
+    grant: Vec<String>,
+    /// Let its policies allow nothing
+    #[arg(long, conflicts_with_all = ["allow", "mode", "grant"])]
+    offline: bool,
+}
+
+impl Action {
+    pub async fn perform(self, host: &Host) -> Result<()> {
+        let client = host.any().await?;
+        match self {
+            Self::Create(create) => {
+                host.show(&client.post("/keys", &create.request()).await?, |key: &IssuedKey| {
+                    print::aside(&format!("created {}; its token is shown only now", key.info.id));
+                    print::line(&key.token);
+                })
+            }
+            Self::Ls => host.show(&client.list("/keys").await?, |page: &Page<KeyInfo>| {
+                let headings =
+                    ["ID", "NAME", "SANDBOXES", "MEMORY_MIB", "SNAPSHOTS", "CEILING", "CREATED"];
+                print::table(headings, page.items.iter().map(row));
+            }),
+            Self::Rm { keys } => {
+                each(&keys, async |key| client.delete(&format!("/keys/{}", escape(key))).await)
+                    .await
+            }
+        }
+    }
+}
+
+impl Create {
+    fn request(self) -> NewKey {
+        let Self { name, sandboxes, memory_mib, snapshots, allow, mode, grant, offline } = self;
+        let bounded = offline || !(allow.is_empty() && mode.is_empty() && grant.is_empty());
+        let modes = if mode.is_empty() { Ceiling::default().modes } else { mode };
+        let ceiling = bounded.then_some(Ceiling { hosts: allow, modes, grants: grant });
+        NewKey { name, quota: Quota { sandboxes, memory_mib, snapshots }, ceiling }
+    }
+}
+
+fn row(key: &KeyInfo) -> [String; 7] {
+    let limit = |limit: Option<u64>| limit.map(|limit| limit.to_string()).unwrap_or_default();
+    let ceiling = |Ceiling { hosts, modes, grants }: &Ceiling| {
+        let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+        let modes: Vec<_> = modes.iter().map(ToString::to_string).collect();
+        format!("hosts={} modes={} grants={}", hosts.join(","), modes.join(","), grants.join(","))
+    };
+    [
+        key.id.to_string(),
+        key.name.clone().unwrap_or_default(),
+        limit(key.quota.sandboxes),
+        limit(key.quota.memory_mib),
+        limit(key.quota.snapshots),
+        key.ceiling.as_ref().map(ceiling).unwrap_or_default(),
+        print::age(key.created_at),
+    ]
+}
+
+fn mode(text: &str) -> Result<Mode, serde::de::value::Error> {
+    serde::Deserialize::deserialize(text.into_deserializer())
+}

@@ -1,0 +1,149 @@
+//! The daemon: one for each data folder, whose sandboxes outlive it.
+//!
+//! It listens, and puts the fronts behind one address. Only `/healthz` and `/openapi.json` answer a
+//! caller who has no token.
+
+#![forbid(unsafe_code)]
+
+mod tls;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use caisson_http::problem::Answer;
+use caisson_http::{auth, metrics};
+use caisson_model::{Code, Error, Result};
+use caisson_service::{Authenticator, Caisson, Config, token_from_environment};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use crate::tls::Tls;
+
+/// The connections that are served at once. Further ones wait in the listener's queue.
+const MAX_CONNECTIONS: usize = 8192;
+/// The pause after a failed `accept`, which usually means that descriptors have run out.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+/// Serves the HTTP API.
+#[derive(Debug)]
+pub struct Daemon {
+    caisson: Caisson,
+    listener: TcpListener,
+    authenticator: Authenticator,
+    tls: Option<Arc<Tls>>,
+}
+
+impl Daemon {
+    /// Claims the address and the data folder, and adopts what an earlier daemon left there.
+    pub async fn start(config: Config, listen: SocketAddr) -> Result<Self> {
+        let tls = Tls::configured(&config.api, listen)?;
+        let listener = TcpListener::bind(listen).await.map_err(|error| {
+            let remedy = match error.kind() {
+                io::ErrorKind::AddrInUse => {
+                    "stop what uses the port, or choose another with --listen"
+                }
+                _ => "choose another address with --listen",
+            };
+            Error::new(Code::Unavailable, format!("cannot listen on {listen}: {error}; {remedy}"))
+        })?;
+        let address = listener.local_addr()?;
+        let token = token_from_environment()?;
+        let caisson = Caisson::open_daemon(config, address.port()).await?;
+        let authenticator = Authenticator::new(caisson.clone(), token)?;
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        caisson.publish_url(&format!("{scheme}://{address}"))?;
+        Ok(Self { caisson, listener, authenticator, tls })
+    }
+
+    /// The address on which it listens.
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.listener.local_addr()?)
+    }
+
+    /// The operator's handle to the daemon's sandboxes.
+    pub fn caisson(&self) -> &Caisson {
+        &self.caisson
+    }
+
+    /// Serves until `stop` completes, and then suspends every sandbox.
+    pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let ready = Arc::new(AtomicBool::new(false));
+        let router = self.router(ready.clone());
+        let prepare = async {
+            self.caisson.prepare().await?;
+            ready.store(true, Ordering::Relaxed);
+            tracing::info!("ready");
+            std::future::pending().await
+        };
+        let mut connections = JoinSet::new();
+        let result = tokio::select! {
+            () = stop => Ok(()),
+            () = accept(&self.listener, self.tls.clone(), router, &mut connections) => Ok(()),
+            failed = prepare => failed,
+        };
+        drop(self.listener);
+        tracing::info!("suspending every sandbox");
+        self.caisson.close().await;
+        result
+    }
+
+    fn router(&self, ready: Arc<AtomicBool>) -> Router {
+        let caisson = self.caisson.clone();
+        let health = async move || health(&caisson, ready.load(Ordering::Relaxed));
+        Router::new()
+            .route("/healthz", get(health))
+            .route("/openapi.json", get(async || Json(caisson_http::document())))
+            .fallback_service(fronts(&self.caisson, &self.authenticator))
+            .layer(middleware::from_fn_with_state(self.caisson.clone(), metrics::count))
+    }
+}
+
+/// Every route that needs a token.
+pub fn fronts(caisson: &Caisson, authenticator: &Authenticator) -> Router {
+    let admit = middleware::from_fn_with_state(authenticator.clone(), auth::admit);
+    caisson_e2b::in_front_of(caisson_http::api().layer(admit), caisson, authenticator.clone())
+}
+
+/// Whether sandboxes can be created. Anyone may ask, so the causes are only in the log.
+fn health(caisson: &Caisson, ready: bool) -> Answer<Json<Value>> {
+    if !ready {
+        return Err(Error::new(Code::Unavailable, "the daemon is starting").into());
+    }
+    Ok(Json(json!({ "status": "ok", "accel": caisson.health()? })))
+}
+
+async fn accept(
+    listener: &TcpListener,
+    tls: Option<Arc<Tls>>,
+    router: Router,
+    connections: &mut JoinSet<()>,
+) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                let _ = stream.set_nodelay(true);
+                let (tls, router) = (tls.clone(), router.clone());
+                connections.spawn(async move {
+                    match tls {
+                        Some(tls) => tls.serve(stream, router).await,
+                        None => caisson_http::serve(stream, router).await,
+                    }
+                    drop(place);
+                });
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_BACKOFF).await;
+            }
+        }
+        while connections.try_join_next().is_some() {}
+    }
+}

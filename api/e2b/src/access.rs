@@ -1,0 +1,145 @@
+//! Who may call: API keys, sandboxes' access tokens, and URLs signed with those.
+//!
+//! An access token stands for one key in one sandbox. Each use opens that key again, so the token
+//! has the key's rights and ends when the key is revoked.
+
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use caisson_http::extract::Params;
+use caisson_http::problem::{Answer, Failure};
+use caisson_http::revocable;
+use caisson_model::{Code, Error, Result, Time};
+use caisson_service::Sandbox;
+use ring::{digest, hmac};
+
+use crate::errors::{ended, gone, unsupported};
+use crate::front::Front;
+use crate::guest::Guest;
+use crate::transfer::FileQuery;
+
+pub(crate) const API_KEY: &str = "x-api-key";
+pub(crate) const SANDBOX_ID: &str = "e2b-sandbox-id";
+const ENVD_PORT: &str = "49983";
+
+/// The digest of the API key with which a request came.
+#[derive(Clone)]
+pub(crate) struct Key(String);
+
+impl Key {
+    /// This key's access token for `sandbox`, which is the same each time.
+    pub async fn token_for(&self, sandbox: &Sandbox) -> Result<String> {
+        Ok(token(&sandbox.token_seed(&self.0).await?, sandbox))
+    }
+}
+
+fn token(seed: &str, sandbox: &Sandbox) -> String {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, seed.as_bytes());
+    hex::encode(hmac::sign(&key, sandbox.id().as_bytes()).as_ref())
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+pub(crate) async fn admit_key(
+    State(front): State<Front>,
+    mut request: Request,
+    next: Next,
+) -> Answer<Response> {
+    let key = header(request.headers(), API_KEY).unwrap_or_default().trim();
+    let digest = caisson_model::digest(key.strip_prefix("e2b_").unwrap_or(key).as_bytes());
+    let caisson = front.authenticator.open_digest(&digest).await.map_err(|error| {
+        let message = format!("{error}; E2B_API_KEY is `e2b_` and a caisson token");
+        error.reworded(message)
+    })?;
+    request.extensions_mut().insert(caisson.clone());
+    request.extensions_mut().insert(Key(digest));
+    Ok(revocable::serve(&caisson, request, next).await?)
+}
+
+pub(crate) async fn admit_token(
+    State(front): State<Front>,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
+    let (mut parts, body) = request.into_parts();
+    let (key, id) = match header(&parts.headers, SANDBOX_ID) {
+        Some(id) => by_token(&front, id, &parts.headers).await?,
+        None => by_signature(&front, &mut parts).await?,
+    };
+    let caisson = front.authenticator.open_digest(&key).await?;
+    let sandbox = caisson.sandbox(&id).await?;
+    if let Some(port) = header(&parts.headers, "e2b-sandbox-port").filter(|it| *it != ENVD_PORT) {
+        return Err(
+            unsupported(format_args!("sandbox URLs, such as this one to port {port:.8}")).into()
+        );
+    }
+    // Otherwise a sandbox that ends during a call would read as a missing file or process.
+    let unless_ended = |response: Response| {
+        let failed = response.extensions().get::<Error>().is_some();
+        if failed && sandbox.state().is_err() {
+            Failure(ended(&id)).into_response()
+        } else {
+            response
+        }
+    };
+    if let Err(error) = sandbox.e2b_admit().await.and_then(|it| it.map_err(|why| gone(&id, &why))) {
+        return Ok(unless_ended(Failure(error).into_response()));
+    }
+    parts.extensions.insert(Guest { memo: front.memos.of(&sandbox), sandbox: sandbox.clone() });
+    Ok(unless_ended(revocable::serve(&caisson, Request::from_parts(parts, body), next).await?))
+}
+
+/// The digest of the key whose token for `sandbox` gives `proof`, and the sandbox's id.
+async fn prove(
+    sandbox: &Sandbox,
+    proof: &str,
+    derive: impl Fn(String) -> String,
+) -> Result<Option<(String, String)>> {
+    // Comparing digests tells an observer of the time taken nothing about the token.
+    let proof = caisson_model::digest(proof.as_bytes());
+    let mut seeds = sandbox.token_seeds().await?.into_iter();
+    let found = seeds
+        .find(|(_, seed)| caisson_model::digest(derive(token(seed, sandbox)).as_bytes()) == proof);
+    Ok(found.map(|(key, _)| (key, sandbox.id().to_string())))
+}
+
+async fn by_token(front: &Front, id: &str, headers: &HeaderMap) -> Result<(String, String)> {
+    let given = header(headers, "x-access-token").unwrap_or_default();
+    // Ids cannot be guessed. Names can, and whether one is in use is not for strangers to learn.
+    let sandbox = front.host.sandbox(id).await.ok().filter(|sandbox| **sandbox.id() == *id);
+    let proven = prove(&sandbox.ok_or_else(|| ended(id))?, given, |token| token).await;
+    let wrong = || Error::new(Code::Unauthorized, "X-Access-Token is not this sandbox's");
+    proven.map_err(|_| ended(id))?.ok_or_else(wrong)
+}
+
+/// A signed URL names no sandbox, so each one's tokens are tried.
+async fn by_signature(front: &Front, parts: &mut Parts) -> Result<(String, String)> {
+    let refuse = |why: &'static str| Error::new(Code::Unauthorized, why);
+    let Params::<FileQuery>(query) =
+        Params::from_request_parts(parts, &()).await.map_err(|it| it.0)?;
+    let signature = query.signature.ok_or_else(|| {
+        refuse("send E2b-Sandbox-Id and X-Access-Token, or use a URL that the SDK has signed")
+    })?;
+    let operation = if parts.method == Method::POST { "write" } else { "read" };
+    let (path, user) = (query.path.unwrap_or_default(), query.username.unwrap_or_default());
+    let until = query.signature_expiration.map(|time| format!(":{time}")).unwrap_or_default();
+    let sign = |token| {
+        let text = format!("{path}:{operation}:{user}:{token}{until}");
+        let sum = digest::digest(&digest::SHA256, text.as_bytes());
+        format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(sum))
+    };
+    if query.signature_expiration.is_some_and(|end| end < Time::now().unix_ms() / 1000) {
+        return Err(refuse("the signature has expired"));
+    }
+    for sandbox in front.host.all_sandboxes() {
+        if let Ok(Some(found)) = prove(&sandbox, &signature, sign).await {
+            return Ok(found);
+        }
+    }
+    Err(refuse("the signature is wrong, or its sandbox has ended"))
+}

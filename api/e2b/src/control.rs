@@ -1,0 +1,217 @@
+//! The control API's calls on one sandbox: make, describe, time, pause, fork and kill it.
+
+use std::collections::BTreeMap;
+
+use axum::http::StatusCode;
+use axum::routing::{get, post, put};
+use axum::{Extension, Json, Router};
+use caisson_http::extract::{Found, Input};
+use caisson_http::problem::Answer;
+use caisson_model::{Code, Error, NewSandbox, Result};
+use caisson_service::e2b::Options;
+use caisson_service::{Caisson, Sandbox};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::access::Key;
+use crate::errors::{refuse_rest, unsupported};
+use crate::front::Front;
+use crate::network::Network;
+use crate::{listing, templates};
+
+pub(crate) fn routes() -> Router<Front> {
+    Router::new()
+        .route("/sandboxes", post(create).get(listing::running))
+        .route("/v2/sandboxes", post(create).get(listing::sandboxes))
+        .route("/sandboxes/{id}", get(describe).delete(kill))
+        .route("/sandboxes/{id}/connect", post(connect))
+        .route("/v2/sandboxes/{id}/connect", post(connect))
+        .route("/sandboxes/{id}/timeout", post(set_timeout))
+        .route("/sandboxes/{id}/paused-retention", put(set_retention))
+        .route("/sandboxes/{id}/pause", post(pause))
+        .route("/sandboxes/{id}/fork", post(fork))
+        .route("/sandboxes/{id}/network", put(set_network))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Create {
+    #[serde(rename = "templateID")]
+    template: String,
+    timeout: Option<u64>,
+    cpu_count: Option<u32>,
+    #[serde(rename = "memoryMB")]
+    memory_mb: Option<u32>,
+    auto_pause: Option<bool>,
+    auto_pause_memory: Option<bool>,
+    auto_resume: Option<Switch>,
+    paused_retention_seconds: Option<u64>,
+    #[serde(rename = "allow_internet_access")]
+    allow_internet_access: Option<bool>,
+    network: Option<Network>,
+    metadata: Option<BTreeMap<String, String>>,
+    env_vars: Option<BTreeMap<String, String>>,
+    /// Every sandbox needs its access token, whatever this says.
+    #[serde(rename = "secure")]
+    _secure: Option<bool>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct Switch {
+    enabled: bool,
+}
+
+async fn create(
+    Found(caisson): Found<Caisson>,
+    Extension(key): Extension<Key>,
+    Input(new): Input<Create>,
+) -> Answer<(StatusCode, Json<Value>)> {
+    refuse_rest("", &new.rest)?;
+    keeps_memory(new.auto_pause_memory)?;
+    let network = new.network.unwrap_or_default().with_internet(new.allow_internet_access);
+    let snapshot = templates::snapshot(&caisson, &new.template).await?;
+    let wanted = NewSandbox {
+        image: snapshot.is_none().then(|| new.template.clone()),
+        snapshot: snapshot.map(|snapshot| snapshot.info().id.into()),
+        vcpus: new.cpu_count,
+        memory_mib: new.memory_mb,
+        env: new.env_vars.unwrap_or_default(),
+        labels: new.metadata.unwrap_or_default(),
+        policy: Some(network.policy(&caisson)?),
+        ..NewSandbox::default()
+    };
+    let options = Options {
+        template: Some(new.template),
+        auto_pause: new.auto_pause.unwrap_or(false),
+        auto_resume: new.auto_resume.is_some_and(|switch| switch.enabled),
+        retention_seconds: new.paused_retention_seconds,
+        network: network.into(),
+    };
+    let sandbox = caisson.e2b_create(wanted, options, new.timeout).await?;
+    Ok((StatusCode::CREATED, Json(with_token(&sandbox, &key).await?)))
+}
+
+async fn with_token(sandbox: &Sandbox, key: &Key) -> Result<Value> {
+    let mut described = listing::describe(&sandbox.e2b_status()?);
+    described["envdAccessToken"] = key.token_for(sandbox).await?.into();
+    Ok(described)
+}
+
+fn keeps_memory(memory: Option<bool>) -> Result<()> {
+    match memory {
+        Some(false) => Err(unsupported("pausing or resuming without memory (`filesystem` mode)")),
+        _ => Ok(()),
+    }
+}
+
+async fn describe(
+    Found(sandbox): Found<Sandbox>,
+    Extension(key): Extension<Key>,
+) -> Answer<Json<Value>> {
+    Ok(Json(with_token(&sandbox, &key).await?))
+}
+
+async fn kill(Found(sandbox): Found<Sandbox>) -> Answer<StatusCode> {
+    sandbox.delete().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+struct Connect {
+    timeout: Option<u64>,
+    memory: Option<bool>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+async fn connect(
+    Found(sandbox): Found<Sandbox>,
+    Extension(key): Extension<Key>,
+    Input(body): Input<Connect>,
+) -> Answer<(StatusCode, Json<Value>)> {
+    refuse_rest("", &body.rest)?;
+    keeps_memory(body.memory)?;
+    let was_paused = sandbox.e2b_connect(body.timeout).await?;
+    let status = if was_paused { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, Json(with_token(&sandbox, &key).await?)))
+}
+
+#[derive(Deserialize)]
+struct Timeout {
+    timeout: u64,
+}
+
+async fn set_timeout(
+    Found(sandbox): Found<Sandbox>,
+    Input(body): Input<Timeout>,
+) -> Answer<StatusCode> {
+    sandbox.e2b_set_timeout(body.timeout).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Retention {
+    paused_retention_seconds: Option<u64>,
+}
+
+async fn set_retention(
+    Found(sandbox): Found<Sandbox>,
+    Input(body): Input<Retention>,
+) -> Answer<StatusCode> {
+    sandbox.e2b_set_retention(body.paused_retention_seconds).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Pause {
+    memory: Option<bool>,
+    require_healthy_guest: Option<bool>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+async fn pause(Found(sandbox): Found<Sandbox>, Input(body): Input<Pause>) -> Answer<StatusCode> {
+    refuse_rest("", &body.rest)?;
+    keeps_memory(body.memory)?;
+    // The SDKs read a 409 as "already paused", which a failed sandbox is not.
+    let failed = |error: Error| match error.code() {
+        Code::SandboxFailed => Error::new(Code::Unavailable, error),
+        _ => error,
+    };
+    sandbox.e2b_pause(body.require_healthy_guest == Some(true)).await.map_err(failed)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+struct Copies {
+    timeout: Option<u64>,
+    count: Option<u32>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+async fn fork(
+    Found(sandbox): Found<Sandbox>,
+    Extension(key): Extension<Key>,
+    Input(body): Input<Copies>,
+) -> Answer<(StatusCode, Json<Value>)> {
+    refuse_rest("", &body.rest)?;
+    let mut forks = Vec::new();
+    for fork in sandbox.e2b_fork(body.count, body.timeout).await? {
+        forks.push(json!({ "sandbox": with_token(&fork, &key).await? }));
+    }
+    Ok((StatusCode::CREATED, Json(forks.into())))
+}
+
+async fn set_network(
+    Found(caisson): Found<Caisson>,
+    Found(sandbox): Found<Sandbox>,
+    Input(network): Input<Network>,
+) -> Answer<StatusCode> {
+    sandbox.e2b_set_network(network.policy(&caisson)?, network.into()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

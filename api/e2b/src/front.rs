@@ -1,0 +1,13 @@
+//! What the handlers share.
+
+use caisson_service::{Authenticator, Caisson};
+
+use crate::memo::Memos;
+
+#[derive(Clone)]
+pub struct Front {
+    /// The operator's handle. It only finds sandboxes: a request acts with its own key's.
+    pub host: Caisson,
+    pub authenticator: Authenticator,
+    pub memos: Memos,
+}

@@ -1,0 +1,83 @@
+//! Copies a sandbox, with its memory and its processes.
+
+use std::sync::Arc;
+
+use caisson_catalog::accounts;
+use caisson_catalog::keys::QuotaDelta;
+use caisson_catalog::records::{Expanded, SandboxRecord};
+use caisson_model::{Error, Fork, Result, SandboxId, Time, check_env, check_labels};
+use caisson_policy::PolicySpec;
+use futures_util::future::join_all;
+
+use crate::create::{Budgets, Extras, Started};
+use crate::host::Host;
+use crate::sandbox::{LiveSandbox, check_new_policy};
+use crate::vm::Vm;
+
+/// Forks to make, whose request and policy have been checked.
+pub struct Forking {
+    pub count: usize,
+    pub fork: Fork,
+    /// The parent's policy when the request was checked.
+    pub inherited: PolicySpec,
+    /// Their policy, if it is not that one.
+    pub policy: Option<(PolicySpec, Expanded)>,
+    pub extras: Extras,
+}
+
+impl Host {
+    /// Run this to its end.
+    pub async fn fork(
+        &self,
+        parent: &Arc<LiveSandbox>,
+        forking: Forking,
+    ) -> Result<Vec<Arc<LiveSandbox>>> {
+        let (resources, Forking { count, fork, inherited, policy, extras }) =
+            (&self.resources, forking);
+        let before = parent.record()?;
+        let (mut env, mut labels) = (before.env.clone(), before.info.labels.clone());
+        env.extend(fork.env);
+        labels.extend(fork.labels);
+        check_env(&env).and(check_labels(&labels))?;
+        let more = QuotaDelta::sandboxes(count, before.info.size.memory_mib);
+        resources.check_quota(&before.owner, more).await?;
+        let reserve = |_| resources.admission.reserve_sandbox();
+        let reservations: Vec<_> = (0..count).map(reserve).collect::<Result<_>>()?;
+
+        let _open = resources.enter()?;
+        let (saved, record) = parent.save_for_fork().await?;
+        let mut record = SandboxRecord { env, command_grants: Vec::new(), ..(*record).clone() };
+        if fork.policy.is_none() && record.policy != inherited {
+            return Err(Error::conflict(
+                "the sandbox's policy was replaced during the fork; try again",
+            ));
+        }
+        if let Some(policy) = policy {
+            (record.policy, record.expanded) = policy;
+            check_new_policy(&record)?;
+        }
+        let shared = record.accounts.clone();
+        let spent = resources.records().read(move |db| accounts::ledger(db, &shared)).await?;
+        record.ttl_seconds = fork.ttl_seconds.or(record.ttl_seconds);
+        let (info, e2b) = (&mut record.info, &mut record.e2b);
+        e2b.pause_at = e2b.pause_at.and(e2b.timeout_seconds).map(Time::after_seconds);
+        (info.name, info.parent, info.labels) = (None, Some(parent.id.clone()), labels);
+        info.idle_seconds = fork.idle_seconds.or(info.idle_seconds);
+
+        let (size, chains) = (info.size, &saved.chains);
+        let start = async |reservation| {
+            let (id, vm) = (SandboxId::random()?, Vm::start(resources, size, chains).await?);
+            Ok::<_, Error>(Started { id, vm, reservation, is_set_up: false })
+        };
+        let started = join_all(reservations.into_iter().map(start)).await;
+        if let Some(error) = started.iter().find_map(|started| started.as_ref().err()) {
+            join_all(started.iter().flatten().map(|started| started.vm.kill())).await;
+            return Err(error.clone());
+        }
+        let (budgets, started) =
+            (Budgets { spent, own: fork.own_budget }, started.into_iter().flatten());
+        let forks = self.add_sandboxes(record, budgets, extras, started.collect()).await?;
+        parent.note("forked", Some(format!("{count} made")));
+        Ok(forks)
+    }
+}

@@ -1,0 +1,96 @@
+//! The two images that need no registry: `busybox`, which the binary embeds, and Debian's `base`.
+
+use std::collections::VecDeque;
+use std::process::Stdio;
+
+use bytes::Bytes;
+use caisson_assets as assets;
+use caisson_catalog::records::ImageRecord;
+use caisson_model::text::printable;
+use caisson_model::{Code, Error, Result};
+use futures_util::{TryStreamExt, stream};
+use ring::digest::{Context, SHA256};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncSeekExt, BufReader};
+use tokio::process::Command;
+use tokio_util::io::ReaderStream;
+
+use super::build::{Builder, Description};
+use super::progress::Progress;
+use super::size::EMPTY_DISK_MIB;
+use crate::resources::Resources;
+
+/// The image of a sandbox that names none.
+pub const DEFAULT: &str = "busybox";
+/// Names a tar to use as `base`, made elsewhere by `rootfs/base`, on a host that cannot make one.
+const BASE_TAR: &str = "CAISSON_BASE_TAR";
+const BASE_DISK_MIB: u32 = 768;
+/// How much of the script's output an error quotes.
+const LOG_LINES: usize = 12;
+
+pub(super) async fn build(
+    resources: &Resources,
+    name: &str,
+    progress: &Progress<'_>,
+) -> Result<ImageRecord> {
+    if name == DEFAULT {
+        let builder = Builder::start(resources, progress, EMPTY_DISK_MIB).await?;
+        let tar = stream::iter([Ok(Bytes::from_static(assets::BUSYBOX_TAR_ZST))]);
+        let applied = builder.apply(name, tar).await.map(|()| Description {
+            digest: format!("sha256:{}", caisson_model::digest(assets::BUSYBOX_TAR_ZST)),
+            fingerprint: Some(assets::FINGERPRINT.into()),
+            ..Description::default()
+        });
+        return builder.finish(applied).await;
+    }
+
+    // A host that cannot run the builder should say so before minutes go into Debian.
+    resources.platform().prepare().await?;
+    let tar = match std::env::var_os(BASE_TAR) {
+        Some(path) => (tokio::fs::File::open(path).await)
+            .map_err(|error| Error::invalid(error).during(BASE_TAR))?,
+        None => bootstrap(resources, progress).await?,
+    };
+    let builder = Builder::start(resources, progress, BASE_DISK_MIB).await?;
+    let mut digest = Context::new(&SHA256);
+    let tar = ReaderStream::with_capacity(tar, caisson_agent_protocol::CHUNK).err_into();
+    let applied = builder.apply("Debian", tar.inspect_ok(|piece| digest.update(piece))).await;
+    let digest = format!("sha256:{}", hex::encode(digest.finish()));
+    builder.finish(applied.map(|()| Description { digest, ..Description::default() })).await
+}
+
+/// Runs the embedded script, and gives the tar that it wrote, in a file with no name.
+async fn bootstrap(resources: &Resources, progress: &Progress<'_>) -> Result<tokio::fs::File> {
+    progress.say("fetching Debian");
+    let tar = tempfile::tempfile_in(resources.folder.run())?;
+    let mut script = Command::new("bash")
+        .args(["-c", assets::BASE_SCRIPT, "base"])
+        .stdin(Stdio::null())
+        .stdout(tar.try_clone()?)
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .map_err(|error| Error::new(Code::Unavailable, format!("cannot run bash: {error}")))?;
+    let log = match script.stderr.take() {
+        Some(stderr) => relay(stderr, progress).await?,
+        None => String::new(),
+    };
+    if !script.wait().await?.success() {
+        return Err(Error::new(Code::Unavailable, log));
+    }
+    let mut tar = tokio::fs::File::from_std(tar);
+    tar.rewind().await?;
+    Ok(tar)
+}
+
+/// Shows each line as progress, and gives the last few.
+async fn relay(log: impl AsyncRead + Unpin, progress: &Progress<'_>) -> Result<String> {
+    let mut lines = BufReader::new(log).split(b'\n');
+    let mut last = VecDeque::new();
+    while let Some(line) = lines.next_segment().await? {
+        let line = printable(String::from_utf8_lossy(&line).trim());
+        progress.say(&line);
+        last.push_back(line);
+        last.drain(..last.len().saturating_sub(LOG_LINES));
+    }
+    Ok(Vec::from(last).join("\n"))
+}

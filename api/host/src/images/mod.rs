@@ -1,0 +1,14 @@
+//! Images, and the base snapshots from which their sandboxes are restored.
+
+mod base;
+mod build;
+mod builtin;
+mod oci;
+mod progress;
+mod size;
+mod store;
+
+pub(crate) use base::Bases;
+pub use builtin::DEFAULT;
+pub(crate) use size::Wanted;
+pub use store::Images;

@@ -1,0 +1,77 @@
+//! What happens with no caller: old things are removed, and changes from outside are noticed.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use caisson_catalog::{replies, sandboxes};
+use caisson_model::{Result, Time};
+use caisson_sql::Sql;
+use tokio::task::spawn_blocking;
+
+use crate::host::Host;
+use crate::resources::Resources;
+use crate::sandbox::store_deletion;
+
+const TICK: Duration = Duration::from_millis(500);
+/// Secrets' files are read again, and old records looked for, once in this many ticks.
+const SLOW_TICKS: u64 = 4;
+/// How long an `Idempotency-Key` is remembered.
+const REPLY_RETENTION_SECONDS: u64 = 86_400;
+
+pub async fn run(host: Arc<Host>) {
+    let resources = &host.resources;
+    for tick in 0_u64.. {
+        tokio::time::sleep(TICK).await;
+        resources.layers.collect_if_needed().await;
+        if !tick.is_multiple_of(SLOW_TICKS) {
+            continue;
+        }
+        if resources.credentials.changed_elsewhere().await.unwrap_or(false) {
+            let host = host.clone();
+            resources.background(async move { host.refresh_secrets().await });
+        }
+        let cleared = clear_dead_runtimes(resources).await;
+        if let Err(error) = cleared.and(purge(&host).await) {
+            tracing::warn!(%error, "cannot remove old records");
+        }
+    }
+}
+
+/// An embedding program's VMMs end with it, so only its records are left to clear.
+pub async fn clear_dead_runtimes(resources: &Resources) -> Result<()> {
+    for runtime in resources.folder.dead_runtimes()? {
+        let dead = runtime.clone();
+        let delete_all = move |db: &Sql| {
+            sandboxes::live(db, &dead)?.iter().try_for_each(|row| store_deletion(db, &row.id))
+        };
+        resources.records().write(delete_all).await?;
+        resources.catalog.wipe_leftovers().await?;
+        resources.layers.release_pins(&runtime).await?;
+        resources.folder.forget(&runtime);
+    }
+    Ok(())
+}
+
+/// Removes the traces, outputs and replies that are past their retention.
+async fn purge(host: &Host) -> Result<()> {
+    let (resources, now) = (&host.resources, Time::now());
+    let oldest = Time::from_unix_ms(now.unix_ms().saturating_sub(REPLY_RETENTION_SECONDS * 1000));
+    let (space, records) = (resources.folder.space().clone(), resources.records());
+    let expired = records.write_lazily(move |db| {
+        space.restore_ballast();
+        replies::remove_before(db, oldest).and_then(|()| sandboxes::past_retention(db, now))
+    });
+    for id in expired.await? {
+        // Its deletion is still under way, and has more to trace.
+        if host.sandboxes.get(&id).is_some() {
+            continue;
+        }
+        let output = resources.folder.output(&id);
+        match spawn_blocking(|| std::fs::remove_dir_all(output)).await? {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+            _ => records.write_lazily(move |db| sandboxes::purge(db, &id)).await?,
+        }
+    }
+    Ok(())
+}

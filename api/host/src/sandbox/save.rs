@@ -1,0 +1,161 @@
+//! The steps of a job that save a sandbox's state: for a snapshot, a fork or a suspend.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use caisson_blobs::Urgency;
+use caisson_catalog::records::SandboxRecord;
+use caisson_layer::Kind;
+use caisson_model::{Code, Result};
+use caisson_vmm_protocol::Order;
+
+use super::live::{Edit, Turn};
+use super::phase::{Phase, View};
+use crate::vm::{Flush, Saved, Saving, Vm};
+
+/// Why a sandbox is saved.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The copies get its memory, and with that the writes that it has not flushed.
+    Fork,
+    /// A snapshot or a suspend, whose disk may be used alone.
+    Keep,
+    /// Its guest must not run again, since the host is short of memory.
+    Evict,
+    /// The machine is about to end, so its changes are saved even over a damaged layer.
+    Salvage,
+}
+
+impl Turn {
+    /// Saves the sandbox and ends its machine, in one transaction with `change`.
+    pub(super) async fn suspend(
+        &self,
+        change: fn(&mut SandboxRecord),
+    ) -> Result<Arc<SandboxRecord>> {
+        if self.sandbox.view().phase.vm().is_none() {
+            return self.enter(Phase::Suspended, Edit::new(change)).await;
+        }
+        let (_, record) = self.save(Purpose::Keep, Saving::ALL, |_| Edit::new(change)).await?;
+        self.sandbox.note("suspended", None);
+        Ok(record)
+    }
+
+    /// Suspends a sandbox whose machine cannot stay. If its memory is damaged, it keeps its disk,
+    /// and boots from that. If its disk is, it wakes once that layer is intact again.
+    pub(super) async fn stop(&self, purpose: Purpose, detail: Option<String>) -> Result<()> {
+        let (sandbox, saving) = (&self.sandbox, Saving { urgency: Urgency::Urgent, ..Saving::ALL });
+        let Some(vm) = sandbox.view().phase.vm().cloned() else { return Ok(()) };
+        let damage = match self.save(purpose, saving, |_| Edit::none()).await {
+            Err(error) if error.code() == Code::Corrupt && !vm.is_closed() => error,
+            other => return other.map(|_| sandbox.note("suspended", detail)),
+        };
+        let memory = vm.has_intact_memory(&sandbox.resources).await;
+        self.save(Purpose::Salvage, Saving { memory, ..saving }, |_| Edit::none()).await?;
+        let kept = if memory { "over a damaged layer" } else { "without its memory" };
+        let detail = format!("the sandbox was suspended {kept}: {damage}");
+        tracing::error!(sandbox = %sandbox.id, "{detail}");
+        if !memory {
+            sandbox.lose_commands(&detail).await;
+        }
+        sandbox.note("suspended", Some(detail));
+        Ok(())
+    }
+
+    /// Makes the machine's state the sandbox's head, in one transaction with what `more` gives.
+    /// Without `resume` the sandbox is suspended. On failure it is as it was.
+    pub(super) async fn save(
+        &self,
+        purpose: Purpose,
+        saving: Saving,
+        more: impl FnOnce(&Saved) -> Edit,
+    ) -> Result<(Saved, Arc<SandboxRecord>)> {
+        let (sandbox, view) = (&self.sandbox, self.sandbox.view());
+        let vm = view.phase.vm();
+        let stored = async {
+            let saved = match vm {
+                Some(vm) => self.capture(vm, &view, purpose, saving).await?,
+                None => self.last_saved(&view.record, saving).await?,
+            };
+            sandbox.settle().await;
+            if purpose != Purpose::Fork {
+                sandbox.journal.sync_output().await?;
+            }
+            let (mut edit, chains, flushed) = (more(&saved), saved.chains.clone(), saved.flushed);
+            let change = edit.change;
+            edit.change = Box::new(move |record| {
+                (record.head.disk, record.flushed) = (chains.disk, flushed);
+                if saving.memory || !saving.resume {
+                    record.head.memory = chains.memory;
+                }
+                change(record)
+            });
+            let phase = if saving.resume { view.phase.clone() } else { Phase::Suspended };
+            Ok((saved, self.enter(phase, edit).await?))
+        }
+        .await;
+        match (&stored, &view.phase) {
+            // If this is lost, the next snapshot repeats some pages, which does no harm.
+            (Ok(_), Phase::Running(vm) | Phase::Paused(vm)) if saving.resume => {
+                drop(vm.send(Order::Commit, Vec::new()));
+            }
+            (Err(_), Phase::Running(vm)) if !saving.resume => self.go_on(vm).await?,
+            _ => {}
+        }
+        sandbox.resources.layers.note_garbage();
+        stored
+    }
+
+    /// The state of a sandbox that has no machine, if it is intact.
+    async fn last_saved(&self, record: &SandboxRecord, saving: Saving) -> Result<Saved> {
+        let (resources, flushed) = (&self.sandbox.resources, record.flushed);
+        let chains = if saving.memory { record.head.clone() } else { record.head.disk_only() };
+        let pin = resources.pin(&chains).await?;
+        resources.layers.open(&chains).await?;
+        Ok(Saved { chains, memory_bytes: 0, disk_bytes: 0, stopped: Duration::ZERO, flushed, pin })
+    }
+
+    /// Stores the machine's state as layers that add up to it, and are all intact.
+    async fn capture(
+        &self,
+        vm: &Arc<Vm>,
+        view: &View,
+        purpose: Purpose,
+        wanted: Saving,
+    ) -> Result<Saved> {
+        let (resources, head) = (&*self.sandbox.resources, &view.record.head);
+        let running = matches!(view.phase, Phase::Running(_));
+        let flush = match purpose {
+            Purpose::Fork | Purpose::Evict => Flush::No,
+            Purpose::Keep if !wanted.memory => Flush::Required,
+            Purpose::Keep | Purpose::Salvage => Flush::IfPossible,
+        };
+        // A call under way may write after the flush, and then only the memory has that.
+        let is_exact = !wanted.memory || self.sandbox.writers.zero_since().is_some();
+        let store = async |saving, running| match running {
+            true => (vm.save_running(resources, head, saving, flush).await)
+                .map(|saved| Saved { flushed: saved.flushed && is_exact, ..saved }),
+            false => vm.save_paused(resources, head, saving, flush).await,
+        };
+        if purpose == Purpose::Salvage {
+            let saving = vm.plan(resources, head, wanted, true).await.unwrap_or(wanted);
+            return store(saving, running).await;
+        }
+
+        let saving = vm.plan(resources, head, wanted, false).await?;
+        let mut saved = store(saving, running).await?;
+        let Saved { chains, pin, .. } = &mut saved;
+        let shortened = async {
+            chains.disk = pin.shorten(Kind::Disk, vm.size.disk_mib, &chains.disk).await?;
+            chains.memory = pin.shorten(Kind::Memory, vm.size.memory_mib, &chains.memory).await?;
+            Ok(())
+        }
+        .await;
+        // Damage may have come meanwhile, or the merge may have found some.
+        let again = vm.plan(resources, head, saving, true).await?;
+        if again.whole == saving.whole {
+            return shortened.map(|()| saved);
+        }
+        let saved = store(again, running && saving.resume).await?;
+        vm.plan(resources, head, again, true).await.map(|_| saved)
+    }
+}

@@ -1,0 +1,38 @@
+//! Stops everything that a host runs.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+
+use crate::host::Host;
+use crate::sandbox::LiveSandbox;
+
+/// How many sandboxes are suspended at once.
+const PARALLEL_STOPS: usize = 8;
+
+impl Host {
+    /// Suspends a daemon's sandboxes, or deletes an embedding program's. A sandbox that cannot be
+    /// saved keeps its VMM, for the next daemon to adopt. No other VMM is left.
+    pub async fn close(&self) {
+        let resources = &self.resources;
+        resources.closing.cancel();
+        let _closed = resources.shutdown_gate.write().await;
+        let stop = async |sandbox: Arc<LiveSandbox>| {
+            let is_daemon = resources.config.is_daemon;
+            let stopped = if is_daemon { sandbox.stop().await } else { sandbox.delete().await };
+            if let Err(error) = stopped {
+                tracing::error!(sandbox = %sandbox.id, %error, "cannot stop a sandbox cleanly");
+            }
+            sandbox.close().await;
+        };
+        let stops: Vec<_> = self.sandboxes.all().into_iter().map(stop).collect();
+        futures_util::stream::iter(stops).buffer_unordered(PARALLEL_STOPS).collect::<()>().await;
+        self.spares.drain(|_| true).await;
+        resources.machines.close().await;
+        if let Err(error) = resources.layers.release_pins(resources.folder.runtime()).await {
+            tracing::warn!(%error, "cannot release layers until the next start");
+        }
+        resources.layers.collect().await;
+        resources.folder.release();
+    }
+}

@@ -1,0 +1,12 @@
+//! A machine with the layers under it: starting one from a saved state, and saving it again.
+
+mod damage;
+mod processor;
+mod save;
+mod start;
+mod temporary;
+
+pub use processor::describe_processor;
+pub use save::{Flush, Saved, Saving};
+pub use start::Vm;
+pub use temporary::{TempVm, bootable_disk};

@@ -1,0 +1,35 @@
+//! The HTTP API: a front on the service, with no logic and no timers of its own.
+//!
+//! It trusts nothing in a request, and bounds what a client that does not read can make it hold.
+
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "only the daemon's own crates use this")]
+
+pub mod auth;
+pub mod backlog;
+mod bodies;
+mod commands;
+pub mod extract;
+mod files;
+pub mod idempotency;
+mod images;
+mod keys;
+mod linger;
+pub mod metrics;
+mod policy;
+mod ports;
+pub mod problem;
+mod result;
+pub mod revocable;
+mod routes;
+mod sandboxes;
+mod secrets;
+mod server;
+mod snapshots;
+mod spec;
+mod sse;
+mod terminal;
+mod trace;
+
+pub use server::{api, serve, serve_connection};
+pub use spec::document;

@@ -1,0 +1,24 @@
+//! The routes under `/v1`.
+
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::{
+    commands, files, images, keys, policy, ports, sandboxes, secrets, snapshots, terminal, trace,
+};
+
+/// Each finds its caller's `Caisson` among the request's extensions.
+pub fn routes() -> OpenApiRouter {
+    let v1 = OpenApiRouter::new()
+        .merge(sandboxes::routes())
+        .merge(commands::routes())
+        .merge(terminal::routes())
+        .merge(files::routes())
+        .merge(ports::routes())
+        .merge(snapshots::routes())
+        .merge(policy::routes())
+        .merge(trace::routes())
+        .merge(keys::routes())
+        .merge(secrets::routes())
+        .merge(images::routes());
+    OpenApiRouter::new().nest("/v1", v1)
+}

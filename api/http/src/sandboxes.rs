@@ -1,0 +1,132 @@
+//! `/sandboxes`: their making, their state and their end.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::Response;
+use caisson_model::*;
+use caisson_service::{Caisson, Sandbox};
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::extract::{Found, Input, ListQuery, raw};
+use crate::problem::Answer;
+
+pub(crate) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(create_sandbox, list_sandboxes))
+        .routes(routes!(get_sandbox, update_sandbox, delete_sandbox))
+        .routes(routes!(pause))
+        .routes(routes!(suspend))
+        .routes(routes!(resume))
+        .routes(routes!(fork))
+        .routes(routes!(rollback))
+        .routes(routes!(console))
+}
+
+/// Create a sandbox that is ready for a command.
+#[utoipa::path(post, path = "/sandboxes", request_body = NewSandbox, responses((status = 201, body = SandboxInfo)))]
+async fn create_sandbox(
+    Found(caisson): Found<Caisson>,
+    Input(new): Input<NewSandbox>,
+) -> Answer<(StatusCode, Json<SandboxInfo>)> {
+    Ok((StatusCode::CREATED, Json(caisson.create(new).await?.info().await?)))
+}
+
+/// List the sandboxes.
+#[utoipa::path(get, path = "/sandboxes", params(ListQuery), responses((status = 200, body = Page<SandboxInfo>)))]
+async fn list_sandboxes(
+    Found(caisson): Found<Caisson>,
+    Found(filter): Found<ListFilter>,
+) -> Answer<Json<Page<SandboxInfo>>> {
+    Ok(Json(caisson.sandboxes(&filter).await?))
+}
+
+/// Describe a sandbox.
+#[utoipa::path(get, path = "/sandboxes/{id}", responses((status = 200, body = SandboxInfo)))]
+async fn get_sandbox(Found(sandbox): Found<Sandbox>) -> Answer<Json<SandboxInfo>> {
+    Ok(Json(sandbox.info().await?))
+}
+
+/// Change a sandbox's name, labels or lifetime.
+#[utoipa::path(patch, path = "/sandboxes/{id}", request_body = SandboxUpdate, responses((status = 200, body = SandboxInfo)))]
+async fn update_sandbox(
+    Found(sandbox): Found<Sandbox>,
+    Input(update): Input<SandboxUpdate>,
+) -> Answer<Json<SandboxInfo>> {
+    Ok(Json(sandbox.update(update).await?))
+}
+
+/// Delete a sandbox. Its snapshots, trace and output stay.
+#[utoipa::path(delete, path = "/sandboxes/{id}", responses((status = 204)))]
+async fn delete_sandbox(Found(sandbox): Found<Sandbox>) -> Answer<StatusCode> {
+    sandbox.delete().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Stop a sandbox's processors.
+#[utoipa::path(post, path = "/sandboxes/{id}/pause", responses((status = 200, body = SandboxInfo)))]
+async fn pause(Found(sandbox): Found<Sandbox>) -> Answer<Json<SandboxInfo>> {
+    Ok(Json(sandbox.pause().await?))
+}
+
+/// Save a sandbox to disk and end its process.
+#[utoipa::path(post, path = "/sandboxes/{id}/suspend", responses((status = 200, body = SandboxInfo)))]
+async fn suspend(Found(sandbox): Found<Sandbox>) -> Answer<Json<SandboxInfo>> {
+    Ok(Json(sandbox.suspend().await?))
+}
+
+/// How to resume.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Resume {
+    /// Boots the disk of a failed sandbox, or of a suspended one whose memory this host cannot
+    /// restore. The commands that were running are `lost`.
+    disk_only: bool,
+}
+
+/// Let a paused or suspended sandbox run again.
+#[utoipa::path(post, path = "/sandboxes/{id}/resume", request_body = Resume, responses((status = 200, body = SandboxInfo)))]
+async fn resume(
+    Found(sandbox): Found<Sandbox>,
+    Input(how): Input<Resume>,
+) -> Answer<Json<SandboxInfo>> {
+    Ok(Json(if how.disk_only { sandbox.resume_disk_only().await } else { sandbox.resume().await }?))
+}
+
+/// Copy a sandbox, with its memory and its processes: all the copies, or none.
+#[utoipa::path(post, path = "/sandboxes/{id}/fork", request_body = Fork, responses((status = 201, body = Page<SandboxInfo>)))]
+async fn fork(
+    Found(sandbox): Found<Sandbox>,
+    Input(fork): Input<Fork>,
+) -> Answer<(StatusCode, Json<Page<SandboxInfo>>)> {
+    let forks = try_join_all(sandbox.fork(fork).await?.iter().map(Sandbox::info)).await?;
+    Ok((StatusCode::CREATED, Json(Page::whole(forks))))
+}
+
+/// Where to go back to.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Rollback {
+    /// A snapshot's id or name.
+    snapshot: String,
+}
+
+/// Take a sandbox back to a snapshot. Its policy, taint and spent budget stay.
+#[utoipa::path(post, path = "/sandboxes/{id}/rollback", request_body = Rollback, responses((status = 200, body = SandboxInfo)))]
+async fn rollback(
+    Found(sandbox): Found<Sandbox>,
+    Input(to): Input<Rollback>,
+) -> Answer<Json<SandboxInfo>> {
+    Ok(Json(sandbox.rollback(&to.snapshot).await?))
+}
+
+/// Read the end of the guest's serial console.
+#[utoipa::path(get, path = "/sandboxes/{id}/console", responses((status = 200, body = String, content_type = "text/plain")))]
+async fn console(Found(sandbox): Found<Sandbox>) -> Answer<Response> {
+    let text = sandbox.console().await?;
+    Ok(raw("text/plain; charset=utf-8", stream::iter([Ok(text.into())]).boxed()))
+}

@@ -1,0 +1,44 @@
+//! What callers send and get back: ids, requests, replies and the one error. The HTTP API uses
+//! these same shapes as JSON.
+//!
+//! It does no I/O, and trusts no request before the check that goes with it.
+
+#![forbid(unsafe_code)]
+
+mod checks;
+mod command;
+mod error;
+mod event;
+mod file;
+mod id;
+mod image;
+pub mod image_source;
+mod key;
+mod limits;
+mod owner;
+mod page;
+mod sandbox;
+mod secret;
+mod snapshot;
+pub mod text;
+mod time;
+pub mod wire;
+
+pub use checks::{check_env, check_labels, check_name, check_seconds, check_stored_env};
+pub use command::{CommandInfo, CommandState, NewCommand, Output, Stream, TerminalSize};
+pub use error::{Cause, Code, Error, Result};
+pub use event::{Attribution, Event, EventKind, TraceFilter};
+pub use file::{ByteStream, Change, ChangeKind, FileInfo, FileKind};
+pub use id::{
+    CommandId, KeyId, LayerId, MachineId, SandboxId, SnapshotId, VariablesId, digest, random,
+    random_hex,
+};
+pub use image::{ImageInfo, ImageState, NewImage};
+pub use key::{Ceiling, IssuedKey, KeyInfo, NewKey, Quota};
+pub use limits::{Limits, Pool};
+pub use owner::Owner;
+pub use page::{ListFilter, Page};
+pub use sandbox::{Fork, NewSandbox, SandboxInfo, SandboxState, SandboxUpdate, Size, Spent};
+pub use secret::{NewSecret, SecretInfo};
+pub use snapshot::{NewSnapshot, SnapshotInfo, SnapshotKind};
+pub use time::Time;

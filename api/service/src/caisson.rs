@@ -1,0 +1,169 @@
+//! A caller's handle to a data folder, from which everything else is reached.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use caisson_catalog::replies::{self, Receipt};
+use caisson_host::{Host, KeyedLock, detached};
+use caisson_model::{ImageInfo, KeyId, NewImage, NewSecret, Owner, Result, SecretInfo};
+use caisson_policy::Grants;
+use caisson_registries::Finder;
+use caisson_sql::Database;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::caller::Caller;
+use crate::config::Config;
+
+/// When the last one is dropped, the host closes.
+#[derive(Clone)]
+pub struct Caisson {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) caller: Arc<Caller>,
+    pub(crate) once: Option<Arc<Once>>,
+}
+
+pub(crate) struct Shared {
+    pub host: Arc<Host>,
+    pub config: Config,
+    pub grants: Grants,
+    pub finder: Finder,
+    /// For each key that this process has let in, the signal that ends its open requests.
+    pub admitted: Arc<Mutex<HashMap<KeyId, CancellationToken>>>,
+    /// Those of the requests under way.
+    pub idempotency_keys: KeyedLock,
+}
+
+/// A request with an `Idempotency-Key`.
+pub(crate) struct Once {
+    pub receipt: Receipt,
+    /// What an earlier attempt made, before its daemon died.
+    pub made: Vec<String>,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let host = self.host.clone();
+        if let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && !host.resources.closing.is_cancelled()
+        {
+            runtime.spawn(async move { host.close().await });
+        }
+    }
+}
+
+impl Caisson {
+    pub fn config(&self) -> &Config {
+        &self.shared.config
+    }
+
+    /// Whose handle this is.
+    pub fn owner(&self) -> &Owner {
+        &self.caller.owner
+    }
+
+    /// Fires when this caller's key is revoked. The operator has none.
+    pub fn revoked(&self) -> Option<&CancellationToken> {
+        self.caller.revoked.as_ref()
+    }
+
+    /// Suspends a daemon's sandboxes, or deletes an embedding program's, and waits for that.
+    pub async fn close(self) {
+        self.host().close().await;
+    }
+
+    /// Stores a secret. Running sandboxes use the new value from their next request.
+    pub async fn set_secret(&self, name: &str, secret: NewSecret) -> Result<()> {
+        let name = name.to_owned();
+        self.detach(async move |this| {
+            this.host().resources.credentials.put(this.owner(), &name, secret).await?;
+            this.host().refresh_secrets().await;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Removes a secret. Requests that need it fail from now on.
+    pub async fn delete_secret(&self, name: &str) -> Result<()> {
+        let name = name.to_owned();
+        self.detach(async move |this| {
+            this.host().resources.credentials.remove(this.owner(), &name).await?;
+            this.host().refresh_secrets().await;
+            Ok(())
+        })
+        .await
+    }
+
+    /// The secrets' names and hosts.
+    pub async fn secrets(&self) -> Result<Vec<SecretInfo>> {
+        self.host().resources.credentials.list(self.owner()).await
+    }
+
+    /// Builds an image, and waits until it is ready. [`Self::images`] shows the progress.
+    pub async fn build_image(&self, image: NewImage) -> Result<ImageInfo> {
+        self.host().images.build(self.owner(), image).await
+    }
+
+    /// The images, with those that are being built.
+    pub async fn images(&self) -> Result<Vec<ImageInfo>> {
+        self.host().images.list(self.owner()).await
+    }
+
+    /// Deletes an image. Sandboxes and snapshots that descend from it keep what they need.
+    pub async fn delete_image(&self, name: &str) -> Result<()> {
+        self.host().images.delete(self.owner(), name).await
+    }
+
+    /// The metrics, in Prometheus's text format.
+    pub async fn metrics(&self) -> Result<String> {
+        self.owner().require_operator("reading metrics")?;
+        self.host().render_metrics().await
+    }
+
+    /// Counts an answer of the API.
+    pub fn count_answer(&self, status: u16) {
+        self.host().resources.metrics.answered(status);
+    }
+
+    pub(crate) fn host(&self) -> &Arc<Host> {
+        &self.shared.host
+    }
+
+    pub(crate) fn records(&self) -> &Database {
+        self.host().resources.records()
+    }
+
+    /// Runs `work` to its end even if the caller goes away.
+    pub(crate) fn detach<T, F>(&self, work: impl FnOnce(Self) -> F) -> BoxFuture<'static, Result<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        detached(work(self.clone()))
+    }
+
+    /// The ids of what this very request has made before.
+    pub(crate) fn made_before(&self) -> &[String] {
+        self.once.as_ref().map_or(&[], |once| &once.made)
+    }
+
+    /// What must be stored together with whatever this request makes.
+    pub(crate) fn receipt(&self) -> Option<Receipt> {
+        self.once.as_ref().map(|once| once.receipt.clone())
+    }
+
+    /// Passes on the outcome of making something. If that was undone, the request may be repeated.
+    pub(crate) async fn or_forget<T>(&self, outcome: Result<T>) -> Result<T> {
+        if let (Err(_), Some(receipt)) = (&outcome, self.receipt()) {
+            let _ = self.records().write(move |db| replies::remove(db, &receipt)).await;
+        }
+        outcome
+    }
+}
+
+impl std::fmt::Debug for Caisson {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("Caisson").field(self.host()).finish()
+    }
+}

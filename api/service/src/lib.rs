@@ -1,0 +1,37 @@
+//! The one interface that each front calls. It decides who may do what: owners, keys, ceilings,
+//! names and idempotency. It knows no wire format, and leaves the work to the host.
+//!
+//! It trusts nothing in a request. A [`Caisson`] stands for one caller, and every handle that it
+//! gives acts as that caller.
+
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "only the daemon's own crates use this")]
+
+mod auth;
+mod caisson;
+mod caller;
+mod ceiling;
+mod command;
+mod config;
+pub mod doctor;
+pub mod e2b;
+mod files;
+mod idempotency;
+mod keys;
+mod learn;
+mod open;
+mod paths;
+mod policies;
+mod sandbox;
+mod sandboxes;
+mod snapshot;
+pub mod tls;
+
+pub use auth::{Authenticator, token_from_environment};
+pub use caisson::Caisson;
+pub use command::{Command, Process};
+pub use config::{Accel, ApiConfig, Config, E2bConfig};
+pub use files::{FileEvent, FileEventKind, Files};
+pub use idempotency::{Attempt, FirstAttempt, Remembered};
+pub use sandbox::{Sandbox, Usage};
+pub use snapshot::Snapshot;

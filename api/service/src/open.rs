@@ -1,0 +1,88 @@
+//! Opens a data folder, and says whether sandboxes can run.
+
+use std::sync::Arc;
+
+use caisson_egress::Dialer;
+use caisson_host::{HostConfig, KeyedLock};
+use caisson_model::{Code, Error, Result};
+use caisson_registries::Finder;
+
+use crate::caisson::{Caisson, Shared};
+use crate::caller::Caller;
+use crate::config::{Accel, Config};
+use crate::keys;
+
+impl Caisson {
+    /// Opens it for this process, whose sandboxes end with it. A daemon and other programs may be
+    /// using it at the same time.
+    pub async fn open(config: Config) -> Result<Self> {
+        Self::open_as(config, None).await
+    }
+
+    /// Opens it as its one daemon, whose `port` no guest may reach, and adopts what the last one left.
+    pub async fn open_daemon(config: Config, port: u16) -> Result<Self> {
+        Self::open_as(config, Some(port)).await
+    }
+
+    async fn open_as(config: Config, daemon_port: Option<u16>) -> Result<Self> {
+        let dialer = match config.stand_in.clone() {
+            Some(stand_in) => Dialer::confined(&config.upstream, stand_in),
+            None => Dialer::new(&config.upstream),
+        };
+        let dialer = Arc::new(dialer.map_err(Error::invalid)?);
+        // Nor may an embedding program's guests reach a daemon that shares the folder.
+        let neighbour = config.daemon_url()?.and_then(|url| url.rsplit(':').next()?.parse().ok());
+        daemon_port.into_iter().chain(neighbour).for_each(|port| dialer.forbid_port(port));
+        let grants = config.load_grants()?;
+        config.registries.check(&grants).map_err(Error::invalid)?;
+        let host = Box::pin(caisson_host::open(HostConfig {
+            data_dir: config.data_dir()?,
+            is_daemon: daemon_port.is_some(),
+            accel: config.accel,
+            jail: config.jail.clone(),
+            cpu_model: config.cpu_model,
+            limits: config.limits.clone(),
+            pools: config.pools.clone(),
+            dialer: dialer.clone(),
+            platform: config.platform.clone(),
+        }))
+        .await?;
+        let (finder, admitted) = (Finder::new(config.registries.clone(), dialer), Arc::default());
+        keys::enforce_revocations(&host, &admitted).await?;
+        host.resources.background(keys::watch_revocations(host.clone(), Arc::clone(&admitted)));
+        let idempotency_keys = KeyedLock::default();
+        let shared = Shared { host, config, grants, finder, admitted, idempotency_keys };
+        Ok(Self { shared: shared.into(), caller: Caller::operator().into(), once: None })
+    }
+
+    /// Says where this daemon listens, for commands that know only the folder.
+    pub fn publish_url(&self, url: &str) -> Result<()> {
+        self.host().resources.folder.publish(url)
+    }
+
+    /// Shows that a sandbox can be made, makes the first one quick, and starts the pools.
+    pub async fn prepare(&self) -> Result<()> {
+        self.host().resources.platform().prepare().await?;
+        match self.host().prepare_default_image().await {
+            // Only a daemon that serves can be told to make room.
+            Err(error) if matches!(error.code(), Code::DiskFull | Code::LimitReached) => {
+                tracing::warn!(%error, "cannot prepare the default image");
+            }
+            prepared => prepared?,
+        }
+        self.host().start_pools();
+        Ok(())
+    }
+
+    /// Where VMMs run, once it is prepared, unless none can now. This asks no database.
+    pub fn health(&self) -> Result<Accel> {
+        match self.host().resources.platform().emulated_status() {
+            None => Ok(Accel::Kvm),
+            Some(status) if status.running => Ok(Accel::Emulated),
+            Some(_) => {
+                let message = "the emulated host has ended, and another is starting";
+                Err(Error::new(Code::Unavailable, message))
+            }
+        }
+    }
+}

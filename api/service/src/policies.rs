@@ -1,0 +1,72 @@
+//! Turns a policy as a caller wrote it into one that a gateway can enforce.
+
+use std::collections::BTreeMap;
+
+use caisson_catalog::records::Expanded;
+use caisson_host::sandbox::compile_within_limits;
+use caisson_model::{Error, Owner, Result, check_env};
+use caisson_policy::{Explanation, Policy, PolicySpec, REGISTRY_SECRET_PREFIX, Secret};
+
+use crate::caisson::Caisson;
+
+impl Caisson {
+    /// The policy with its grants written out as rules, as they are on this host.
+    pub async fn expand(&self, policy: &PolicySpec) -> Result<PolicySpec> {
+        Ok(self.resolve(policy).await?.0.policy)
+    }
+
+    /// Whether a request would pass the policy, and by which rule.
+    pub async fn explain(
+        &self,
+        policy: &PolicySpec,
+        method: &str,
+        url: &str,
+        tainted: bool,
+    ) -> Result<Explanation> {
+        let (_, policy, _) = self.resolve(policy).await?;
+        caisson_policy::explain(&policy, url, method, tainted).map_err(Error::invalid)
+    }
+
+    /// Checks that the caller may have this policy, and writes out its grants. It also gives the
+    /// credentials of the registries that they stand for. Nothing is stored.
+    async fn resolve(
+        &self,
+        spec: &PolicySpec,
+    ) -> Result<(Expanded, Policy, BTreeMap<String, Secret>)> {
+        self.caller.check_policy(spec, &self.shared.grants)?;
+        let injected = spec.allow.iter().flat_map(|rule| &rule.inject).map(|inject| &inject.secret);
+        let mut named = injected.chain(spec.grants.iter().flat_map(|grant| &grant.secret));
+        if let Some(name) = named.find(|name| name.starts_with(REGISTRY_SECRET_PREFIX)) {
+            return Err(Error::policy(format!("secret {name:?} serves only its own grant")));
+        }
+
+        let found =
+            self.shared.finder.find(spec, &self.shared.grants).await.map_err(Error::policy)?;
+        found.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let expansion = caisson_policy::expand(spec, &self.shared.grants, &found.registries);
+        let expansion = expansion.map_err(Error::policy)?;
+        let policy = compile_within_limits(&expansion.policy)?;
+        let mut env = policy.placeholders();
+        env.extend(expansion.env);
+        check_env(&env)
+            .map_err(|error| Error::policy(error).during("the variables that the policy sets"))?;
+        Ok((
+            Expanded { policy: expansion.policy, env, files: expansion.files },
+            policy,
+            found.secrets,
+        ))
+    }
+
+    /// Like `resolve`, and checks that `owner` has each secret for the hosts that it would go to.
+    pub(crate) async fn admit(&self, owner: &Owner, spec: &PolicySpec) -> Result<Expanded> {
+        let (expanded, policy, logins) = self.resolve(spec).await?;
+        let credentials = &self.host().resources.credentials;
+        for (name, value) in &logins {
+            credentials.put_registry(name, value, &policy).await?;
+        }
+        match credentials.gather(owner, &policy).await?.1.pop() {
+            Some(error) => Err(Error::policy(error)),
+            None => Ok(expanded),
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Machines that speak the VMM's and the agent's protocols, and run no guest.
+
+mod agent;
+mod disk;
+mod gateway;
+mod guest;
+mod orders;
+mod platform;
+mod vmm;
+
+pub use platform::StandIn;
+pub use vmm::{Conditions, Vmm};

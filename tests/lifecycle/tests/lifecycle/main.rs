@@ -1,0 +1,37 @@
+//! The daemon's logic, on stand-in machines.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod full_host;
+mod model;
+mod races;
+mod records;
+mod restarts;
+
+use caisson_model::{NewCommand, NewSandbox};
+use caisson_policy::PolicySpec;
+use caisson_service::{Caisson, Sandbox};
+use serde_json::{Value, json};
+
+const HOST: &str = "allowed.test";
+
+async fn create(caisson: &Caisson, body: Value) -> Sandbox {
+    caisson.create(serde_json::from_value::<NewSandbox>(body).unwrap()).await.unwrap()
+}
+
+/// A sandbox that may reach [`HOST`].
+async fn create_online(caisson: &Caisson, name: &str) -> Sandbox {
+    create(caisson, json!({ "name": name, "policy": { "allow": [HOST] } })).await
+}
+
+fn policy(policy: Value) -> PolicySpec {
+    serde_json::from_value(policy).unwrap()
+}
+
+async fn stdout(sandbox: &Sandbox, line: &str) -> String {
+    sandbox.run(NewCommand::shell(line)).await.unwrap().stdout
+}
+
+fn background(line: &str) -> NewCommand {
+    NewCommand { background: true, ..NewCommand::shell(line) }
+}
