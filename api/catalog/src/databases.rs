@@ -62,6 +62,11 @@ impl Catalog {
             .map_err(|error| error.during(records_path.display()))?;
         Ok(Self { records, secrets })
     }
+
+    /// Empties the write-ahead log, so that after a clean stop `caisson.db` alone holds everything.
+    pub async fn checkpoint(&self) -> Result<()> {
+        self.records.read(|db| db.batch("PRAGMA wal_checkpoint(TRUNCATE)")).await
+    }
 }
 
 fn names_variables(db: &Sql) -> Result<bool> {

@@ -33,6 +33,9 @@ impl Host {
             tracing::warn!(%error, "cannot release layers until the next start");
         }
         resources.layers.collect().await;
+        if let Err(error) = resources.catalog.checkpoint().await {
+            tracing::warn!(%error, "caisson.db-wal keeps the last commits");
+        }
         resources.folder.release();
     }
 }

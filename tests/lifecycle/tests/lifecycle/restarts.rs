@@ -123,6 +123,18 @@ fn a_ttl_that_passes_while_no_daemon_runs_ends_the_sandbox_at_the_start() {
 }
 
 #[test]
+fn after_a_clean_stop_the_database_needs_no_log() {
+    let mut host = TestHost::new();
+    let log = host.disk.path().join("caisson.db-wal");
+    host.run(async |caisson| {
+        create(&caisson, json!({})).await;
+        assert!(log.metadata().unwrap().len() > 0);
+        caisson.close().await;
+        assert_eq!(log.metadata().unwrap().len(), 0);
+    });
+}
+
+#[test]
 fn a_record_that_cannot_be_read_fails_only_its_sandbox() {
     let mut host = TestHost::new();
     let (disk, layers) = (host.disk.clone(), host.disk.layers());

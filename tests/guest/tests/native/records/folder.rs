@@ -18,6 +18,8 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
             false => drop(all.insert(path.clone(), fs::read(path).unwrap())),
         }
     }
+    // SQLite makes and removes its log's index, and an empty log, as it likes.
+    all.retain(|path, content| !content.is_empty() && !path.ends_with("caisson.db-shm"));
     all
 }
 
