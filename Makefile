@@ -49,10 +49,13 @@ test-model: assets setup-tests
 	CAISSON_TEST_LONG=1 cargo nextest run --locked --workspace --no-capture each_acknowledged_call
 	tests/lifecycle/faults
 
+test-stalls: build setup-tests
+	CAISSON_TEST_LONG=1 CAISSON_SUITE=direct tests/guest/run stalls::
+
 test-soak: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=direct tests/guest/run long::
 
-test-openapi test-power test-chains test-copies test-stalls: test-%: build setup-tests
+test-openapi test-power test-chains test-copies: test-%: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=native tests/guest/run $*::
 
 test-upgrade: build setup-tests

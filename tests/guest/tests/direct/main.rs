@@ -15,5 +15,6 @@ mod policy;
 mod processor;
 mod restricted_host;
 mod snapshots;
+mod stalls;
 mod standalone;
 mod taken_over;

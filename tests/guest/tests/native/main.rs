@@ -21,7 +21,6 @@ mod power;
 mod records;
 mod results;
 mod saved_disks;
-mod stalls;
 #[path = "../direct/standalone.rs"]
 mod standalone;
 mod upstreams;

@@ -1,4 +1,5 @@
-//! A disk that does not answer holds up only what must write to it.
+//! A disk that does not answer holds up only what must write to it. These need real KVM: the
+//! emulated host keeps its own disk beside the layers, and would stand still too.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
