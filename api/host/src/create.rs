@@ -88,11 +88,12 @@ impl Host {
             check_env(&record.env)
                 .map_err(|error| error.during("with the snapshot's variables"))?;
             lineage::descend(&mut record, &snapshot);
+            _open = resources.enter()?;
             let (chains, pin) = match boots {
                 true => bootable_disk(resources, &snapshot.chains, saved, snapshot.flushed).await?,
                 false => (snapshot.chains.clone(), resources.pin(&snapshot.chains).await?),
             };
-            (_open, _pin) = (resources.enter()?, Some(pin));
+            _pin = Some(pin);
             vm = Vm::start(resources, size, &chains).await?;
             budgets = Budgets { spent: snapshot.ledger, own: new.own_budget };
         } else {
