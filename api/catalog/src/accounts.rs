@@ -2,6 +2,8 @@
 //!
 //! A sandbox and what descends from it name the same accounts, so no copy has more to spend. The
 //! rows are read and written in one transaction, since other processes draw on them too.
+//!
+//! Locks are taken in this order: a key's, `HOLDERS`, one account's, and rows by their budget's name.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +12,16 @@ use caisson_policy::Spend;
 use caisson_sql::Sql;
 
 use crate::records::{Accounts, Ledger};
+
+/// Shared by all who start to hold an account, and had alone by one who lets go. It is one for all
+/// accounts because a transaction may let go of many, in any order.
+const HOLDERS: &str = "account_holders";
+
+/// Keeps others from drawing on the account until the transaction ends. Call it before a draw reads
+/// [`spent`].
+pub fn lock(db: &Sql, account: &str) -> Result<()> {
+    db.lock(&format!("account/{account}"))
+}
 
 /// What has been drawn from one budget of an account.
 pub fn spent(db: &Sql, account: &str, budget: &str) -> Result<Spend> {
@@ -36,9 +48,12 @@ pub fn book(
     amount: Spend,
     how: fn(u64, u64) -> u64,
 ) -> Result<()> {
-    let Spend { requests, bytes_out } = combine(spent(db, account, budget)?, amount, how);
-    let sql = "INSERT INTO spending VALUES ($1, $2, $3, $4) ON CONFLICT (account, budget)
-               DO UPDATE SET requests = excluded.requests, bytes_out = excluded.bytes_out";
+    let lock_row = "INSERT INTO spending VALUES ($1, $2, 0, 0) ON CONFLICT (account, budget)
+                    DO UPDATE SET requests = spending.requests RETURNING requests, bytes_out";
+    let (requests, bytes_out) = db.row(lock_row, &[&account, &budget])?.unwrap_or_default();
+    let Spend { requests, bytes_out } = combine(Spend { requests, bytes_out }, amount, how);
+    let sql =
+        "UPDATE spending SET requests = $3, bytes_out = $4 WHERE account = $1 AND budget = $2";
     db.execute(sql, &[&account, &budget, &requests, &bytes_out]).map(drop)
 }
 
@@ -49,6 +64,8 @@ pub fn carry_over(db: &Sql, ledger: &Ledger, from: &Accounts, to: &Accounts) -> 
         if let Some(account) = to.get(budget)
             && from.get(budget).is_none_or(|source| source.id != account.id)
         {
+            // The account's holder may be added only later in this transaction.
+            db.lock_shared(HOLDERS)?;
             book(db, &account.id, budget, *spent, u64::max)?;
         }
     }
@@ -59,7 +76,9 @@ pub fn carry_over(db: &Sql, ledger: &Ledger, from: &Accounts, to: &Accounts) -> 
 pub(crate) fn hold(db: &Sql, holder: &str, accounts: &Accounts) -> Result<()> {
     for id in accounts.values().map(|account| &account.id).collect::<BTreeSet<_>>() {
         let sql = "INSERT INTO account_holders VALUES ($1, $2) ON CONFLICT DO NOTHING";
-        db.execute(sql, &[&holder, id])?;
+        if db.execute(sql, &[&holder, id])? > 0 {
+            db.lock_shared(HOLDERS)?;
+        }
     }
     Ok(())
 }
@@ -70,6 +89,9 @@ pub(crate) fn release(db: &Sql, holder: &str) -> Result<()> {
     let remove = "DELETE FROM spending WHERE account = $1
                   AND NOT EXISTS (SELECT 1 FROM account_holders WHERE account = $1)";
     let released: Vec<String> = db.rows(release, &[&holder])?;
+    if !released.is_empty() {
+        db.lock(HOLDERS)?;
+    }
     released.iter().try_for_each(|account| db.execute(remove, &[account]).map(drop))
 }
 

@@ -9,6 +9,12 @@ use crate::records::{Chains, ImageRecord};
 /// How many sizes of one image keep their base snapshot. An older one is booted again if needed.
 const MAX_BASES: usize = 16;
 
+/// Keeps others from changing any image or base until the transaction ends. Such changes are rare,
+/// so one lock serves all.
+pub fn lock(db: &Sql) -> Result<()> {
+    db.lock("images")
+}
+
 /// Adds the image, in place of any of that name.
 pub fn put(db: &Sql, owner: &Owner, record: &ImageRecord) -> Result<()> {
     let name = &record.info.name;
@@ -30,6 +36,7 @@ pub fn list(db: &Sql, owner: &Owner) -> Result<Vec<ImageRecord>> {
 
 /// Removes the image and its bases, and gives what it was.
 pub fn remove(db: &Sql, owner: &Owner, name: &str) -> Result<Option<ImageRecord>> {
+    lock(db)?;
     let image = get(db, owner, name)?;
     image.iter().try_for_each(|image| trim_bases(db, image, 0))?;
     db.execute("DELETE FROM images WHERE owner = $1 AND name = $2", &[owner, &name])?;
@@ -51,6 +58,7 @@ pub fn put_base(db: &Sql, image: &ImageRecord, key: &str, base: &Chains) -> Resu
 }
 
 pub fn remove_base(db: &Sql, key: &str) -> Result<()> {
+    lock(db)?;
     db.execute("DELETE FROM bases WHERE key = $1", &[&key])?;
     pins::clear(db, key)
 }

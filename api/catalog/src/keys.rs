@@ -1,6 +1,8 @@
 //! The `keys` table, and what each key holds against its quota.
+//!
+//! Each key has one lock, which a transaction takes before any other. The operator has none.
 
-use caisson_model::{Code, Error, KeyId, Owner, Result};
+use caisson_model::{Code, Error, KeyId, Owner, Quota, Result};
 use caisson_sql::Sql;
 
 use crate::records::KeyRecord;
@@ -54,18 +56,27 @@ pub fn ids(db: &Sql) -> Result<Vec<KeyId>> {
     db.rows("SELECT id FROM keys", &[])
 }
 
+/// Waits for the transactions that are adding something for the key, and holds off new ones. A
+/// transaction that does more than [`remove`] the key calls this first.
+pub fn lock(db: &Sql, id: &KeyId) -> Result<()> {
+    db.lock(&lock_name(id))
+}
+
 pub fn remove(db: &Sql, id: &KeyId) -> Result<()> {
+    lock(db, id)?;
     db.execute("DELETE FROM keys WHERE id = $1", &[id]).map(drop)
 }
 
-/// Refuses to add something for a key that has been revoked since its call began.
+/// Refuses to add something for a key that has been revoked since its call began, and keeps it
+/// from being revoked until the transaction ends.
 pub fn check_live(db: &Sql, owner: &Owner) -> Result<()> {
-    match owner.key() {
-        Some(id) if find(db, &id)?.is_none() => {
-            Err(Error::new(Code::Unauthorized, "the key is revoked"))
-        }
-        _ => Ok(()),
+    let Some(id) = owner.key() else { return Ok(()) };
+    match get(db, &id)?.map(|key| key.quota) {
+        // `check_quota` needs the lock alone, and two who share it could not both get that.
+        Some(quota) if quota != Quota::default() => lock(db, &id)?,
+        _ => db.lock_shared(&lock_name(&id))?,
     }
+    find(db, &id)?.map(drop).ok_or_else(|| Error::new(Code::Unauthorized, "the key is revoked"))
 }
 
 /// Refuses what would take `owner` past its quota. Only a call in the transaction that adds the
@@ -81,6 +92,7 @@ pub fn check_quota(db: &Sql, owner: &Owner, more: QuotaDelta) -> Result<()> {
         ("snapshots", quota.snapshots, more.snapshots, "count(*)", "snapshots WHERE owner = $1"),
     ] {
         let Some(limit) = limit.filter(|_| more > 0) else { continue };
+        lock(db, &key)?;
         let held: u64 = db.row(&format!("SELECT {sum} FROM {rows}"), &[owner])?.unwrap_or(0);
         if held + more > limit {
             let message = format!(
@@ -91,4 +103,8 @@ pub fn check_quota(db: &Sql, owner: &Owner, more: QuotaDelta) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn lock_name(id: &KeyId) -> String {
+    format!("key/{id}")
 }

@@ -13,11 +13,12 @@ pub fn add(db: &Sql, record: &SnapshotRecord) -> Result<()> {
     let SnapshotFields { id, name, .. } = &record.info;
     let sql = "INSERT INTO snapshots (seq, id, owner, name, variables, record)
                VALUES ($1, $2, $3, $4, $5, $6)";
+    // Held first, so that no account goes between the reading and the commit.
+    accounts::hold(db, id, &record.accounts)?;
     let ledger = accounts::ledger(db, &record.accounts)?;
     let text = serde_json::to_string(&SnapshotRecord { ledger, ..record.clone() })?;
     let (seq, shown) = (db.next_seq("snapshots")?, name.as_deref().unwrap_or(id));
     db.execute_named(sql, &[&seq, id, &record.owner, name, &record.variables, &text], shown)?;
-    accounts::hold(db, id, &record.accounts)?;
     let origin = record.origin.iter().flat_map(|(origin, _)| origin.layers());
     pins::set(db, id, record.chains.layers().chain(origin))
 }

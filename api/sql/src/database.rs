@@ -1,40 +1,42 @@
-//! One database, and the queue of work that waits for it.
+//! One database, and the ways to run work on it.
 //!
-//! Work is queued when it is asked for, done in that order, and done even if its [`Pending`] is
-//! dropped. However long the disk takes, it holds up one thread, and that is no async worker.
+//! Work is queued when it is asked for, started in that order, and done even if its [`Pending`] is
+//! dropped. It never holds up an async worker. On SQLite one job runs at a time. On PostgreSQL
+//! several do, so a job must await another whose outcome it needs.
 
-use std::collections::VecDeque;
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use caisson_folder::Space;
 use caisson_model::{Code, Error, Result};
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
-use tokio::runtime::Handle;
 
-use crate::statements::{Sql, failed};
+use crate::postgres::{self, Pool, Session, Settings};
+use crate::queue::Queue;
+use crate::sqlite::{self, failed};
+use crate::statements::{Link, Sql};
 
-/// How long a process waits for another's transaction.
-pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+/// For [`Blocking`] calls, which a job that holds a connection may make too.
+const SPARE_CONNECTIONS: usize = 2;
 
-type Job = Box<dyn FnOnce(Blocking<'_>) + Send>;
+type Outage = Arc<dyn Fn(Moment) -> bool + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Database(Arc<Shared>);
 
 struct Shared {
-    connection: Mutex<Connection>,
-    /// `None` while no thread serves it.
-    queue: Mutex<Option<VecDeque<Job>>>,
-    runtime: Handle,
-    space: Arc<Space>,
+    backend: Backend,
+    queue: Queue,
+    outage: Mutex<Option<Outage>>,
+}
+
+enum Backend {
+    Sqlite(Mutex<Connection>, Arc<Space>),
+    Postgres(Arc<Pool>),
 }
 
 /// The database, for a thread that may block. This passes the queue.
@@ -45,6 +47,14 @@ pub struct Blocking<'a>(&'a Shared);
 #[derive(Debug)]
 pub struct Pending<T>(oneshot::Receiver<Result<T>>);
 
+/// When a simulated outage strikes a call.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    Before,
+    AfterCommit,
+}
+
 impl Database {
     /// Opens or makes the file, readable by this user only, and applies the missing `migrations`.
     /// This blocks, and needs a tokio runtime.
@@ -54,31 +64,43 @@ impl Database {
         migrations: &[&str],
         space: Arc<Space>,
     ) -> Result<Self> {
-        // Closing any descriptor of a file drops SQLite's locks on it, so never open one that exists.
-        let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
-        let connection = Connection::open(path).map_err(failed)?;
-        connection.busy_timeout(BUSY_TIMEOUT).map_err(failed)?;
-        connection.set_prepared_statement_cache_capacity(64);
-        Sql(&connection).batch(pragmas)?;
-        let (connection, runtime) = (Mutex::new(connection), Handle::current());
-        let database =
-            Self(Arc::new(Shared { connection, queue: Mutex::new(None), runtime, space }));
-        database.blocking().write(|sql| {
-            let version = sql.schema_version()?;
-            let missing = migrations.get(version..).ok_or_else(|| {
-                let message = format!(
-                    "{} has version {version}, and this release reads up to {}; upgrade caisson",
-                    path.display(),
-                    migrations.len()
-                );
-                Error::new(Code::Corrupt, message)
-            })?;
-            for (step, version) in missing.iter().zip(version + 1..) {
-                sql.batch(&format!("{step}; PRAGMA user_version = {version}"))?;
-            }
-            Ok(())
-        })?;
-        Ok(database)
+        let database = Self::new(Backend::Sqlite(sqlite::open(path, pragmas)?.into(), space), 1);
+        database.migrate(migrations).map(|()| database)
+    }
+
+    /// Connects to PostgreSQL, to run up to `connections` jobs at once. `url` and the `PG` variables
+    /// are libpq's. This blocks, and needs a tokio runtime.
+    pub fn connect(url: &str, connections: usize) -> Result<Self> {
+        let (settings, jobs) =
+            (Settings::new(url, |name| std::env::var(name).ok())?, connections.max(1));
+        Ok(Self::new(Backend::Postgres(Pool::connect(settings, jobs + SPARE_CONNECTIONS)?), jobs))
+    }
+
+    fn new(backend: Backend, jobs: usize) -> Self {
+        Self(Arc::new(Shared { backend, queue: Queue::new(jobs), outage: Mutex::new(None) }))
+    }
+
+    /// Applies the missing `migrations`, all or none. Several processes may do so at once. This
+    /// blocks.
+    pub fn migrate(&self, migrations: &[&str]) -> Result<()> {
+        self.blocking().write(|db| match db.0 {
+            Link::Sqlite(connection) => sqlite::migrate(connection, migrations),
+            Link::Postgres(session) => postgres::migrate(session, migrations),
+        })
+    }
+
+    /// The hosts and ports to which it may connect over TCP.
+    pub fn addresses(&self) -> Vec<(String, u16)> {
+        match &self.0.backend {
+            Backend::Sqlite(..) => Vec::new(),
+            Backend::Postgres(pool) => pool.settings.addresses(),
+        }
+    }
+
+    /// For tests: a call fails at each moment for which `outage` gives true.
+    #[doc(hidden)]
+    pub fn set_outage(&self, outage: Outage) {
+        *self.0.outage.lock() = Some(outage);
     }
 
     pub fn blocking(&self) -> Blocking<'_> {
@@ -114,78 +136,66 @@ impl Database {
         &self,
         work: impl FnOnce(Blocking<'_>) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
-        let (done, outcome) = oneshot::channel();
-        self.enqueue(Box::new(|database| drop(done.send(work(database)))));
+        let ((done, outcome), shared) = (oneshot::channel(), self.0.clone());
+        self.0.queue.push(Box::new(move || drop(done.send(work(Blocking(&shared))))));
         Pending(outcome)
-    }
-
-    fn enqueue(&self, job: Job) {
-        let mut queue = self.0.queue.lock();
-        let is_served = queue.is_some();
-        queue.get_or_insert_default().push_back(job);
-        drop(queue);
-        if !is_served {
-            let worker = Worker(Some(self.0.clone()));
-            self.0.runtime.spawn_blocking(|| worker.serve());
-        }
-    }
-}
-
-/// Serves the queue until it is empty. If it is dropped sooner, what waits fails.
-struct Worker(Option<Arc<Shared>>);
-
-impl Worker {
-    fn serve(mut self) {
-        while let Some(shared) = &self.0 {
-            let mut queue = shared.queue.lock();
-            match queue.as_mut().and_then(VecDeque::pop_front) {
-                Some(job) => {
-                    drop(queue);
-                    job(Blocking(shared));
-                }
-                None => {
-                    *queue = None;
-                    drop(queue);
-                    self.0 = None;
-                }
-            }
-        }
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        // A job may queue another as it is dropped, so the lock goes first.
-        let abandoned = self.0.as_ref().and_then(|shared| shared.queue.lock().take());
-        drop(abandoned);
     }
 }
 
 impl Blocking<'_> {
+    /// Statements that change nothing. Each sees what has been committed when it starts.
     pub fn read<T>(self, work: impl FnOnce(&Sql<'_>) -> Result<T>) -> Result<T> {
-        work(&Sql(&self.0.connection.lock()))
+        self.check_outage(Moment::Before)?;
+        match &self.0.backend {
+            Backend::Sqlite(connection, _) => work(&Sql(Link::Sqlite(&connection.lock()))),
+            Backend::Postgres(pool) => work(&Sql(Link::Postgres(&Session::new(pool)?))),
+        }
     }
 
     /// One transaction, which survives a loss of power, and so do all earlier ones.
+    ///
+    /// On PostgreSQL others run beside it, so a read that decides a write needs [`Sql::lock`]. There
+    /// a failed statement fails the whole, and one that ends as [`Code::Unavailable`] may have been
+    /// committed.
     pub fn write<T>(self, work: impl FnOnce(&Sql<'_>) -> Result<T>) -> Result<T> {
         self.transact("PRAGMA synchronous = EXTRA", work)
     }
 
     /// One transaction, which survives the death of this process. A loss of power may undo it until
     /// the next [`Self::write`], so no answer and no removal of a file may rest on it.
+    ///
+    /// On PostgreSQL it is a `write`: other hosts act on it, and this process outlives a failover.
     pub fn write_lazily<T>(self, work: impl FnOnce(&Sql<'_>) -> Result<T>) -> Result<T> {
         self.transact("PRAGMA synchronous = NORMAL", work)
     }
 
     fn transact<T>(self, syncing: &str, work: impl FnOnce(&Sql<'_>) -> Result<T>) -> Result<T> {
-        let mut connection = self.0.connection.lock();
-        self.0.space.release_ballast();
-        Sql(&connection).batch(syncing)?;
-        let transaction =
-            connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failed)?;
-        let value = work(&Sql(&transaction))?;
-        transaction.commit().map_err(failed)?;
-        Ok(value)
+        self.check_outage(Moment::Before)?;
+        let value = match &self.0.backend {
+            Backend::Sqlite(connection, space) => {
+                let mut connection = connection.lock();
+                space.release_ballast();
+                connection.execute_batch(syncing).map_err(failed)?;
+                let begun = connection.transaction_with_behavior(TransactionBehavior::Immediate);
+                let transaction = begun.map_err(failed)?;
+                let value = work(&Sql(Link::Sqlite(&transaction)))?;
+                transaction.commit().map_err(failed)?;
+                value
+            }
+            Backend::Postgres(pool) => {
+                let session = Session::new(pool)?;
+                session.transact(|| work(&Sql(Link::Postgres(&session))))?
+            }
+        };
+        self.check_outage(Moment::AfterCommit).map(|()| value)
+    }
+
+    fn check_outage(self, moment: Moment) -> Result<()> {
+        let outage = self.0.outage.lock().clone();
+        match outage.is_some_and(|strikes| strikes(moment)) {
+            true => Err(Error::new(Code::Unavailable, "the database cannot be reached")),
+            false => Ok(()),
+        }
     }
 }
 

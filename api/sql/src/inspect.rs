@@ -6,8 +6,7 @@ use std::path::Path;
 use caisson_model::{Code, Error, Result};
 use rusqlite::Connection;
 
-use crate::database::BUSY_TIMEOUT;
-use crate::statements::{Sql, failed};
+use crate::sqlite::{BUSY_TIMEOUT, failed, schema_version};
 
 /// The version of the database at `path`; 0 if there is none. `thorough` reads every page.
 pub fn inspect(path: &Path, thorough: bool) -> Result<usize> {
@@ -21,7 +20,7 @@ pub fn inspect(path: &Path, thorough: bool) -> Result<usize> {
         if thorough { "PRAGMA quick_check(1)" } else { "SELECT 'ok', count(*) FROM sqlite_schema" };
     use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
     match db.query_row(check, [], |row| row.get::<_, String>(0)) {
-        Ok(finding) if finding == "ok" => Sql(&db).schema_version(),
+        Ok(finding) if finding == "ok" => schema_version(&db),
         Ok(finding) => Err(damaged(path, finding.replace('\n', " "))),
         Err(error) if matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase)) => {
             Err(damaged(path, error))

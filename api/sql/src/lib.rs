@@ -1,4 +1,5 @@
-//! Runs queries on a database, away from the async workers. Only this crate knows SQLite.
+//! Runs queries on a database, away from the async workers. Only this crate knows SQLite
+//! and PostgreSQL.
 //!
 //! A query is written as PostgreSQL reads it, with `$1` for its first value. Several processes may
 //! have the database open. A caller's text is only ever a value, never part of a query.
@@ -8,10 +9,13 @@
 
 mod database;
 mod inspect;
+mod postgres;
+mod queue;
+mod sqlite;
 mod statements;
 mod values;
 
-pub use database::{Blocking, Database, Pending};
+pub use database::{Blocking, Database, Moment, Pending};
 pub use inspect::{damaged, inspect};
 pub use statements::{Sql, name_taken};
 pub use values::{Column, Json, Row, Value};

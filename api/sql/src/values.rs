@@ -19,7 +19,7 @@ pub trait Column: Sized {
 /// One column, or a tuple of them.
 pub trait Row: Sized {
     #[doc(hidden)]
-    fn of(row: &rusqlite::Row<'_>) -> Result<Self>;
+    fn of<'a>(column: &dyn Fn(usize) -> Result<ValueRef<'a>>) -> Result<Self>;
 }
 
 /// A column of text that is a record.
@@ -94,19 +94,27 @@ macro_rules! texts {
 texts!(String, Owner, SandboxId, SnapshotId, CommandId, KeyId, LayerId, VariablesId);
 
 impl<T: Column> Row for T {
-    fn of(row: &rusqlite::Row<'_>) -> Result<Self> {
-        T::read(row.get_ref(0).map_err(Error::internal)?)
+    fn of<'a>(column: &dyn Fn(usize) -> Result<ValueRef<'a>>) -> Result<Self> {
+        T::read(column(0)?)
     }
 }
 
 macro_rules! tuples {
     ($(($($name:ident $index:literal),*))*) => {$(
         impl<$($name: Column),*> Row for ($($name,)*) {
-            fn of(row: &rusqlite::Row<'_>) -> Result<Self> {
-                Ok(($($name::read(row.get_ref($index).map_err(Error::internal)?)?,)*))
+            fn of<'a>(column: &dyn Fn(usize) -> Result<ValueRef<'a>>) -> Result<Self> {
+                Ok(($($name::read(column($index)?)?,)*))
             }
         }
     )*};
 }
 
-tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4, F 5));
+tuples! {
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}
