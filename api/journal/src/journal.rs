@@ -9,7 +9,7 @@ use caisson_folder::{Folder, Level, Space};
 use caisson_model::{
     Code, CommandId, CommandState, Error, Event, EventKind, Result, SandboxId, Time,
 };
-use caisson_sql::{Database, Sql};
+use caisson_sql::{Database, Pending, Sql};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
@@ -90,6 +90,33 @@ impl Journal {
         self.running.lock().clone()
     }
 
+    /// Whether a running command has output that no upload has taken.
+    pub fn has_new_output(&self) -> bool {
+        self.running.lock().iter().any(|run| run.lengths() != *run.uploaded.lock())
+    }
+
+    /// Stores nothing more, as the sandbox is no longer this host's. Those who wait for a command
+    /// that has not ended get `error`.
+    pub fn abandon(&self, error: Error) {
+        self.trace.abandon(error);
+        let runs = std::mem::take(&mut *self.running.lock());
+        runs.iter().for_each(|run| run.ended.cancel());
+        // In the database's queue, this comes before whatever loads the journal again.
+        drop(self.database.run(move |_| {
+            runs.iter().flat_map(|run| &run.spools).for_each(|spool| spool.close());
+            Ok(())
+        }));
+    }
+
+    /// Queues a lazy write, which fails if the journal is abandoned before its turn.
+    pub(crate) fn write_lazily<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        let trace = self.trace.clone();
+        self.database.write_lazily(move |db| trace.check_not_abandoned().and_then(|()| work(db)))
+    }
+
     /// Stores a new command in one transaction with `also`, and traces its `line`. If that is not
     /// done `durably`, the commit of its end covers it.
     pub async fn start(
@@ -140,15 +167,15 @@ impl Journal {
     pub fn set_pid(&self, run: &Arc<Run>, pid: u32, is_acknowledged: bool) {
         run.record.lock().info.pid = Some(pid);
         let (database, sandbox, run) = (self.database.clone(), self.sandbox.clone(), run.clone());
-        let ended = run.ended.clone();
+        let (ended, trace) = (run.ended.clone(), self.trace.clone());
         // The command runs whether or not a later daemon will know its process.
         let store = move || {
             let record = run.record();
             if record.info.state == CommandState::Running {
-                drop(
-                    database
-                        .write_lazily(move |db| commands::update_running(db, &sandbox, &record)),
-                );
+                drop(database.write_lazily(move |db| {
+                    trace.check_not_abandoned()?;
+                    commands::update_running(db, &sandbox, &record)
+                }));
             }
         };
         if is_acknowledged {
@@ -176,6 +203,7 @@ impl Journal {
         let is_short = spool.extent().length < SHORT_OUTPUT;
         let tolerated = if is_short { Level::Low } else { Level::Plenty };
         loop {
+            self.trace.check_not_abandoned()?;
             if self.space.level() <= tolerated {
                 let (spool, bytes, allowance) =
                     (spool.clone(), bytes.clone(), self.allowance.clone());
@@ -188,7 +216,7 @@ impl Journal {
         }
         run.held_back.store(false, Relaxed);
         run.grown.send_replace(());
-        Ok(())
+        self.trace.check_not_abandoned()
     }
 
     /// Stores a command's end with its output, so that both survive a loss of power. It gives the
@@ -231,14 +259,18 @@ impl Journal {
     /// traces the loss, unless the command had ended.
     pub async fn lose(&self, run: &Run, ending: Ending) -> Option<Event> {
         let event = self.store_end(run, &ending).await.unwrap_or_else(|error| {
+            self.trace.check_not_abandoned().ok()?;
             tracing::error!(sandbox = %self.sandbox, %error, "cannot store a command's end yet");
             let event = end_event(run, &ending);
             run.record.lock().end(ending);
             self.trace.add(event.clone());
             let (database, sandbox, record) =
                 (self.database.clone(), self.sandbox.clone(), run.record());
+            let trace = self.trace.clone();
             tokio::spawn(async move {
-                let put = move |db: &Sql| commands::put(db, &sandbox, &record);
+                let put = move |db: &Sql| {
+                    trace.check_not_abandoned().and_then(|()| commands::put(db, &sandbox, &record))
+                };
                 while database.write(put.clone()).await.is_err_and(|it| it.code() == Code::DiskFull)
                 {
                     sleep(RETRY).await;
@@ -265,12 +297,12 @@ impl Journal {
         let store = move |db: &Sql| {
             synced.iter().try_for_each(|(it, run)| commands::put_output(db, &sandbox, &run.id, it))
         };
-        self.database.write_lazily(store).await
+        self.write_lazily(store).await
     }
 
     /// The files of a command's stdout and stderr.
     pub(crate) fn paths(&self, command: &CommandId) -> [PathBuf; 2] {
-        ["out", "err"].map(|stream| self.folder.join(&**command).with_extension(stream))
+        Spool::paths(&self.folder, command)
     }
 }
 

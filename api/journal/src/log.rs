@@ -91,6 +91,7 @@ pub(crate) mod tests {
     use caisson_catalog::Catalog;
     use caisson_catalog::records::SandboxRecord;
     use caisson_folder::Folder;
+    use caisson_keyring::Keyring;
     use caisson_model::{EventKind, Owner, Size, TraceFilter};
     use caisson_sql::Database;
     use tempfile::TempDir;
@@ -102,7 +103,7 @@ pub(crate) mod tests {
     pub fn database() -> (Database, SandboxId, TempDir) {
         let (root, id) = (tempfile::tempdir().unwrap(), SandboxId::random().unwrap());
         let (folder, _) = Folder::open(root.path().into(), true, 0).unwrap();
-        let database = Catalog::open(&folder).unwrap().records;
+        let database = Catalog::open(&folder, Keyring::default()).unwrap().records;
         let size = Size { vcpus: 1, memory_mib: 1, disk_mib: 1 };
         let record = SandboxRecord::new(id.clone(), Owner::operator(), size);
         database.blocking().write(|db| caisson_catalog::sandboxes::add(db, "", &record)).unwrap();

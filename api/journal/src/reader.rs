@@ -1,5 +1,6 @@
 //! Reads one command's state and output, while it runs or afterwards.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use caisson_model::{
@@ -7,7 +8,7 @@ use caisson_model::{
     Result, Stream, TraceFilter,
 };
 use caisson_policy::Verdict;
-use futures_util::stream::{BoxStream, StreamExt, try_unfold};
+use futures_util::stream::{BoxStream, StreamExt, once, try_unfold};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
@@ -119,16 +120,26 @@ impl CommandReader {
         Ok(info)
     }
 
-    pub async fn ended(&self) {
+    /// Fails if the journal is abandoned before the command's end.
+    pub async fn ended(&self) -> Result<()> {
         if let Some(run) = &self.run {
             run.ended.cancelled().await;
         }
+        self.check_not_cut_off().await
+    }
+
+    async fn check_not_cut_off(&self) -> Result<()> {
+        let Err(error) = self.journal.trace.check_not_abandoned() else { return Ok(()) };
+        let has_ended = self.record().await.is_ok_and(|it| it.info.state != CommandState::Running);
+        if has_ended { Ok(()) } else { Err(error) }
     }
 
     /// Its output from these offsets in stdout and stderr, as it comes, until it has ended. The
     /// command waits for a reader that falls too far behind, as it would for a pipe.
     pub async fn follow(&self, offsets: [u64; 2]) -> Result<BoxStream<'static, Result<Output>>> {
-        self.read(offsets, self.run.clone()).await
+        let (output, reader) = (self.read(offsets, self.run.clone()).await?, self.clone());
+        let failure = once(async move { reader.check_not_cut_off().await.err().map(Err) });
+        Ok(output.chain(failure.filter_map(ready)).boxed())
     }
 
     /// The exact bytes of one stream from `offset`, as far as they have come.
@@ -163,9 +174,7 @@ impl CommandReader {
     ) -> Result<BoxStream<'static, Result<Output>>> {
         let reached = watch::Sender::new(offsets);
         if let Some(run) = &run {
-            let mut readers = run.readers.lock();
-            readers.retain(|reader| reader.has_changed().is_ok());
-            readers.push(reached.subscribe());
+            run.add_reader(&reached);
         }
         let spools = self.spools().await?;
         let cursors = spools.clone().map(Cursor::new);

@@ -35,6 +35,8 @@ pub struct Run {
     pub(crate) grown: watch::Sender<()>,
     /// How far each reader has come in stdout and stderr. Output ahead of one is not overwritten.
     pub(crate) readers: Mutex<Vec<watch::Receiver<[u64; 2]>>>,
+    /// How much of stdout and stderr this process knows to be in the bucket.
+    pub(crate) uploaded: Mutex<[u64; 2]>,
     /// Held by whoever is storing its end.
     pub(crate) ending: tokio::sync::Mutex<()>,
 }
@@ -54,6 +56,7 @@ impl Run {
             spools,
             grown: watch::Sender::new(()),
             readers: Mutex::default(),
+            uploaded: Mutex::default(),
             ending: tokio::sync::Mutex::default(),
         })
     }
@@ -65,6 +68,13 @@ impl Run {
     /// How much of stdout and stderr is stored.
     pub fn lengths(&self) -> [u64; 2] {
         self.spools.each_ref().map(|spool| spool.extent().length)
+    }
+
+    /// Keeps the output from these offsets on from being overwritten, while the sender lives.
+    pub(crate) fn add_reader(&self, reached: &watch::Sender<[u64; 2]>) {
+        let mut readers = self.readers.lock();
+        readers.retain(|reader| reader.has_changed().is_ok());
+        readers.push(reached.subscribe());
     }
 
     /// An event that names this command.

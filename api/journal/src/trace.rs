@@ -5,11 +5,13 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use caisson_folder::{Level, Space};
-use caisson_model::{Attribution, Code, Event, EventKind, Page, Result, SandboxId, TraceFilter};
+use caisson_model::{
+    Attribution, Code, Error, Event, EventKind, Page, Result, SandboxId, TraceFilter,
+};
 use caisson_policy::Verdict;
 use caisson_sql::{Blocking, Database, Pending, Sql};
 use parking_lot::Mutex;
@@ -44,6 +46,8 @@ struct Shared {
     log: Mutex<Option<Log>>,
     /// Rings at each write, and says whether the trace is behind.
     behind: watch::Sender<bool>,
+    /// Why nothing more is stored.
+    abandoned: OnceLock<Error>,
 }
 
 #[derive(Default)]
@@ -58,8 +62,8 @@ struct Backlog {
 
 impl Trace {
     pub(crate) fn new(database: Database, space: Arc<Space>, sandbox: SandboxId) -> Self {
-        let (backlog, log, behind) = Default::default();
-        Self(Arc::new(Shared { database, space, sandbox, backlog, log, behind }))
+        let (backlog, log, behind, abandoned) = Default::default();
+        Self(Arc::new(Shared { database, space, sandbox, backlog, log, behind, abandoned }))
     }
 
     pub fn add(&self, event: Event) {
@@ -75,6 +79,9 @@ impl Trace {
     }
 
     fn add_all(&self, entries: impl IntoIterator<Item = Entry>) {
+        if self.0.abandoned.get().is_some() {
+            return;
+        }
         let mut backlog = self.0.backlog.lock();
         entries.into_iter().for_each(|entry| backlog.push(entry));
         if !std::mem::replace(&mut backlog.is_tended, true) {
@@ -128,6 +135,16 @@ impl Trace {
         self.0.behind.subscribe()
     }
 
+    /// Fails each write that has not begun. The trace is then behind for good.
+    pub(crate) fn abandon(&self, error: Error) {
+        let _ = self.0.abandoned.set(error);
+        self.0.behind.send_replace(true);
+    }
+
+    pub(crate) fn check_not_abandoned(&self) -> Result<()> {
+        self.0.check_not_abandoned()
+    }
+
     async fn tend(self) {
         let shared = &self.0;
         loop {
@@ -139,6 +156,9 @@ impl Trace {
                     flush.await
                 }
             };
+            if shared.abandoned.get().is_some() {
+                return;
+            }
             if let Err(error) = flushed {
                 shared.fall_behind(&error);
                 // Only a full disk is sure to mend, and a sandbox that is gone has no one to wait.
@@ -148,7 +168,9 @@ impl Trace {
                 sleep(RETRY).await;
                 continue;
             }
-            shared.behind.send_if_modified(std::mem::take);
+            shared
+                .behind
+                .send_if_modified(|is| shared.abandoned.get().is_none() && std::mem::take(is));
             let mut backlog = shared.backlog.lock();
             if backlog.entries.is_empty() {
                 backlog.is_tended = false;
@@ -181,6 +203,10 @@ impl Backlog {
 }
 
 impl Shared {
+    fn check_not_abandoned(&self) -> Result<()> {
+        self.abandoned.get().cloned().map_or(Ok(()), Err)
+    }
+
     fn fall_behind(&self, why: impl std::fmt::Display) {
         if self.behind.send_if_modified(|behind| !std::mem::replace(behind, true)) {
             tracing::error!(sandbox = %self.sandbox, "its network waits for the trace: {why}");
@@ -208,6 +234,7 @@ impl Shared {
         last: Option<Event>,
         also: impl FnOnce(&Sql) -> Result<()>,
     ) -> Result<()> {
+        self.check_not_abandoned()?;
         let mut kept_log = self.log.lock();
         let mut backlog = self.backlog.lock();
         backlog.writing = backlog.entries.len();

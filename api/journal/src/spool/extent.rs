@@ -32,8 +32,12 @@ impl Extent {
         file.read_exact_at(fields.as_flattened_mut(), 0).ok()?;
         let [magic, length, ring] = fields;
         let (length, ring) = (u64::from_le_bytes(length), u64::from_le_bytes(ring));
+        Self::checked(length, ring).filter(|_| magic == MAGIC)
+    }
+
+    pub(super) fn checked(length: u64, ring: u64) -> Option<Self> {
         let fits = ring == 0 || (MIN_RING..=length.saturating_sub(HEAD)).contains(&ring);
-        (magic == MAGIC && length < MAX_LENGTH && fits).then_some(Self { length, ring })
+        (length < MAX_LENGTH && fits).then_some(Self { length, ring })
     }
 
     pub(super) fn write(self, file: &File) -> io::Result<()> {

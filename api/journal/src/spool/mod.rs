@@ -10,9 +10,11 @@ mod extent;
 mod state;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod writer;
 
 pub use allowance::Allowance;
 pub use cursor::Cursor;
 pub use excerpt::Excerpt;
+pub use transfer::Piece;
 pub use writer::Spool;

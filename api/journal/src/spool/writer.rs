@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use caisson_model::Result;
+use caisson_model::{CommandId, Result};
 use parking_lot::Mutex;
 
 use super::allowance::Allowance;
@@ -26,6 +26,11 @@ pub struct Spool {
 }
 
 impl Spool {
+    /// The files of a command's stdout and stderr, in its sandbox's `folder`.
+    pub fn paths(folder: &Path, command: &CommandId) -> [PathBuf; 2] {
+        ["out", "err"].map(|stream| folder.join(&**command).with_extension(stream))
+    }
+
     pub fn new(path: PathBuf) -> Arc<Self> {
         Self::with(path, State::default())
     }
@@ -150,6 +155,11 @@ impl Spool {
             self.state.lock().synced = stored.length;
         }
         Ok(stored)
+    }
+
+    /// Waits for a write that is under way, and drops all later ones.
+    pub fn close(&self) {
+        self.state.lock().sealed = true;
     }
 
     /// Like [`Self::sync`], at the stream's end.
