@@ -3,8 +3,11 @@
 //! The ranges are those that IANA's special-purpose registries mark as not globally reachable.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 
 use ipnet::{Ipv4Net, Ipv6Net};
+
+use crate::fleet::FleetAddresses;
 
 const fn v4(a: u8, b: u8, c: u8, d: u8, prefix: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, d), prefix)
@@ -67,6 +70,8 @@ pub(crate) enum Refusal {
     LinkLocal,
     #[error("the daemon's own port, which no rule can allow")]
     Daemon,
+    #[error("a host, the database or the bucket of caisson's fleet, which no rule can allow")]
+    Fleet,
     #[error("an address of the host itself; if that is meant, set `private = true` on its rule")]
     Own,
     #[error("not a public address; if that is meant, set `private = true` on its rule")]
@@ -80,12 +85,14 @@ pub(crate) struct HostNetwork {
     pub(crate) own: Vec<IpAddr>,
     /// The ports that the daemon listens on.
     pub(crate) daemon_ports: Vec<u16>,
+    pub(crate) fleet: Arc<FleetAddresses>,
 }
 
 impl HostNetwork {
-    /// Judges `address`, and the IPv4 address that it stands for, if any.
+    /// Judges `address`, and the IPv4 address that it stands for, if any. `name` led to it.
     pub(crate) fn judge(
         &self,
+        name: Option<&str>,
         address: SocketAddr,
         private: bool,
     ) -> Result<AllowedAddress, Refusal> {
@@ -93,13 +100,21 @@ impl HostNetwork {
         let forms = [Some(ip), embedded_ipv4(ip).map(IpAddr::V4)];
         let any = |test: &dyn Fn(IpAddr) -> bool| forms.into_iter().flatten().any(test);
         let own = any(&|ip| self.is_own(ip));
+        let is_global = !any(&|ip| !is_global(ip));
+        // A server may listen on all of its machine's addresses. Through a proxy, the unspecified
+        // address is the proxy's machine, which may be any.
+        let is_same = |server: IpAddr| {
+            any(&|ip| ip == server || ip.is_unspecified()) || own && self.is_own(server)
+        };
         if any(&is_link_local) {
             Err(Refusal::LinkLocal)
         } else if own && self.daemon_ports.contains(&port) {
             Err(Refusal::Daemon)
+        } else if self.fleet.has(name, port, own || !is_global, is_same) {
+            Err(Refusal::Fleet)
         } else if own && !private {
             Err(Refusal::Own)
-        } else if any(&|ip| !is_global(ip)) && !private {
+        } else if !is_global && !private {
             Err(Refusal::NotGlobal)
         } else {
             Ok(AllowedAddress(SocketAddr::new(ip, port)))

@@ -21,7 +21,7 @@ pub(super) fn failed(target: &Target, why: impl std::fmt::Display) -> DialError 
 /// The guest reads this, so it does not say which inner address the name has.
 pub(super) fn refused(target: &Target, why: Refusal) -> DialError {
     let reason = match why {
-        Refusal::LinkLocal | Refusal::Daemon => Reason::ForbiddenAddress,
+        Refusal::LinkLocal | Refusal::Daemon | Refusal::Fleet => Reason::ForbiddenAddress,
         Refusal::Own | Refusal::NotGlobal => Reason::PrivateAddress,
     };
     DialError { reason, message: format!("{target} is {why}") }

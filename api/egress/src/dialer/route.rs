@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::outcome::{failed, refused};
 use super::settings::Dialer;
 use crate::proxy::{self, JUDGES_ADVICE, Proxy, Relays};
-use crate::reach::AllowedAddress;
+use crate::reach::{AllowedAddress, Refusal};
 use crate::stand_in::StandIn;
 
 /// Behind a proxy, DNS often does not answer for outside names. It gets only this long.
@@ -69,9 +69,20 @@ impl Dialer {
         };
 
         let host = self.host_network().map_err(|error| failed(target, error))?;
+        let name = match &target.host {
+            Host::Name(name) => Some(name.as_str()),
+            Host::Address(_) => None,
+        };
+        // A proxy is not left to choose an address where that could be one of the fleet's.
+        let by_name = by_name && !host.fleet.uses_port(target.port);
+        if addresses.is_empty()
+            && (!by_name || host.fleet.has(name, target.port, private, |_| false))
+        {
+            return Err(refused(target, Refusal::Fleet));
+        }
         let (mut allowed, mut refusal) = (Vec::new(), None);
         for ip in addresses {
-            let judged = host.judge(SocketAddr::new(ip, target.port), private);
+            let judged = host.judge(name, SocketAddr::new(ip, target.port), private);
             match judged.map(|address| (address, address.forms().try_for_each(&veto))) {
                 Ok((address, Ok(()))) => allowed.push(address),
                 Ok((_, Err(denial))) => refusal = refusal.or(Some(denial.into())),

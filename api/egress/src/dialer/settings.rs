@@ -1,12 +1,15 @@
-//! What a dialer knows before any dial: listed names, proxies, roots, and the daemon's ports.
+//! What a dialer knows before any dial: listed names, proxies, roots, and what no rule can allow.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use caisson_policy::HostName;
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout};
 
 use crate::config::{ConfigError, UpstreamConfig};
+use crate::fleet::{Fleet, FleetAddresses};
 use crate::hosts::HostEntry;
 use crate::proxy::Proxy;
 use crate::reach::HostNetwork;
@@ -16,6 +19,8 @@ use crate::stand_in::StandIn;
 
 /// The longest that a dial takes, from the lookup to the proxy's answer.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long the lookup of a name of the fleet's may take.
+const FLEET_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Resolves, judges and connects. One serves all sandboxes.
 pub struct Dialer {
@@ -29,6 +34,7 @@ pub struct Dialer {
     pub(super) proxy_judges_addresses: bool,
     pub(super) no_proxy: String,
     pub(super) daemon_ports: Mutex<Vec<u16>>,
+    fleet: Mutex<Arc<FleetAddresses>>,
     pub(super) resolver: Resolver,
     pub(super) roots: Roots,
     pub(super) dial_timeout: Duration,
@@ -61,6 +67,7 @@ impl Dialer {
             proxy_judges_addresses: config.proxy_judges_addresses,
             no_proxy: either_case("NO_PROXY").unwrap_or_default(),
             daemon_ports: Mutex::default(),
+            fleet: Mutex::default(),
             resolver: Resolver::new("/etc/hosts".into(), "/etc/resolv.conf".into()),
             roots: Roots::new(&config.ca_files, set("SSL_CERT_FILE").map(Into::into))?,
             dial_timeout: DIAL_TIMEOUT,
@@ -80,6 +87,22 @@ impl Dialer {
         self.daemon_ports.lock().unwrap_or_else(PoisonError::into_inner).push(port);
     }
 
+    /// Makes the servers of `fleet` unreachable, whatever a rule says, in place of those of the last
+    /// call. Call it often: the addresses of their names are looked up here.
+    pub async fn forbid_fleet(&self, fleet: Fleet) {
+        let names = Arc::make_mut(&mut self.fleet()).replace(fleet, Instant::now());
+        let look_up = |name: String| async move {
+            let found = timeout(FLEET_LOOKUP_TIMEOUT, self.resolver.lookup(&name, true)).await;
+            let found = found.ok().and_then(Result::ok).unwrap_or_default();
+            Arc::make_mut(&mut self.fleet()).note(&name, &found, Instant::now());
+        };
+        join_all(names.into_iter().map(look_up)).await;
+    }
+
+    fn fleet(&self) -> MutexGuard<'_, Arc<FleetAddresses>> {
+        self.fleet.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// The certificates that upstreams are verified against, in DER.
     pub fn roots(&self) -> Arc<Vec<Vec<u8>>> {
         Arc::clone(self.roots.all())
@@ -97,6 +120,7 @@ impl Dialer {
         Ok(HostNetwork {
             own: interfaces.iter().map(if_addrs::Interface::ip).collect(),
             daemon_ports: self.daemon_ports.lock().unwrap_or_else(PoisonError::into_inner).clone(),
+            fleet: self.fleet().clone(),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Addresses other than loopback meet only `route`, which connects to nothing. The resolver is
 //! given a hosts file and no name server.
 
+mod fleet;
 mod proxies;
 
 use std::time::Duration;

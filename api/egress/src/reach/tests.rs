@@ -6,8 +6,8 @@ const OWN: &str = "93.184.216.1 2606:2800::1";
 
 fn judge(ip: &str, port: u16, private: bool) -> Result<(), Refusal> {
     let own = OWN.split(' ').map(|ip| ip.parse().unwrap()).collect();
-    let host = HostNetwork { own, daemon_ports: vec![7575] };
-    host.judge(SocketAddr::new(ip.parse().unwrap(), port), private).map(drop)
+    let host = HostNetwork { own, daemon_ports: vec![7575], ..HostNetwork::default() };
+    host.judge(None, SocketAddr::new(ip.parse().unwrap(), port), private).map(drop)
 }
 
 /// Each address, and for IPv4 also its mapped, NAT64 and 6to4 forms.
