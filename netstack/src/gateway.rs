@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::time::Duration;
 
 use caisson_guest_link::Link;
 use caisson_policy::{GatewayConfig, Policy, PolicyError, Record, Redirects, Spend};
@@ -91,6 +92,11 @@ impl Gateway {
     /// Says whether the daemon can store records. While it cannot, no new request or tunnel leaves.
     pub fn set_traceable(&self, traceable: bool) {
         self.0.trace.is_store_failing.set(!traceable);
+    }
+
+    /// Once `clock` shows `deadline`, each write to an upstream waits for a later one.
+    pub fn set_deadline(&self, deadline: Duration, clock: fn() -> Duration) {
+        self.0.upstreams.set_deadline(deadline, clock);
     }
 
     /// What a snapshot must keep. Call it while the link is paused. It stays right until the link

@@ -44,11 +44,14 @@ pub struct Start {
     pub disk_layers: usize,
     pub memory_layers: usize,
     pub descriptors: Vec<OwnedFd>,
+    /// If so, the vCPUs wait until it has been checked.
+    pub has_deadline: bool,
 }
 
 /// What the network's thread needs of a machine that has started.
 pub struct Started {
     pub bus: Arc<Bus>,
+    pub vcpus: Arc<Vcpus>,
     pub gateway: Option<caisson_netstack::Saved>,
     /// For each layer, whether the machine goes on reading its file.
     pub in_use: Vec<bool>,
@@ -60,7 +63,7 @@ pub struct Machine {
     pub vm: Arc<VmFd>,
     pub ram: Arc<Ram>,
     pub bus: Arc<Bus>,
-    pub vcpus: Vcpus,
+    pub vcpus: Arc<Vcpus>,
     pub model: Model,
     pub msrs: MsrList,
     pub changes: Changes,
@@ -120,7 +123,7 @@ impl PreparedVm {
 impl Machine {
     /// Makes the machine and lets it run.
     pub fn start(prepared: PreparedVm, start: Start) -> Result<(Self, Started)> {
-        let Start { size, disk_layers, memory_layers, descriptors } = start;
+        let Start { size, disk_layers, memory_layers, descriptors, has_deadline } = start;
         check("vCPUs", size.vcpus.into(), 1..=MAX_VCPUS.into())?;
         check("MiB of memory", size.memory_mib, MEMORY_MIB)?;
         check("MiB of disk", size.disk_mib, DISK_MIB)?;
@@ -177,10 +180,11 @@ impl Machine {
             }
         };
         let bus = Arc::new(bus);
-        let vcpus = Vcpus::spawn(vcpus, &bus, &prepared.ended)?;
+        let vcpus = Arc::new(Vcpus::spawn(vcpus, &bus, &prepared.ended)?);
+        vcpus.set_in_time(!has_deadline);
         prepared.device_loop.serve(&bus);
 
-        let started = Started { bus: Arc::clone(&bus), gateway, in_use };
+        let started = Started { bus: Arc::clone(&bus), vcpus: Arc::clone(&vcpus), gateway, in_use };
         let (changes, uncommitted, msrs) =
             (Changes::new(&ram), Uncommitted::Nothing, prepared.msrs);
         let machine =

@@ -104,7 +104,7 @@ impl Allowed {
     }
 
     fn vcpu(&mut self) {
-        self.ioctls(&[RUN, IRQ_LINE]);
+        self.ioctls(&[RUN, IRQ_LINE, KVMCLOCK_CTRL]);
     }
 
     fn devices(&mut self) {
@@ -129,7 +129,7 @@ impl Allowed {
         self.any(&[SYS_pread64, SYS_ppoll, SYS_poll]);
         self.only(SYS_madvise, [equals(2, MADV_POPULATE_READ)]);
         self.streams();
-        self.ioctls(&[IRQ_LINE, KVMCLOCK_CTRL, GET_DIRTY_LOG]);
+        self.ioctls(&[IRQ_LINE, GET_DIRTY_LOG]);
         self.ioctls(GET_STATE);
     }
 

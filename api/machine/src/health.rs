@@ -1,7 +1,7 @@
 //! Whether a machine's guest still runs, and how long it may leave a request unanswered.
 //!
 //! Time is counted in ticks, so a stall of the whole host counts as one. Nor does it count while the
-//! machine is being saved, or while its guest waits for the host's disk.
+//! machine is being saved, its guest waits for the host's disk, or the host's lease has lapsed.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,6 +12,8 @@ use caisson_model::{Code, Error, Result};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+
+use crate::lease::MachineLease;
 
 const TICK: Duration = Duration::from_millis(500);
 /// A VMM that waits for space asks again well within this.
@@ -24,6 +26,8 @@ pub struct Health {
     pub timeout: Duration,
     /// Fires when the guest has stopped for good. Its VMM may still answer.
     pub stopped: CancellationToken,
+    /// A VMM that is only being dismissed has none.
+    pub lease: Option<MachineLease>,
     why: OnceLock<Option<String>>,
     saves: AtomicUsize,
     refused_space_at: Mutex<Option<Instant>>,
@@ -34,9 +38,9 @@ pub struct Health {
 pub struct Saving(Arc<Health>);
 
 impl Health {
-    pub fn new(timeout: Duration) -> Arc<Self> {
+    pub fn new(timeout: Duration, lease: Option<MachineLease>) -> Arc<Self> {
         let (stopped, why, saves, refused_space_at) = Default::default();
-        Arc::new(Self { timeout, stopped, why, saves, refused_space_at })
+        Arc::new(Self { timeout, stopped, lease, why, saves, refused_space_at })
     }
 
     /// The first reason given is the one that is kept.
@@ -94,6 +98,9 @@ impl Health {
         let (mut silent, mut starved) = (Duration::ZERO, Duration::ZERO);
         while silent < self.timeout {
             sleep(TICK).await;
+            if self.lease.as_ref().is_some_and(MachineLease::has_lapsed) {
+                continue;
+            }
             if of_guest && self.is_starved() {
                 starved += TICK;
             } else if self.saves.load(Relaxed) == 0 {
@@ -128,7 +135,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stall_of_the_host_counts_as_one_tick_and_a_save_as_none() {
-        let health = Health::new(Duration::from_secs(5));
+        let health = Health::new(Duration::from_secs(5), None);
         let mut waiting = Box::pin(health.await_vmm(std::future::pending::<()>()));
         assert!((&mut waiting).now_or_never().is_none());
         tokio::time::advance(Duration::from_secs(600)).await;

@@ -8,6 +8,7 @@
 #![allow(missing_docs, reason = "only the daemon's own crates use this")]
 
 mod health;
+mod lease;
 mod link;
 mod local;
 mod machine;

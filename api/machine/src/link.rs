@@ -7,22 +7,28 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use caisson_folder::DiskLease;
+use caisson_launch::mark_upstream;
 use caisson_model::text::{clip, printable};
 use caisson_model::{Code, Error, Result};
 use caisson_policy::Record;
 use caisson_vmm_protocol::{Answer, Ask, FromVmm, Order, Outcome, Refusal, ToVmm, VERSION};
 use caisson_wire::stream;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use tokio::io::BufReader;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio::task::coop::unconstrained;
 use tokio_util::sync::CancellationToken;
 
 use crate::health::Health;
+use crate::lease::MachineLease;
 
 /// How many of a VMM's asks are worked on at once. Past that, the daemon stops reading from it.
 const MAX_ASKS: usize = 4096;
+/// The id of each order that gives a deadline. Nobody waits for the answer.
+const DEADLINE_ORDER: u64 = u64::MAX;
+pub const LEASE_LOST: &str = "its host has lost its lease";
 const MAX_REASON: usize = 1024;
 /// How much of the console an error quotes.
 const CONSOLE_LINES: usize = 40;
@@ -71,6 +77,12 @@ struct Outgoing {
     _ask: Option<OwnedSemaphorePermit>,
 }
 
+impl Outgoing {
+    fn new(message: ToVmm, descriptors: Vec<OwnedFd>) -> Self {
+        Self { message, body: Vec::new(), descriptors, _ask: None }
+    }
+}
+
 impl Link {
     /// With `await_handler`, nothing is read until there is one, so that no record is dropped.
     pub fn open(
@@ -90,7 +102,8 @@ impl Link {
             closed: CancellationToken::new(),
             health,
         });
-        tokio::spawn(shared.closed.clone().run_until_cancelled_owned(write(writer, queue)));
+        let writing = write(writer, queue, shared.clone());
+        tokio::spawn(shared.closed.clone().run_until_cancelled_owned(writing));
         // However the task ends, the link closes with it.
         let reading = Self(shared.clone());
         tokio::spawn(shared.closed.clone().run_until_cancelled_owned(async move {
@@ -140,7 +153,7 @@ impl Link {
     }
 
     fn send(&self, message: ToVmm, descriptors: Vec<OwnedFd>) {
-        let _ = self.0.outbox.send(Outgoing { message, body: Vec::new(), descriptors, _ask: None });
+        let _ = self.0.outbox.send(Outgoing::new(message, descriptors));
     }
 
     /// Closes the link. The first reason given is the one that is kept.
@@ -171,8 +184,24 @@ impl Shared {
     }
 }
 
-async fn write(mut socket: OwnedWriteHalf, mut queue: mpsc::UnboundedReceiver<Outgoing>) {
-    while let Some(next) = queue.recv().await {
+async fn write(
+    mut socket: OwnedWriteHalf,
+    mut queue: mpsc::UnboundedReceiver<Outgoing>,
+    shared: Arc<Shared>,
+) {
+    let mut lease = shared.health.lease.clone();
+    loop {
+        let deadline = OptionFuture::from(lease.as_mut().map(MachineLease::next_order));
+        // A deadline goes ahead of all that is queued, and so of the order to start.
+        let next = tokio::select! {
+            biased;
+            Some(order) = unconstrained(deadline) => match order {
+                Some(order) => Outgoing::new(ToVmm::Order { id: DEADLINE_ORDER, order }, Vec::new()),
+                None => return shared.close(Some(LEASE_LOST.into())),
+            },
+            Some(next) = queue.recv() => next,
+            else => return,
+        };
         if let Err(error) =
             stream::send(&mut socket, &next.message, &next.body, &next.descriptors).await
         {
@@ -201,6 +230,9 @@ async fn read(socket: OwnedReadHalf, shared: &Shared, mut lease: DiskLease) -> O
             FromVmm::Hello { version } => {
                 return Some(format!("its VMM speaks protocol {version}; upgrade caisson"));
             }
+            FromVmm::Done { id: DEADLINE_ORDER, result: Err(_) } => {
+                return Some("its VMM is too old to run in a fleet".into());
+            }
             FromVmm::Done { id, result } => {
                 if let Some(waiter) = shared.orders.lock().remove(&id) {
                     let _ = waiter.send(result);
@@ -224,6 +256,7 @@ async fn read(socket: OwnedReadHalf, shared: &Shared, mut lease: DiskLease) -> O
                         (_, Some(handler)) => handler.answer(ask).await,
                         _ => Answer::Refused("this machine has no policy".into()).into(),
                     };
+                    let socket = socket.filter(|socket| mark_upstream(socket).is_ok());
                     let (message, descriptors) =
                         (ToVmm::Answer { id, answer }, Vec::from_iter(socket));
                     let _ = outbox.send(Outgoing { message, body, descriptors, _ask: permit });

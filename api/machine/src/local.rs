@@ -4,9 +4,12 @@ use std::collections::HashMap;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use caisson_folder::Folder;
-use caisson_launch::{Accel, EmulatedStatus, JailConfig, JailLayer, Launcher, Process, Spawn};
+use caisson_launch::{
+    Accel, Deadline, EmulatedStatus, JailConfig, JailLayer, Launcher, Process, Spawn,
+};
 use caisson_model::{Code, Error, MachineId, Result, Size};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -37,13 +40,15 @@ impl Platform for Local {
         id: &'a MachineId,
         Size { vcpus, memory_mib, disk_mib }: Size,
         adoptable: bool,
+        deadline: Deadline,
     ) -> BoxFuture<'a, Result<Spawned>> {
         Box::pin(async move {
             let (launcher, cpu_percent) = (self.launcher().await?, self.cpu_percent);
             let adoptable = adoptable && launcher.emulated().is_none();
             let listener = adoptable.then(|| UnixListener::bind(self.folder.socket_address(id)));
             let (scratch_dir, listener) = (self.folder.run(), listener.transpose()?);
-            let spawn = Spawn { scratch_dir, listener, memory_mib, disk_mib, vcpus, cpu_percent };
+            let spawn =
+                Spawn { scratch_dir, listener, memory_mib, disk_mib, vcpus, cpu_percent, deadline };
             let (link, process) = launcher.spawn(spawn).await.map_err(|error| {
                 self.remove_socket(id);
                 Error::new(Code::Unavailable, error)
@@ -91,6 +96,10 @@ impl Platform for Local {
 
     fn memory(&self) -> Memory {
         self.memory.read()
+    }
+
+    fn boot_time(&self) -> Duration {
+        caisson_launch::boot_time()
     }
 
     fn emulated_status(&self) -> Option<EmulatedStatus> {

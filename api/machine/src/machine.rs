@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::health::Health;
+use crate::lease::HostLease;
 use crate::link::{Handler, Link, explain};
 use crate::platform::Platform;
 use crate::session::Session;
@@ -38,6 +39,8 @@ pub struct Machine {
 pub(crate) struct Processes {
     pub platform: Arc<dyn Platform>,
     pub live: Mutex<HashSet<MachineId>>,
+    /// Here, since it must last as long as any machine.
+    pub lease: HostLease,
 }
 
 impl Processes {

@@ -1,8 +1,9 @@
 //! Where VMM processes come from.
 
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
-use caisson_launch::{EmulatedStatus, JailLayer};
+use caisson_launch::{Deadline, EmulatedStatus, JailLayer};
 use caisson_model::{MachineId, Result, Size};
 use futures_util::future::BoxFuture;
 use serde_json::Value;
@@ -13,12 +14,13 @@ pub trait Platform: Send + Sync + std::fmt::Debug {
     fn prepare(&self) -> BoxFuture<'_, Result<()>>;
 
     /// Starts a VMM, which then waits for orders on its link. If it is `adoptable` and the platform
-    /// allows, it outlives this process.
+    /// allows, it outlives this process. `deadline` is for a platform through which its traffic passes.
     fn spawn<'a>(
         &'a self,
         id: &'a MachineId,
         size: Size,
         adoptable: bool,
+        deadline: Deadline,
     ) -> BoxFuture<'a, Result<Spawned>>;
 
     /// The VMMs that earlier daemons may have left running.
@@ -38,6 +40,9 @@ pub trait Platform: Send + Sync + std::fmt::Debug {
     fn resident_mib(&self, id: &MachineId) -> Option<u64>;
 
     fn memory(&self) -> Memory;
+
+    /// The clock that deadlines are on.
+    fn boot_time(&self) -> Duration;
 
     /// How the emulated host is, if VMMs run on one.
     fn emulated_status(&self) -> Option<EmulatedStatus>;

@@ -1,18 +1,21 @@
 //! A socket from the daemon, which a new policy can close at once, whoever is using it.
 //!
 //! Every byte for an upstream is written here. So once it is reset, nothing that hyper, rustls or
-//! the kernel still holds for it can leave.
+//! the kernel still holds for it can leave. Past the deadline, each write waits.
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use caisson_policy::{Denial, Policy, Target};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixStream;
+
+use super::deadline::Deadline;
 
 pub(crate) struct Dialled {
     target: Target,
@@ -23,17 +26,24 @@ pub(crate) struct Dialled {
     ip: Option<IpAddr>,
     /// `None` once it is closed.
     stream: RefCell<Option<UnixStream>>,
+    deadline: Rc<Deadline>,
     /// The tasks that wait for it.
     reader: RefCell<Option<Waker>>,
     writer: RefCell<Option<Waker>>,
 }
 
 impl Dialled {
-    pub(super) fn new(stream: UnixStream, target: Target, private: bool, address: String) -> Self {
+    pub(super) fn new(
+        stream: UnixStream,
+        target: Target,
+        private: bool,
+        address: String,
+        deadline: Rc<Deadline>,
+    ) -> Self {
         let destination = address.split(' ').next().and_then(|it| it.parse::<SocketAddr>().ok());
         let (ip, stream) = (destination.map(|it| it.ip()), RefCell::new(Some(stream)));
         let (reader, writer) = Default::default();
-        Self { target, private, address, ip, stream, reader, writer }
+        Self { target, private, address, ip, stream, deadline, reader, writer }
     }
 
     /// Whether `deny` lets a connection go to the address that the name resolved to.
@@ -57,6 +67,10 @@ impl Dialled {
         self.writer.borrow().is_some()
     }
 
+    pub(super) fn wake_writer(&self) {
+        self.writer.borrow().iter().for_each(Waker::wake_by_ref);
+    }
+
     /// Closes it, and lets the kernel send what it has taken.
     pub(super) fn close(&self) {
         self.stream.take();
@@ -74,6 +88,16 @@ impl Dialled {
 
     pub fn poll_read_ready(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.poll(&self.reader, cx, |stream, cx| stream.poll_read_ready(cx))
+    }
+
+    fn poll_writer<T>(
+        &self,
+        cx: &mut Context<'_>,
+        act: impl FnOnce(Pin<&mut UnixStream>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        self.poll(&self.writer, cx, |stream, cx| {
+            if self.deadline.has_passed() { Poll::Pending } else { act(stream, cx) }
+        })
     }
 
     fn poll<T>(
@@ -111,7 +135,7 @@ impl AsyncWrite for &Dialled {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll(&self.writer, cx, |stream, cx| stream.poll_write(cx, bytes))
+        self.poll_writer(cx, |stream, cx| stream.poll_write(cx, bytes))
     }
 
     fn poll_write_vectored(
@@ -119,7 +143,7 @@ impl AsyncWrite for &Dialled {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.poll(&self.writer, cx, |stream, cx| stream.poll_write_vectored(cx, slices))
+        self.poll_writer(cx, |stream, cx| stream.poll_write_vectored(cx, slices))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -127,6 +151,6 @@ impl AsyncWrite for &Dialled {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll(&self.writer, cx, AsyncWrite::poll_shutdown)
+        self.poll_writer(cx, AsyncWrite::poll_shutdown)
     }
 }

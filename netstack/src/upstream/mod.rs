@@ -1,6 +1,7 @@
 //! The only way out: a socket from the daemon, for an [`Exchange`] that the policy has permitted.
 
 mod client;
+mod deadline;
 mod dialled;
 mod http1;
 mod http2;
@@ -43,7 +44,8 @@ pub(crate) async fn dial(exchange: &Exchange, private: bool) -> Result<Socket, F
         // It may be TCP. Reading, writing and shutting down are the same for both.
         let socket = std::os::unix::net::UnixStream::from(descriptor);
         let stream = socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket));
-        let dialled = Dialled::new(stream.map_err(unusable)?, target, private, address);
+        let deadline = core.upstreams.deadline.clone();
+        let dialled = Dialled::new(stream.map_err(unusable)?, target, private, address, deadline);
         Ok(Socket::new(Rc::new(dialled), slot))
     });
     let socket = dialling.await.map_err(|error| unusable(error.into()))??;

@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use caisson_policy::{Passage, Policy};
 use rustls::ClientConfig;
@@ -13,6 +14,7 @@ use tokio::sync::{Mutex, Notify, OnceCell, Semaphore};
 
 use super::Dialled;
 use super::client::{Client, Preference, Route};
+use super::deadline::Deadline;
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::gateway::Core;
@@ -27,6 +29,7 @@ pub(crate) struct Upstreams {
     pub(super) tls: OnceCell<Arc<ClientConfig>>,
     /// What is kept of all requests' bodies, to be sent again.
     pub replay_bytes: Cell<usize>,
+    pub(super) deadline: Rc<Deadline>,
     /// Every socket, whoever holds it.
     dialled: RefCell<Vec<Rc<Dialled>>>,
     idle: RefCell<Vec<Client>>,
@@ -41,6 +44,7 @@ impl Default for Upstreams {
             slots,
             tls: OnceCell::new(),
             replay_bytes: Cell::new(0),
+            deadline: Rc::default(),
             dialled: RefCell::default(),
             idle: RefCell::default(),
             is_swept: Cell::new(false),
@@ -54,6 +58,11 @@ impl Upstreams {
         let mut dialled = self.dialled.borrow_mut();
         dialled.retain(|it| it.is_open());
         dialled.push(new);
+    }
+
+    pub fn set_deadline(&self, deadline: Duration, clock: fn() -> Duration) {
+        self.deadline.set(deadline, clock);
+        self.dialled.borrow().iter().for_each(|dialled| dialled.wake_writer());
     }
 
     /// Resets each socket that would not be dialled now, unless it is `spared`.

@@ -8,6 +8,7 @@ mod packet;
 
 mod arbitrary;
 mod budget;
+mod deadline;
 mod endings;
 mod frames;
 mod limits;

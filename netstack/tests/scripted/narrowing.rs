@@ -11,14 +11,14 @@ use crate::bench::{Bench, SECRET, get, message, ok, put, rest, run, until, until
 /// Holds the address that the scripted daemon says it has dialled.
 const RANGE: &str = "192.0.2.0/24";
 const UPLOAD: &str = "POST /up HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n";
-const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket";
+pub const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket";
 /// SETTINGS with no entry.
-const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
+pub const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
 /// WINDOW_UPDATE, for the connection and for its first stream.
-const WIDER_WINDOWS: &[u8] = b"\0\0\x04\x08\0\0\0\0\0\x01\0\0\0\0\0\x04\x08\0\0\0\0\x01\x01\0\0\0";
+pub const WIDER_WINDOWS: &[u8] = b"\0\0\x04\x08\0\0\0\0\0\x01\0\0\0\0\0\x04\x08\0\0\0\0\x01\x01\0\0\0";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Way {
+pub enum Way {
     Upload,
     Http2,
     WebSocket,
@@ -26,9 +26,9 @@ enum Way {
     Tcp,
 }
 
-const WAYS: [Way; 5] = [Way::Upload, Way::Http2, Way::WebSocket, Way::Tls, Way::Tcp];
+pub const WAYS: [Way; 5] = [Way::Upload, Way::Http2, Way::WebSocket, Way::Tls, Way::Tcp];
 
-fn rule(way: Way) -> Value {
+pub fn rule(way: Way) -> Value {
     match way {
         Way::Tls => json!({ "host": "a.test", "ports": [80], "private": true, "mode": "tls" }),
         Way::Tcp => json!({ "host": "a.test", "ports": [80], "private": true, "mode": "tcp" }),
@@ -59,7 +59,7 @@ fn narrower(way: Way) -> Vec<(Value, bool, &'static str)> {
 }
 
 /// Opens `way`, and sends on it for as long as it takes bytes.
-async fn flood(bench: &Bench, way: Way) {
+pub async fn flood(bench: &Bench, way: Way) {
     let to = bench.address("a.test", 80).await;
     if way == Way::Tcp {
         // Its SYN is answered only after the dial.

@@ -15,9 +15,12 @@ use std::process::{Command, Stdio};
 use caisson_host_tests::{
     Attempt, Link, ProcessInfo, Task, Way, refuse_memfds_in_user_namespaces, soon,
 };
-use caisson_launch::{Accel, JailConfig, LaunchError, Launcher, Process, Programs, Spawn};
+use caisson_launch::{
+    Accel, JailConfig, LaunchError, Launcher, Process, Programs, Spawn, boot_time, mark_upstream,
+};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 /// Makes a test the child of itself, and names the folder with its programs.
 const OWNER: &str = "CAISSON_TEST_OWNER";
@@ -47,6 +50,7 @@ fn request() -> Spawn {
         disk_mib: 8192,
         vcpus: 1,
         cpu_percent: None,
+        deadline: Default::default(),
     }
 }
 
@@ -114,6 +118,7 @@ async fn a_link_to_an_emulated_vmm_acts_like_a_direct_one() {
     the_whole_jail_holds(&launcher, &mut link, layers.path()).await;
     files_arrive_whatever_happens_to_their_names(&mut link, layers.path()).await;
     sockets_half_close_and_a_stalled_one_holds_up_no_other(&mut link).await;
+    only_upstreams_wait_for_a_later_deadline(&launcher).await;
     scratch_files_take_and_free_the_real_disk_at_once(&launcher, layers.path()).await;
     each_end_of_a_vmm_is_reported(&launcher).await;
 
@@ -205,6 +210,29 @@ async fn sockets_half_close_and_a_stalled_one_holds_up_no_other(link: &mut Link)
     assert!(!flood.is_finished());
     stalled.shutdown(Shutdown::Both).unwrap();
     assert!(flood.join().unwrap().is_err());
+}
+
+async fn only_upstreams_wait_for_a_later_deadline(launcher: &Launcher) {
+    let (deadline, times) = tokio::sync::watch::channel(Some(boot_time()));
+    let spawned = launcher.spawn(Spawn { deadline: times.into(), ..request() }).await;
+    let (link, _process) = spawned.unwrap();
+    let mut link = Link::new(link);
+    let [(mut upstream, marked), (mut other, plain)] =
+        [(); 2].map(|()| tokio::net::UnixStream::pair().unwrap());
+    mark_upstream(&marked).unwrap();
+    for far in [marked, plain] {
+        let far = far.into_std().unwrap();
+        far.set_nonblocking(false).unwrap();
+        assert!(link.succeeds(Task::Echo, &[far.into()]).await);
+    }
+    upstream.write_u8(7).await.unwrap();
+    for byte in 0..20 {
+        other.write_u8(byte).await.unwrap();
+        assert_eq!(soon(other.read_u8()).await.unwrap(), byte);
+    }
+    assert_eq!(rustix::io::ioctl_fionread(&upstream).unwrap(), 0);
+    deadline.send_replace(None);
+    assert_eq!(soon(upstream.read_u8()).await.unwrap(), 7);
 }
 
 async fn scratch_files_take_and_free_the_real_disk_at_once(launcher: &Launcher, layers: &Path) {

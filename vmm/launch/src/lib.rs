@@ -14,7 +14,8 @@ use std::path::{Path, PathBuf};
 pub use accel::Accel;
 use caisson_jail::Limits;
 pub use caisson_jail::{Identity, JailLayer, sealed};
-pub use emulated::{EmulatedStatus, find_qemu};
+pub use caisson_tunnel::{Deadline, boot_time};
+pub use emulated::{EmulatedStatus, find_qemu, mark_upstream};
 pub use error::{KvmFault, LaunchError};
 pub use process::Process;
 pub use require::JailConfig;
@@ -48,6 +49,8 @@ pub struct Spawn {
     pub vcpus: u8,
     /// The most processor time, where 100 is one core. It needs the jail's `cpu limit` layer.
     pub cpu_percent: Option<u32>,
+    /// When emulated, what the VMM sends to an [upstream](mark_upstream) waits while this has passed.
+    pub deadline: Deadline,
 }
 
 /// Starts VMMs. Dropping it ends the emulated host, and leaves VMMs on this host running.
@@ -121,14 +124,17 @@ impl Launcher {
     /// Starts a VMM, and returns the link to it. When emulated this waits for a host that is
     /// booting, but not for the VMM: if that fails, the link closes and [`Process::wait`] says why.
     pub async fn spawn(&self, spawn: Spawn) -> Result<(UnixStream, Process), LaunchError> {
-        let Spawn { scratch_dir, listener, memory_mib, disk_mib, vcpus, cpu_percent } = spawn;
+        let Spawn { scratch_dir, listener, memory_mib, disk_mib, vcpus, cpu_percent, deadline } =
+            spawn;
         let limits = Limits { memory_mib, disk_mib, vcpus, cpu_percent };
         let (link, far_end) = UnixStream::pair().map_err(LaunchError::Spawn)?;
         let process = match &self.0 {
             Host::Direct(direct) => {
                 direct.spawn(far_end, scratch_dir, listener, limits).await?.into()
             }
-            Host::Emulated { machine, .. } => machine.spawn(far_end, limits).await?.into(),
+            Host::Emulated { machine, .. } => {
+                machine.spawn(far_end, limits, deadline).await?.into()
+            }
         };
         Ok((link, process))
     }

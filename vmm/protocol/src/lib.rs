@@ -11,6 +11,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use caisson_policy::{DialError, GatewayConfig, HostName, Record, Spend, Target};
 pub use caisson_wire::descriptors::{KVM_FD, LINK_FD, LISTENER_FD, SCRATCH_FD};
@@ -27,9 +28,9 @@ pub const DEVICE_HOLE: Range<usize> = 3 << 30..4 << 30;
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum ToVmm {
-    /// Answered by [`FromVmm::Done`] with the same `id`. `Enforce`, `Traceable`, `Settle` and
-    /// `Console` are carried out as they arrive, even while an earlier order is under way. The
-    /// others wait for each other, in the order sent.
+    /// Answered by [`FromVmm::Done`] with the same `id`. `Enforce`, `Traceable`, `RunUntil`,
+    /// `RunFor`, `Settle` and `Console` are carried out as they arrive, even while an earlier order
+    /// is under way. The others wait for each other, in the order sent.
     Order { id: u64, order: Order },
     /// Answers the [`FromVmm::Ask`] with this `id`.
     Answer { id: u64, answer: Answer },
@@ -56,6 +57,12 @@ pub enum Order {
     /// and tunnel as `daemon_unavailable`, and what is under way goes on. It starts as true, and
     /// outlasts the link: a daemon that adopts a VMM must say it again.
     Traceable(bool),
+    /// Replaces the deadline, a time on `CLOCK_BOOTTIME`. Past it, and until a later one comes, the
+    /// vCPUs stand still and nothing is written to an upstream. It is independent of `Pause`, and
+    /// outlasts the link. At first there is none.
+    RunUntil(Duration),
+    /// The same, counted from the order's arrival, for a VMM whose clock is not the daemon's.
+    RunFor(Duration),
     /// Stops the vCPUs and the devices. Pausing a paused machine does nothing.
     Pause,
     /// Undoes `Pause`. After [`FromVmm::Ended`] it does nothing.

@@ -47,9 +47,16 @@ struct Vcpu {
 
 #[derive(Default)]
 struct RunGate {
-    open: Mutex<bool>,
+    state: Mutex<GateState>,
     opened: Condvar,
     ended: AtomicBool,
+}
+
+/// The gate is open while both hold.
+#[derive(Default)]
+struct GateState {
+    is_resumed: bool,
+    is_in_time: bool,
 }
 
 /// Makes the signal with which a vCPU is stopped do nothing but interrupt KVM.
@@ -59,7 +66,7 @@ pub fn install_kick_handler() -> Result<()> {
 }
 
 impl Vcpus {
-    /// Gives each vCPU a thread, which waits for [`Vcpus::resume`].
+    /// Gives each vCPU a thread, which waits for [`Vcpus::resume`] and [`Vcpus::set_in_time`].
     pub fn spawn(
         fds: Vec<VcpuFd>,
         bus: &Arc<Bus>,
@@ -75,7 +82,7 @@ impl Vcpus {
             let (gate, bus, ended) = (Arc::clone(&gate), Arc::clone(bus), ended.clone());
             let body = move || {
                 let reason = match seccomp::confine(Role::Vcpu) {
-                    Ok(()) => run(id, fd, &gate, &bus),
+                    Ok(()) => run(id, fd, immediate_exit, &gate, &bus),
                     Err(error) => error.to_string(),
                 };
                 gate.ended.store(true, Ordering::SeqCst);
@@ -98,28 +105,34 @@ impl Vcpus {
 
     /// Once this returns, no vCPU runs, and none has I/O half done.
     pub fn pause(&self) {
-        if !std::mem::replace(&mut *lock(&self.gate.open), false) {
-            return;
+        if std::mem::replace(&mut lock(&self.gate.state).is_resumed, false) {
+            self.interrupt();
+            self.each.iter().for_each(|vcpu| drop(lock(vcpu.fd)));
         }
+    }
+
+    pub fn resume(&self) {
+        lock(&self.gate.state).is_resumed = true;
+        self.gate.opened.notify_all();
+    }
+
+    /// Stops the vCPUs when the deadline has passed, or undoes that. It does not wait for them.
+    pub fn set_in_time(&self, is_in_time: bool) {
+        let was_in_time = std::mem::replace(&mut lock(&self.gate.state).is_in_time, is_in_time);
+        match (was_in_time, is_in_time) {
+            (true, false) => self.interrupt(),
+            (false, true) => self.gate.opened.notify_all(),
+            _ => {}
+        }
+    }
+
+    /// Sends each vCPU back to the gate.
+    fn interrupt(&self) {
         for vcpu in &self.each {
             // The flag stops a thread that is about to enter the guest, the signal one that has.
             vcpu.immediate_exit.store(1, Ordering::SeqCst);
             let _ = vcpu.thread.kill(SIGRTMIN());
         }
-        self.each.iter().for_each(|vcpu| drop(lock(vcpu.fd)));
-    }
-
-    pub fn resume(&self) {
-        if *lock(&self.gate.open) {
-            return;
-        }
-        for vcpu in &self.each {
-            // Tells the guest that it was stopped, not hung. This fails until it uses KVM's clock.
-            let _ = lock(vcpu.fd).kvmclock_ctrl();
-            vcpu.immediate_exit.store(0, Ordering::SeqCst);
-        }
-        *lock(&self.gate.open) = true;
-        self.gate.opened.notify_all();
     }
 
     /// Whether the guest has stopped for good.
@@ -143,12 +156,22 @@ impl Vcpus {
 }
 
 /// Runs a vCPU whenever the gate is open, and says why it can run no more.
-fn run(id: usize, fd: &Mutex<VcpuFd>, gate: &RunGate, bus: &Bus) -> String {
+fn run(
+    id: usize,
+    fd: &Mutex<VcpuFd>,
+    immediate_exit: &AtomicU8,
+    gate: &RunGate,
+    bus: &Bus,
+) -> String {
     loop {
-        let open = gate.opened.wait_while(lock(&gate.open), |open| !*open);
-        // Taken before the gate is let go, so that a pause cannot slip in between.
+        let open =
+            gate.opened.wait_while(lock(&gate.state), |it| !(it.is_resumed && it.is_in_time));
+        // Both before the gate is let go, so that a pause cannot slip in between.
         let mut fd = lock(fd);
+        immediate_exit.store(0, Ordering::SeqCst);
         drop(open);
+        // Tells the guest that it was stopped, not hung. This fails until it uses KVM's clock.
+        let _ = fd.kvmclock_ctrl();
         let halt = loop {
             match fd.run() {
                 Ok(VcpuExit::MmioRead(address, data)) => bus.read_memory(address, data),

@@ -6,6 +6,7 @@
 //! A machine that has ended stays too, so that its disk can be saved, and each daemon is told why.
 
 mod asks;
+mod deadline;
 mod orders;
 #[cfg(test)]
 mod tests;

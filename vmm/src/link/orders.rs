@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use caisson_devices::{Card, Transport};
@@ -12,6 +13,7 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::asks::Asks;
+use super::deadline::{Deadline, boot_time};
 use super::{Outbox, traces};
 use crate::bus::Bus;
 use crate::control::Control;
@@ -30,6 +32,7 @@ pub struct Sandbox {
     /// What was to be enforced before there was a gateway.
     first_config: RefCell<Option<GatewayConfig>>,
     is_traceable: Cell<bool>,
+    deadline: Rc<Deadline>,
 }
 
 pub struct Running {
@@ -40,7 +43,15 @@ pub struct Running {
 /// Whether `order` is carried out as it arrives, even while an earlier one is under way. A
 /// narrower policy must not wait for a snapshot. None of these awaits anything.
 pub fn is_immediate(order: &Order) -> bool {
-    matches!(order, Order::Enforce(_) | Order::Traceable(_) | Order::Settle | Order::Console)
+    matches!(
+        order,
+        Order::Enforce(_)
+            | Order::Traceable(_)
+            | Order::RunUntil(_)
+            | Order::RunFor(_)
+            | Order::Settle
+            | Order::Console
+    )
 }
 
 impl Sandbox {
@@ -54,6 +65,7 @@ impl Sandbox {
             has_started,
             first_config,
             is_traceable: Cell::new(true),
+            deadline: Rc::default(),
         }
     }
 
@@ -83,9 +95,12 @@ impl Sandbox {
                 return Ok(Some(Outcome::Processor(self.control.describe_processor(model).await?)));
             }
             Order::Start { machine: size, disk_layers, memory_layers } => {
-                let start = Start { size, disk_layers, memory_layers, descriptors };
-                let Started { bus, gateway, in_use } = self.control.start(start).await?;
+                let has_deadline = self.deadline.is_set();
+                let start = Start { size, disk_layers, memory_layers, descriptors, has_deadline };
+                let Started { bus, vcpus, gateway, in_use } = self.control.start(start).await?;
                 self.serve_network(bus, gateway, size.network_bytes_per_second)?;
+                let gateway = self.running()?.gateway.clone();
+                tokio::task::spawn_local(Rc::clone(&self.deadline).enforce(vcpus, gateway));
                 if size.disk_lease_bytes.is_some() {
                     self.renew_disk_lease()?;
                 }
@@ -104,6 +119,8 @@ impl Sandbox {
                     running.gateway.set_traceable(traceable);
                 }
             }
+            Order::RunUntil(deadline) => self.deadline.set(deadline),
+            Order::RunFor(time) => self.deadline.set(boot_time().saturating_add(time)),
             Order::Pause => self.control.call(|machine| machine.pause()).await?,
             Order::Resume => self.control.call(|machine| machine.resume()).await?,
             Order::Stage => self.control.call(Machine::stage).await?,

@@ -52,8 +52,9 @@ fn orders_for_the_gateway_pass_a_long_order_and_the_others_wait() {
         // With no machine this would be refused at once, if it had its turn.
         order(&mut daemon, 2, Order::Capture).await;
         let enforce = Order::Enforce(GatewayConfig::default());
+        let deadline = Order::RunUntil(std::time::Duration::ZERO);
         for (id, immediate) in
-            (3..).zip([enforce, Order::Traceable(false), Order::Settle, Order::Console])
+            (3..).zip([enforce, Order::Traceable(false), deadline, Order::Settle, Order::Console])
         {
             order(&mut daemon, id, immediate).await;
             outcome(&mut daemon, id).await;

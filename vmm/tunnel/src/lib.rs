@@ -9,6 +9,7 @@
 //! On the first stream the relay sends its jail's layers as JSON, and the daemon opens
 //! [`Passed::Vmm`]s.
 
+mod deadline;
 mod frame;
 mod socket;
 mod stream;
@@ -17,7 +18,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use socket::{DescriptorPasser, NoDescriptors, join, register};
+pub use deadline::{Deadline, boot_time};
+pub use socket::{DescriptorPasser, NoDescriptors, join, join_until, register};
 pub use stream::{Incoming, Item, Outgoing, Side, Stream, connect};
 
 /// The byte that the relay writes before the tunnel starts. A port of virtio-serial drops what it

@@ -15,7 +15,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{Interest, Ready};
 
 use crate::frame::MAX_PAYLOAD;
-use crate::{Incoming, Item, Outgoing, Passed, Stream};
+use crate::{Deadline, Incoming, Item, Outgoing, Passed, Stream};
 
 /// The most descriptors that Linux passes in one message.
 const MAX_DESCRIPTORS: usize = 253;
@@ -50,9 +50,22 @@ pub async fn join(
     stream: Stream,
     passer: &impl DescriptorPasser,
 ) -> io::Result<()> {
+    join_until(socket, stream, passer, Deadline::default()).await
+}
+
+/// The same, but while `deadline` has passed, each write to `socket` waits.
+pub async fn join_until(
+    socket: OwnedFd,
+    stream: Stream,
+    passer: &impl DescriptorPasser,
+    deadline: Deadline,
+) -> io::Result<()> {
     let socket = register(socket)?;
     let Stream { outgoing, incoming } = stream;
-    tokio::try_join!(upload(&socket, outgoing, passer), download(&socket, incoming, passer))?;
+    tokio::try_join!(
+        upload(&socket, outgoing, passer),
+        download(&socket, incoming, passer, deadline)
+    )?;
     Ok(())
 }
 
@@ -93,6 +106,7 @@ async fn download(
     socket: &AsyncFd<OwnedFd>,
     mut from: Incoming,
     passer: &impl DescriptorPasser,
+    mut deadline: Deadline,
 ) -> io::Result<()> {
     let mut descriptors = Vec::new();
     loop {
@@ -106,11 +120,17 @@ async fn download(
                 descriptors.push(passer.import(passed, stream).await?);
             }
             Some(Item::Data(bytes)) => {
-                if send(socket, &bytes, std::mem::take(&mut descriptors)).await.is_err() {
-                    return Ok(());
+                let mut rest = &bytes[..];
+                while !rest.is_empty() {
+                    deadline.extended().await?;
+                    match send(socket, rest, &mut descriptors, &deadline).await {
+                        Ok(sent) => rest = &rest[sent..],
+                        Err(_) => return Ok(()),
+                    }
                 }
             }
             None => {
+                deadline.extended().await?;
                 let _ = shutdown(socket, Shutdown::Write);
                 return Ok(());
             }
@@ -144,31 +164,35 @@ fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> io::Result<(usize, Vec<OwnedF
     Ok((message.bytes, descriptors))
 }
 
-/// Tries before it waits, since [`hung_up`] uses up tokio's note that the socket is writable.
+/// Sends some of `bytes` with all of `descriptors`, or nothing if `deadline` has passed. It tries
+/// before it waits, since [`hung_up`] uses up tokio's note that the socket is writable.
 async fn send(
     socket: &AsyncFd<OwnedFd>,
-    mut bytes: &[u8],
-    mut descriptors: Vec<OwnedFd>,
-) -> io::Result<()> {
-    while !bytes.is_empty() {
-        let attempt = |socket: &OwnedFd| {
-            let borrowed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
-            let mut space = [const { MaybeUninit::uninit() }; CONTROL_SPACE];
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            if !borrowed.is_empty() {
-                control.push(SendAncillaryMessage::ScmRights(&borrowed));
-            }
-            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-            Ok::<_, io::Error>(sendmsg(socket, &[IoSlice::new(bytes)], &mut control, flags)?)
-        };
-        let sent = match attempt(socket.get_ref()) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                socket.async_io(Interest::WRITABLE, attempt).await?
-            }
-            other => other?,
-        };
-        bytes = &bytes[sent..];
+    bytes: &[u8],
+    descriptors: &mut Vec<OwnedFd>,
+    deadline: &Deadline,
+) -> io::Result<usize> {
+    let attempt = |socket: &OwnedFd| {
+        let borrowed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+        let mut space = [const { MaybeUninit::uninit() }; CONTROL_SPACE];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !borrowed.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(&borrowed));
+        }
+        if deadline.has_passed() {
+            return Ok(0);
+        }
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        Ok::<_, io::Error>(sendmsg(socket, &[IoSlice::new(bytes)], &mut control, flags)?)
+    };
+    let sent = match attempt(socket.get_ref()) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            socket.async_io(Interest::WRITABLE, attempt).await?
+        }
+        other => other?,
+    };
+    if sent > 0 {
         descriptors.clear();
     }
-    Ok(())
+    Ok(sent)
 }

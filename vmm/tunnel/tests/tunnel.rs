@@ -5,9 +5,12 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use caisson_tunnel::{Item, NoDescriptors, Passed, Side, Stream, connect, join};
+use caisson_tunnel::{
+    Item, NoDescriptors, Passed, Side, Stream, boot_time, connect, join, join_until,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex, sink, split};
 use tokio::net::UnixStream;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 const SOCKET: Passed = Passed::Socket { nonblocking: true };
@@ -111,6 +114,51 @@ async fn a_tunnel_that_ends_closes_every_socket_and_later_stream() {
     assert_eq!((rest(&mut near).await, rest(&mut far).await), (vec![], vec![]));
     let mut late = tunnel.daemon.outgoing.open(&SOCKET).unwrap();
     assert!(soon(late.incoming.next()).await.is_none() && late.outgoing.send(b"x").await.is_err());
+}
+
+/// An upstream's socket at the daemon's end, the relay's end of its stream, and the deadline.
+async fn upstream(tunnel: &mut Tunnel) -> (UnixStream, Stream, watch::Sender<Option<Duration>>) {
+    let ((near, far), (outer, inner)) = (tunnel.streams().await, UnixStream::pair().unwrap());
+    let (deadline, times) = watch::channel(in_an_hour());
+    tokio::spawn(join_until(inner.into_std().unwrap().into(), near, &NoDescriptors, times.into()));
+    (outer, far, deadline)
+}
+
+fn in_an_hour() -> Option<Duration> {
+    Some(boot_time() + Duration::from_secs(3600))
+}
+
+/// Time is paused, so this returns when no task has anything left to do.
+async fn until_idle() {
+    tokio::time::sleep(Duration::from_secs(1)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn bytes_that_wait_in_the_tunnel_at_the_deadline_leave_only_if_it_is_extended() {
+    for is_extended in [true, false] {
+        let mut tunnel = Tunnel::new();
+        let (mut upstream, vmm, deadline) = upstream(&mut tunnel).await;
+        let sent = (0..=250).collect::<Vec<u8>>().repeat(8000);
+        let sending = sent.clone();
+        tokio::spawn(async move { vmm.outgoing.send(&sending).await.map(|()| drop(vmm)) });
+        until_idle().await;
+
+        // The write that waits for room must look at the clock again.
+        deadline.send_replace(Some(boot_time()));
+        let had = rustix::io::ioctl_fionread(&upstream).unwrap().try_into().unwrap();
+        let mut got = vec![0; had];
+        upstream.read_exact(&mut got).await.unwrap();
+        until_idle().await;
+        assert!(had > 0 && had < sent.len());
+        assert_eq!(rustix::io::ioctl_fionread(&upstream).unwrap(), 0);
+
+        if is_extended {
+            deadline.send_replace(in_an_hour());
+        }
+        drop(deadline);
+        upstream.read_to_end(&mut got).await.unwrap();
+        assert!(got == sent[..if is_extended { sent.len() } else { had }]);
+    }
 }
 
 fn frame(stream: u64, kind: u8, payload: &[u8]) -> Vec<u8> {

@@ -1,6 +1,7 @@
 //! Machines that speak the VMM's and the agent's protocols, and run no guest.
 
 mod agent;
+mod clock;
 mod disk;
 mod gateway;
 mod guest;

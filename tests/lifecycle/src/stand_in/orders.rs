@@ -75,6 +75,7 @@ fn at_once(state: &mut State, order: &Order) -> Option<Result<Outcome, Refusal>>
         }
         Order::Enforce(config) => state.gateway.enforce(config.clone()),
         Order::Traceable(is_traceable) => state.gateway.is_untraceable = !is_traceable,
+        Order::RunUntil(deadline) => state.deadline = Some(*deadline),
         Order::Settle => return Some(Ok(Outcome::Settled { unused: state.gateway.settle() })),
         Order::Console => return Some(Ok(Outcome::Console(String::new()))),
         _ => return None,

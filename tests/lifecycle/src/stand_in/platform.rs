@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::future::ready;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::time::Duration;
 
-use caisson_launch::{EmulatedStatus, JailLayer};
+use caisson_launch::{Deadline, EmulatedStatus, JailLayer};
 use caisson_machine::{Memory, Platform, Spawned};
 use caisson_model::{MachineId, Result, Size};
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 
+use super::clock::Clock;
 use super::orders;
 use super::vmm::{Conditions, Vmm};
 
@@ -20,6 +22,7 @@ use super::vmm::{Conditions, Vmm};
 pub struct StandIn {
     vmms: Mutex<HashMap<MachineId, Arc<Vmm>>>,
     conditions: Arc<Mutex<Conditions>>,
+    clock: Clock,
 }
 
 impl StandIn {
@@ -55,8 +58,14 @@ impl Platform for StandIn {
         Box::pin(ready(Ok(())))
     }
 
-    fn spawn<'a>(&'a self, id: &'a MachineId, _: Size, _: bool) -> BoxFuture<'a, Result<Spawned>> {
-        let vmm = Vmm::new(self.conditions.clone());
+    fn spawn<'a>(
+        &'a self,
+        id: &'a MachineId,
+        _: Size,
+        _: bool,
+        _: Deadline,
+    ) -> BoxFuture<'a, Result<Spawned>> {
+        let vmm = Vmm::new(self.conditions.clone(), self.clock);
         let link = orders::link(&vmm);
         self.vmms.lock().insert(id.clone(), vmm);
         Box::pin(ready(Ok(Spawned { link, process: Some(true.into()) })))
@@ -91,6 +100,10 @@ impl Platform for StandIn {
         let used = self.vmms().iter().map(|vmm| vmm.read(|it| it.guest.resident_mib)).sum();
         let total_mib = self.conditions().memory_mib;
         Memory { total_mib, available_mib: total_mib.saturating_sub(used) }
+    }
+
+    fn boot_time(&self) -> Duration {
+        self.clock.now()
     }
 
     fn emulated_status(&self) -> Option<EmulatedStatus> {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::clock::Clock;
 use super::disk::Disk;
 use super::gateway::{ACCOUNT, Decision, Gateway};
 use super::guest::Guest;
@@ -48,6 +49,8 @@ pub struct Vmm {
 #[derive(Debug, Default)]
 pub(super) struct State {
     pub power: Power,
+    clock: Clock,
+    pub deadline: Option<Duration>,
     pub memory_mib: u32,
     pub disk_mib: u32,
     pub disk: Disk,
@@ -85,20 +88,35 @@ impl State {
         self.disk.write(&self.guest.files);
     }
 
+    fn runs(&self) -> bool {
+        self.power == Power::Running && self.deadline.is_none_or(|end| self.clock.now() < end)
+    }
+
     pub fn answers(&self) -> bool {
-        self.power == Power::Running && !self.hangs
+        self.runs() && !self.hangs
     }
 }
 
 impl Vmm {
-    pub(super) fn new(conditions: Arc<Mutex<Conditions>>) -> Arc<Self> {
-        Arc::new(Self { state: Default::default(), conditions, exited: Default::default() })
+    pub(super) fn new(conditions: Arc<Mutex<Conditions>>, clock: Clock) -> Arc<Self> {
+        let state = watch::Sender::new(State { clock, ..State::default() });
+        Arc::new(Self { state, conditions, exited: Default::default() })
+    }
+
+    /// Whether its vCPUs run: it has started, is not paused or ended, and is within its deadline.
+    pub fn is_running(&self) -> bool {
+        !self.exited.is_cancelled() && self.read(State::runs)
+    }
+
+    /// The sandbox as which its guest was set up.
+    pub fn sandbox(&self) -> Option<String> {
+        self.read(|state| state.sandbox.clone())
     }
 
     /// Has its guest make a request, and says whether the gateway sent that.
     pub async fn request(&self, host: &str) -> bool {
         loop {
-            if self.exited.is_cancelled() || self.read(|state| state.power != Power::Running) {
+            if !self.is_running() {
                 return false;
             }
             match self.change(|state| state.gateway.decide(host)) {

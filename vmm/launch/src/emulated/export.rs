@@ -2,29 +2,38 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use caisson_tunnel::{
-    DescriptorPasser, FileIdentity, NoDescriptors, Outgoing, Passed, Stream, join,
+    Deadline, DescriptorPasser, FileIdentity, NoDescriptors, Outgoing, Passed, Stream, join_until,
 };
 use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::net::sockopt::{set_socket_keepalive, socket_keepalive};
 
 use crate::run_blocking;
 
 const CHUNK: usize = 1 << 20;
 
+/// Tells a socket to an upstream from those that carry a snapshot or the agent's messages, which a
+/// deadline does not stop. The tunnel sees only descriptors, so the mark is an option: keep-alive,
+/// which TCP to an upstream has anyway and a Unix socket ignores.
+pub fn mark_upstream(socket: impl AsFd) -> io::Result<()> {
+    Ok(set_socket_keepalive(socket, true)?)
+}
+
 #[derive(Debug)]
 pub(super) struct Exporter {
     layers_dir: PathBuf,
+    deadline: Deadline,
 }
 
 impl Exporter {
     /// `layers_dir` is canonical, as the kernel's names for open files are.
-    pub fn new(layers_dir: PathBuf) -> Self {
-        Self { layers_dir }
+    pub fn new(layers_dir: PathBuf, deadline: Deadline) -> Self {
+        Self { layers_dir, deadline }
     }
 
     fn path_among_layers(&self, file: &File) -> Option<PathBuf> {
@@ -40,7 +49,9 @@ impl DescriptorPasser for Exporter {
         if metadata.file_type().is_socket() {
             let nonblocking = fcntl_getfl(&file)?.contains(OFlags::NONBLOCK);
             let stream = carrier.open(&Passed::Socket { nonblocking })?;
-            tokio::spawn(join(file.into(), stream, &NoDescriptors));
+            let is_upstream = socket_keepalive(&file)?;
+            let deadline = if is_upstream { self.deadline.clone() } else { Deadline::default() };
+            tokio::spawn(join_until(file.into(), stream, &NoDescriptors, deadline));
         } else if metadata.is_file() {
             let path = self.path_among_layers(&file).filter(|_| metadata.nlink() > 0);
             let stream =

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use caisson_jail::{JailLayer, Limits, one_line};
-use caisson_tunnel::{GREETING, Outgoing, Passed, Side, Stream, connect, join};
+use caisson_tunnel::{Deadline, GREETING, Outgoing, Passed, Side, Stream, connect, join};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{Notify, watch};
 
@@ -24,16 +25,19 @@ const MAX_TEXT: usize = 32 << 10;
 pub(super) struct Machine {
     qemu: Qemu,
     control: Outgoing,
-    exporter: Arc<Exporter>,
+    layers_dir: PathBuf,
     pub layers: Vec<JailLayer>,
 }
 
 impl Machine {
     /// Waits until the machine that `qemu` runs has booted. If it does not, this ends it and says why.
-    pub async fn connect(qemu: Qemu, port: UnixStream, exporter: Exporter) -> Result<Self, String> {
-        let exporter = Arc::new(exporter);
+    pub async fn connect(
+        qemu: Qemu,
+        port: UnixStream,
+        layers_dir: PathBuf,
+    ) -> Result<Self, String> {
         match tokio::time::timeout(BOOT_TIMEOUT, handshake(port, &qemu)).await {
-            Ok(Ok((control, layers))) => return Ok(Self { qemu, control, exporter, layers }),
+            Ok(Ok((control, layers))) => return Ok(Self { qemu, control, layers_dir, layers }),
             Ok(Err(error)) => qemu.watcher().end(&error).await,
             Err(_) => qemu.watcher().kill(format!("no answer in {} s", BOOT_TIMEOUT.as_secs())),
         }
@@ -44,14 +48,19 @@ impl Machine {
         self.qemu.watcher()
     }
 
-    pub fn spawn(&self, link: UnixStream, limits: Limits) -> Result<Remote, LaunchError> {
+    pub fn spawn(
+        &self,
+        link: UnixStream,
+        limits: Limits,
+        deadline: Deadline,
+    ) -> Result<Remote, LaunchError> {
         let machine = self.qemu.watcher();
         let Stream { outgoing, incoming } =
             self.control.open(&Passed::Vmm(limits)).map_err(LaunchError::Spawn)?;
         let stream =
             outgoing.open(&Passed::Socket { nonblocking: false }).map_err(LaunchError::Spawn)?;
-        let exporter = self.exporter.clone();
-        tokio::spawn(async move { join(link.into(), stream, &*exporter).await });
+        let exporter = Exporter::new(self.layers_dir.clone(), deadline);
+        tokio::spawn(async move { join(link.into(), stream, &exporter).await });
 
         let (sender, ending) = watch::channel(None);
         let remote = Remote { kill_requested: Arc::default(), ending };

@@ -16,11 +16,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use caisson_jail::{EmulatorJail, JailLayer, Limits};
+use caisson_tunnel::Deadline;
+pub use export::mark_upstream;
 pub(crate) use machine::Remote;
 pub use setup::find_qemu;
 use tokio::sync::watch;
 
-use self::export::Exporter;
 use self::machine::Machine;
 use self::qemu::{Qemu, Watcher};
 use crate::{LaunchError, Programs, run_blocking};
@@ -92,13 +93,18 @@ impl Emulated {
         EmulatedStatus { running: state.machine().is_some(), restarts: state.restarts }
     }
 
-    pub async fn spawn(&self, link: UnixStream, limits: Limits) -> Result<Remote, LaunchError> {
+    pub async fn spawn(
+        &self,
+        link: UnixStream,
+        limits: Limits,
+        deadline: Deadline,
+    ) -> Result<Remote, LaunchError> {
         let mut state = self.state.clone();
         loop {
             {
                 let state = state.borrow_and_update();
                 if let Some(machine) = state.machine() {
-                    return machine.spawn(link, limits);
+                    return machine.spawn(link, limits, deadline);
                 } else if let Phase::Failed(cause) = &state.phase {
                     return Err(LaunchError::HostDidNotStart(cause.clone()));
                 }
@@ -171,7 +177,7 @@ impl Supervisor {
         let started = run_blocking(move || Qemu::start(jail, programs, &folder)).await;
         let (qemu, port) = started.map_err(|error| error.to_string())?;
         self.latest = Some(qemu.watcher());
-        Machine::connect(qemu, port, Exporter::new(self.layers_dir.clone())).await
+        Machine::connect(qemu, port, self.layers_dir.clone()).await
     }
 }
 
