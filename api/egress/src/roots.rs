@@ -83,7 +83,7 @@ mod tests {
     use crate::Authority;
 
     fn some_root() -> (String, Vec<u8>) {
-        let pem = Authority::open(tempfile::tempdir().unwrap().path()).unwrap().pem().to_owned();
+        let pem = Authority::from_text(&Authority::generate().unwrap()).unwrap().pem().to_owned();
         let der = CertificateDer::from_pem_slice(pem.as_bytes()).unwrap().to_vec();
         (pem, der)
     }

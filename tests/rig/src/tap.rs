@@ -62,7 +62,7 @@ impl Rig {
         config.hosts.insert(LISTED_V6.parse().unwrap(), Ipv6Addr::LOCALHOST.into());
         let variable = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.to_owned());
         let dialer = Dialer::with_environment(&config, variable).unwrap();
-        let authority = Authority::open(tempfile::tempdir().unwrap()).unwrap();
+        let authority = Authority::from_text(&Authority::generate().unwrap()).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(authority.pem().as_bytes()).unwrap()).unwrap();
 
