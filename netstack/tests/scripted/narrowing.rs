@@ -15,7 +15,8 @@ pub const UPGRADE: &str = "Connection: Upgrade\r\nUpgrade: websocket";
 /// SETTINGS with no entry.
 pub const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
 /// WINDOW_UPDATE, for the connection and for its first stream.
-pub const WIDER_WINDOWS: &[u8] = b"\0\0\x04\x08\0\0\0\0\0\x01\0\0\0\0\0\x04\x08\0\0\0\0\x01\x01\0\0\0";
+pub const WIDER_WINDOWS: &[u8] =
+    b"\0\0\x04\x08\0\0\0\0\0\x01\0\0\0\0\0\x04\x08\0\0\0\0\x01\x01\0\0\0";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Way {
