@@ -1,11 +1,13 @@
 //! The `replies` table: what was answered under each `Idempotency-Key`.
 
+use caisson_keyring::Keyring;
 use caisson_model::{Owner, Result, Time};
 use caisson_sql::{Json, Sql};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::records::Variables;
+use crate::sealed::REPLIES;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reply {
@@ -48,16 +50,23 @@ impl Reply {
     }
 }
 
-pub fn get(db: &Sql, Receipt { owner, key, .. }: &Receipt) -> Result<Option<Reply>> {
-    db.record("SELECT record FROM replies WHERE owner = $1 AND key = $2", &[owner, key])
+pub fn get(db: &Sql, keyring: &Keyring, receipt: &Receipt) -> Result<Option<Reply>> {
+    let Receipt { owner, key, .. } = receipt;
+    let sql = "SELECT record FROM replies WHERE owner = $1 AND key = $2";
+    let Some(stored) = db.row::<String>(sql, &[owner, key])? else { return Ok(None) };
+    match serde_json::from_str::<Reply>(&stored) {
+        // What `put_made` notes holds no answer, and is not sealed.
+        Ok(note) if note.status == 0 && note.body.is_empty() => Ok(Some(note)),
+        _ => Ok(Some(serde_json::from_str(&REPLIES.open(keyring, &[owner, key], &stored)?)?)),
+    }
 }
 
-pub fn put(db: &Sql, owner: &Owner, key: &str, mut reply: Reply) -> Result<()> {
+pub fn put(db: &Sql, keyring: &Keyring, owner: &Owner, key: &str, mut reply: Reply) -> Result<()> {
     reply.set_variables(|_| Variables::new())?;
     let sql = "INSERT INTO replies VALUES ($1, $2, $3, $4)
                ON CONFLICT (owner, key) DO UPDATE SET record = excluded.record";
-    let text = serde_json::to_string(&reply)?;
-    db.execute(sql, &[owner, &key, &Time::now().unix_ms(), &text]).map(drop)
+    let sealed = REPLIES.seal(keyring, &[owner, key], &serde_json::to_string(&reply)?)?;
+    db.execute(sql, &[owner, &key, &Time::now().unix_ms(), &sealed]).map(drop)
 }
 
 /// Notes what a request made. Call this in the transaction that makes it, so that no crash can
@@ -65,7 +74,8 @@ pub fn put(db: &Sql, owner: &Owner, key: &str, mut reply: Reply) -> Result<()> {
 pub fn put_made(db: &Sql, receipt: &Option<Receipt>, ids: &[&str]) -> Result<()> {
     let Some(Receipt { owner, key, request }) = receipt else { return Ok(()) };
     let made = ids.iter().map(|&id| id.into()).collect();
-    put(db, owner, key, Reply { request: request.clone(), status: 0, body: String::new(), made })
+    let note = Reply { request: request.clone(), status: 0, body: String::new(), made };
+    put(db, &Keyring::default(), owner, key, note)
 }
 
 pub fn remove(db: &Sql, Receipt { owner, key, .. }: &Receipt) -> Result<()> {
@@ -80,5 +90,8 @@ pub fn remove_before(db: &Sql, time: Time) -> Result<()> {
 pub(crate) fn drop_variables(db: &Sql) -> Result<()> {
     let sql = "SELECT owner, key, record FROM replies WHERE record LIKE '%env%'";
     let found: Vec<(Owner, String, Json<Reply>)> = db.rows(sql, &[])?;
-    found.into_iter().try_for_each(|(owner, key, Json(reply))| put(db, &owner, &key, reply))
+    let unsealed = Keyring::default();
+    found
+        .into_iter()
+        .try_for_each(|(owner, key, Json(reply))| put(db, &unsealed, &owner, &key, reply))
 }

@@ -1,14 +1,16 @@
-//! Secrets, sandboxes' variables, and the seeds of E2B's tokens. They have a database of their own,
-//! so that the one with the trace can be handed out.
+//! Secrets, sandboxes' variables, and the seeds of E2B's tokens. On a single host they have a
+//! database of their own, so that the one with the trace can be handed out.
 
 use std::path::PathBuf;
 
+use caisson_keyring::Keyring;
 use caisson_model::{Owner, Result, SandboxId, VariablesId};
 use caisson_policy::HostPattern;
 use caisson_sql::Sql;
 use serde::{Deserialize, Serialize};
 
 use crate::records::Variables;
+use crate::sealed::{SECRETS, SEEDS, VARIABLES};
 
 /// No write-ahead log, and freed pages are zeroed: a replaced value leaves no copy in the folder.
 pub(crate) const PRAGMAS: &str = "PRAGMA secure_delete = ON";
@@ -18,6 +20,10 @@ pub(crate) const MIGRATIONS: &[&str] = &[
     "CREATE TABLE variables (id TEXT PRIMARY KEY, record TEXT NOT NULL);
      CREATE TABLE seeds (
         sandbox TEXT NOT NULL, key TEXT NOT NULL, seed TEXT NOT NULL, PRIMARY KEY (sandbox, key))",
+    // From this version on, values may be sealed.
+    "CREATE TABLE shared_values (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+     CREATE TABLE secrets_version (version INTEGER NOT NULL);
+     INSERT INTO secrets_version VALUES (0)",
 ];
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -35,67 +41,123 @@ pub enum Source {
     Env(String),
 }
 
-pub fn put(db: &Sql, owner: &Owner, record: &SecretRecord) -> Result<()> {
+pub fn put(db: &Sql, keyring: &Keyring, owner: &Owner, record: &SecretRecord) -> Result<()> {
+    let sealed = SECRETS.seal(keyring, &[owner, &record.name], &serde_json::to_string(record)?)?;
     let sql = "INSERT INTO secrets VALUES ($1, $2, $3)
                ON CONFLICT (owner, name) DO UPDATE SET record = excluded.record";
-    db.execute(sql, &[owner, &record.name, &serde_json::to_string(record)?]).map(drop)
+    raise_version(db)?;
+    db.execute(sql, &[owner, &record.name, &sealed]).map(drop)
 }
 
-pub fn get(db: &Sql, owner: &Owner, name: &str) -> Result<Option<SecretRecord>> {
-    db.record("SELECT record FROM secrets WHERE owner = $1 AND name = $2", &[owner, &name])
+/// The outer error is the database's, and the inner one is this secret's alone.
+pub fn get(
+    db: &Sql,
+    keyring: &Keyring,
+    owner: &Owner,
+    name: &str,
+) -> Result<Option<Result<SecretRecord>>> {
+    let sql = "SELECT record FROM secrets WHERE owner = $1 AND name = $2";
+    let stored = db.row::<String>(sql, &[owner, &name])?;
+    Ok(stored.map(|stored| open(keyring, owner, name, &stored)))
 }
 
-pub fn list(db: &Sql, owner: &Owner) -> Result<Vec<SecretRecord>> {
-    db.records("SELECT record FROM secrets WHERE owner = $1 ORDER BY name", &[owner])
+/// Those that can be read, by name.
+pub fn list(db: &Sql, keyring: &Keyring, owner: &Owner) -> Result<Vec<SecretRecord>> {
+    let sql = "SELECT name, record FROM secrets WHERE owner = $1";
+    let mut rows: Vec<(String, String)> = db.rows(sql, &[owner])?;
+    rows.sort();
+    Ok(rows.iter().filter_map(|(name, it)| readable(open(keyring, owner, name, it))).collect())
 }
 
 pub fn remove(db: &Sql, owner: &Owner, name: &str) -> Result<bool> {
+    raise_version(db)?;
     Ok(db.execute("DELETE FROM secrets WHERE owner = $1 AND name = $2", &[owner, &name])? > 0)
 }
 
-/// Everyone who has a secret.
-pub(crate) fn owners(db: &Sql) -> Result<Vec<Owner>> {
-    db.rows("SELECT DISTINCT owner FROM secrets", &[])
+/// Rises by one in each transaction that calls [`put`] or [`remove`] once.
+pub fn version(db: &Sql) -> Result<u64> {
+    Ok(db.row("SELECT version FROM secrets_version", &[])?.unwrap_or(0))
 }
 
-pub(crate) fn remove_all(db: &Sql, owner: &Owner) -> Result<()> {
-    db.execute("DELETE FROM secrets WHERE owner = $1", &[owner]).map(drop)
+/// Each writer does this first, so that on PostgreSQL they take turns and cannot deadlock.
+fn raise_version(db: &Sql) -> Result<()> {
+    db.execute("UPDATE secrets_version SET version = version + 1", &[]).map(drop)
 }
 
-pub(crate) fn put_variables(db: &Sql, id: &VariablesId, env: &Variables) -> Result<()> {
-    let sql = "INSERT INTO variables VALUES ($1, $2)
-               ON CONFLICT (id) DO UPDATE SET record = excluded.record";
-    db.execute(sql, &[id, &serde_json::to_string(env)?]).map(drop)
+fn open(keyring: &Keyring, owner: &Owner, name: &str, stored: &str) -> Result<SecretRecord> {
+    Ok(serde_json::from_str(&SECRETS.open(keyring, &[owner, name], stored)?)?)
 }
 
-pub(crate) fn variables(db: &Sql, id: &VariablesId) -> Result<Option<Variables>> {
-    db.record("SELECT record FROM variables WHERE id = $1", &[id])
+fn readable<T>(opened: Result<T>) -> Option<T> {
+    opened.inspect_err(|error| tracing::warn!(%error, "cannot read a stored value")).ok()
 }
 
-pub(crate) fn variable_ids(db: &Sql) -> Result<Vec<VariablesId>> {
-    db.rows("SELECT id FROM variables", &[])
+/// Removes all secrets of a key that is gone.
+pub(crate) fn remove_of_key(db: &Sql, key: &str) -> Result<()> {
+    raise_version(db)?;
+    db.execute("DELETE FROM secrets WHERE owner = $1", &[&key]).map(drop)
 }
 
-pub(crate) fn remove_variables(db: &Sql, id: &VariablesId) -> Result<()> {
-    db.execute("DELETE FROM variables WHERE id = $1", &[id]).map(drop)
+pub(crate) fn put_variables(
+    db: &Sql,
+    keyring: &Keyring,
+    id: &VariablesId,
+    env: &Variables,
+) -> Result<()> {
+    let sealed = VARIABLES.seal(keyring, &[id], &serde_json::to_string(env)?)?;
+    let sql = "INSERT INTO variables VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    db.execute(sql, &[id, &sealed]).map(drop)
+}
+
+pub(crate) fn variables(
+    db: &Sql,
+    keyring: &Keyring,
+    id: &VariablesId,
+) -> Result<Option<Variables>> {
+    let stored = db.row::<String>("SELECT record FROM variables WHERE id = $1", &[id])?;
+    stored.map(|it| Ok(serde_json::from_str(&VARIABLES.open(keyring, &[id], &it)?)?)).transpose()
+}
+
+pub(crate) fn remove_variables(db: &Sql, id: &str) -> Result<()> {
+    db.execute("DELETE FROM variables WHERE id = $1", &[&id]).map(drop)
 }
 
 /// Stores the seed for the API key with this digest, unless it has one.
-pub(crate) fn add_seed(db: &Sql, sandbox: &SandboxId, key: &str, seed: &str) -> Result<()> {
+pub fn add_seed(
+    db: &Sql,
+    keyring: &Keyring,
+    sandbox: &SandboxId,
+    key: &str,
+    seed: &str,
+) -> Result<()> {
     let sql = "INSERT INTO seeds VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-    db.execute(sql, &[sandbox, &key, &seed]).map(drop)
+    db.execute(sql, &[sandbox, &key, &SEEDS.seal(keyring, &[sandbox, key], seed)?]).map(drop)
 }
 
 /// Each API key's digest, and its seed.
-pub(crate) fn seeds(db: &Sql, sandbox: &SandboxId) -> Result<Vec<(String, String)>> {
-    db.rows("SELECT key, seed FROM seeds WHERE sandbox = $1", &[sandbox])
+pub(crate) fn seeds(
+    db: &Sql,
+    keyring: &Keyring,
+    sandbox: &SandboxId,
+) -> Result<Vec<(String, String)>> {
+    let rows = db.rows("SELECT key, seed FROM seeds WHERE sandbox = $1", &[sandbox])?;
+    let open = |(key, seed): (String, String)| {
+        SEEDS.open(keyring, &[sandbox, &key], &seed).map(|seed| (key, seed))
+    };
+    rows.into_iter().map(open).collect()
 }
 
-/// The sandboxes that have seeds.
-pub(crate) fn seeded(db: &Sql) -> Result<Vec<SandboxId>> {
-    db.rows("SELECT DISTINCT sandbox FROM seeds", &[])
+pub(crate) fn all_seeds(db: &Sql, keyring: &Keyring) -> Result<Vec<(SandboxId, String, String)>> {
+    let open = |(sandbox, key, seed): (SandboxId, String, String)| {
+        readable(SEEDS.open(keyring, &[&sandbox, &key], &seed)).map(|seed| (sandbox, key, seed))
+    };
+    Ok(db.rows("SELECT sandbox, key, seed FROM seeds", &[])?.into_iter().filter_map(open).collect())
 }
 
-pub(crate) fn remove_seeds(db: &Sql, sandbox: &SandboxId) -> Result<()> {
-    db.execute("DELETE FROM seeds WHERE sandbox = $1", &[sandbox]).map(drop)
+pub(crate) fn has_seeds(db: &Sql, sandbox: &SandboxId) -> Result<bool> {
+    Ok(db.row::<String>("SELECT key FROM seeds WHERE sandbox = $1 LIMIT 1", &[sandbox])?.is_some())
+}
+
+pub(crate) fn remove_seeds(db: &Sql, sandbox: &str) -> Result<()> {
+    db.execute("DELETE FROM seeds WHERE sandbox = $1", &[&sandbox]).map(drop)
 }

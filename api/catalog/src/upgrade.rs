@@ -1,7 +1,9 @@
 //! Brings the records of version 1 to version 2. Each step can be broken off and done again.
 //!
-//! Version 1 ran only on SQLite, so these queries alone may use its own functions.
+//! Version 1 ran only on SQLite, so these queries alone may use its own functions. It had no key
+//! file, so they write unsealed values, which are sealed afterwards.
 
+use caisson_keyring::Keyring;
 use caisson_model::{Code, Error, Owner, Result, SandboxId, Time};
 use caisson_policy::{Policy, PolicySpec};
 use caisson_sql::{Blocking, Json, Sql};
@@ -30,7 +32,7 @@ pub fn finish(store: Blocking, secrets: Blocking) -> Result<()> {
         })?;
     }
     if pending.iter().any(|step| step == "vacuum") {
-        // Freed pages and the log still hold the variables and seeds that were moved.
+        // Freed pages and the log still hold the values that were moved or sealed.
         store.read(|db| db.batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)"))?;
         store.write(|db| done(db, "vacuum"))?;
     }
@@ -82,7 +84,7 @@ fn upgrade_sandbox(db: &Sql, secrets: &Sql, record: &mut Value) -> Result<()> {
     if sandboxes::is_live(db, &id)? {
         record["variables"] = move_variables(secrets, &id, &env)?;
         for (key, seed) in seeds.unwrap_or_default() {
-            secrets::add_seed(secrets, &id, &key, &seed)?;
+            secrets::add_seed(secrets, &Keyring::default(), &id, &key, &seed)?;
         }
     }
     Ok(())
@@ -109,7 +111,8 @@ fn move_variables(secrets: &Sql, holder: &str, env: &Value) -> Result<Value> {
     if env.is_empty() {
         return Ok(Value::Null);
     }
-    secrets::put_variables(secrets, &id.clone().into(), &env).map(|()| id.into())
+    secrets::put_variables(secrets, &Keyring::default(), &id.clone().into(), &env)
+        .map(|()| id.into())
 }
 
 /// Gives each row the `seq` that [`Sql::next_seq`] would have, in the same order.

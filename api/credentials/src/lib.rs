@@ -13,10 +13,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use caisson_catalog::Catalog;
 use caisson_catalog::secrets::{self, SecretRecord, Source};
+use caisson_keyring::Keyring;
 use caisson_model::{Error, NewSecret, Owner, Result, SecretInfo, check_name, text};
 use caisson_policy::{HostPattern, Policy, REGISTRY_SECRET_PREFIX, Secret};
-use caisson_sql::{Blocking, Database, Pending};
+use caisson_sql::{Blocking, Database, Pending, Sql};
 use parking_lot::Mutex;
 
 pub const MAX_VALUE: usize = 8192;
@@ -35,16 +37,23 @@ struct Memory {
     own_logins: Option<Mutex<HashMap<String, SecretRecord>>>,
     /// The files that values were read from, and when each had last changed.
     watched: Mutex<HashMap<PathBuf, Option<SystemTime>>>,
-    data_version: Mutex<u64>,
+    /// The last version of the secrets that this process knows of.
+    version: Mutex<u64>,
+    keyring: Keyring,
 }
 
 /// The secrets that a policy injects, and why any cannot be had.
 pub type Gathered = (BTreeMap<String, Secret>, Vec<Error>);
 
+/// A secret's record if it has one, or why that cannot be read.
+type Found = Option<Result<SecretRecord>>;
+
 impl Credentials {
-    pub async fn open(database: Database, is_daemon: bool) -> Result<Self> {
+    pub async fn open(catalog: &Catalog, is_daemon: bool) -> Result<Self> {
+        let database = catalog.secrets.clone();
         let memory = Memory {
-            data_version: database.read(|db| db.data_version()).await?.into(),
+            version: database.read(secrets::version).await?.into(),
+            keyring: catalog.keyring.clone(),
             own_logins: (!is_daemon).then(Mutex::default),
             watched: Mutex::default(),
         };
@@ -75,7 +84,7 @@ impl Credentials {
         let (owner, record) = (owner.clone(), SecretRecord { name: name.into(), hosts, source });
         self.run(move |memory, database| {
             memory.value(&record.source)?;
-            database.write(|db| secrets::put(db, &owner, &record))
+            memory.change(database, |db| secrets::put(db, &memory.keyring, &owner, &record))
         })
         .await
     }
@@ -91,11 +100,14 @@ impl Credentials {
         self.run(move |memory, database| {
             if let Some(logins) = &memory.own_logins {
                 logins.lock().insert(record.name.clone(), record);
-            } else if memory.find(database, &Owner::SHARED, &record.name)?.as_ref() != Some(&record)
-            {
-                database.write(|db| secrets::put(db, &Owner::SHARED, &record))?;
+                return Ok(());
             }
-            Ok(())
+            match memory.find(database, &Owner::SHARED, &record.name)? {
+                Some(Ok(stored)) if stored == record => Ok(()),
+                _ => memory.change(database, |db| {
+                    secrets::put(db, &memory.keyring, &Owner::SHARED, &record)
+                }),
+            }
         })
         .await
     }
@@ -110,25 +122,31 @@ impl Credentials {
                 Source::Env(_) => "env".into(),
             },
         };
-        let owner = owner.clone();
-        let records = self.database.read(move |db| secrets::list(db, &owner)).await?;
+        let (owner, keyring) = (owner.clone(), self.memory.keyring.clone());
+        let records = self.database.read(move |db| secrets::list(db, &keyring, &owner)).await?;
         Ok(records.into_iter().map(describe).collect())
     }
 
     pub async fn remove(&self, owner: &Owner, name: &str) -> Result<()> {
-        let (owner, owned) = (owner.clone(), name.to_owned());
-        let removed = self.database.write(move |db| secrets::remove(db, &owner, &owned)).await?;
-        removed.then_some(()).ok_or_else(|| Error::not_found("secret", name))
+        let (owner, name) = (owner.clone(), name.to_owned());
+        let remove = move |db: &Sql| {
+            let removed = secrets::remove(db, &owner, &name)?;
+            removed.then_some(()).ok_or_else(|| Error::not_found("secret", &name))
+        };
+        self.run(|memory, database| memory.change(database, remove)).await
     }
 
     /// The value of `owner`'s secret, if it may be sent to `host`.
     pub async fn get(&self, owner: &Owner, name: &str, host: HostPattern) -> Result<Secret> {
         let (owner, name) = (owner.clone(), name.to_owned());
-        self.run(move |memory, database| memory.get(database, &owner, &name, &host)).await
+        self.run(move |memory, database| {
+            memory.resolve(memory.find(database, &owner, &name)?, &name, &host)
+        })
+        .await
     }
 
     /// A secret that is refused for any of its hosts is left out for all, as the gateway knows
-    /// secrets by name alone.
+    /// secrets by name alone. If the database fails, so does the whole call.
     pub async fn gather(&self, owner: &Owner, policy: &Policy) -> Result<Gathered> {
         let mut seen = HashSet::new();
         let wanted =
@@ -141,7 +159,7 @@ impl Credentials {
         self.run(move |memory, database| {
             let (mut found, mut refused) = (BTreeMap::new(), BTreeMap::new());
             for (host, name) in wanted {
-                match memory.get(database, &owner, &name, &host) {
+                match memory.resolve(memory.find(database, &owner, &name)?, &name, &host) {
                     Ok(secret) => drop(found.insert(name, secret)),
                     Err(error) => drop(refused.insert(name, error)),
                 }
@@ -152,11 +170,11 @@ impl Credentials {
         .await
     }
 
-    /// Whether another process, or an editor, has changed a secret since the last call.
+    /// Whether another process or host has changed a secret, or an editor its file, since the last call.
     pub async fn changed_elsewhere(&self) -> Result<bool> {
         self.run(|memory, database| {
-            let now = database.read(|db| db.data_version())?;
-            let mut changed = std::mem::replace(&mut *memory.data_version.lock(), now) != now;
+            let now = database.read(secrets::version)?;
+            let mut changed = std::mem::replace(&mut *memory.version.lock(), now) != now;
             for (path, seen) in memory.watched.lock().iter_mut() {
                 changed |= std::mem::replace(seen, modified(path)) != *seen;
             }
@@ -176,23 +194,29 @@ impl Credentials {
 }
 
 impl Memory {
-    fn find(&self, database: Blocking, owner: &Owner, name: &str) -> Result<Option<SecretRecord>> {
+    /// Makes one change, which then does not count as made elsewhere.
+    fn change(&self, database: Blocking, work: impl FnOnce(&Sql) -> Result<()>) -> Result<()> {
+        let version = database.write(|db| work(db).and_then(|()| secrets::version(db)))?;
+        let mut known = self.version.lock();
+        if *known + 1 == version {
+            *known = version;
+        }
+        Ok(())
+    }
+
+    fn find(&self, database: Blocking, owner: &Owner, name: &str) -> Result<Found> {
         let is_shared = name.starts_with(REGISTRY_SECRET_PREFIX);
         match &self.own_logins {
-            Some(logins) if is_shared => Ok(logins.lock().get(name).cloned()),
-            _ if is_shared => database.read(|db| secrets::get(db, &Owner::SHARED, name)),
-            _ => database.read(|db| secrets::get(db, owner, name)),
+            Some(logins) if is_shared => Ok(logins.lock().get(name).cloned().map(Ok)),
+            _ if is_shared => {
+                database.read(|db| secrets::get(db, &self.keyring, &Owner::SHARED, name))
+            }
+            _ => database.read(|db| secrets::get(db, &self.keyring, owner, name)),
         }
     }
 
-    fn get(
-        &self,
-        database: Blocking,
-        owner: &Owner,
-        name: &str,
-        host: &HostPattern,
-    ) -> Result<Secret> {
-        let record = self.find(database, owner, name)?.ok_or_else(|| {
+    fn resolve(&self, found: Found, name: &str, host: &HostPattern) -> Result<Secret> {
+        let record = found.transpose()?.ok_or_else(|| {
             Error::policy(format!(
                 "there is no secret {name:?}; add it with `caisson secret set {name} --host {host}`"
             ))

@@ -4,12 +4,11 @@
 //! in one step, so two processes that start together end up with the same CA.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
 
+use caisson_keyring::{Keyring, is_sealed};
 use caisson_policy::HostName;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
@@ -19,9 +18,13 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use time::{Duration, OffsetDateTime};
 
+mod file;
+
 const FILE: &str = "authority.pem";
 const HEADER: &str = "caisson authority, format ";
 const VERSION: u32 = 1;
+/// The second line is a text of version 1, sealed.
+const SEALED_VERSION: u32 = 2;
 
 /// Certificates are dated back by this much, for guests whose clock is behind.
 const BACKDATING: Duration = Duration::days(30);
@@ -58,24 +61,66 @@ pub enum AuthorityError {
     Newer { path: PathBuf, version: u32 },
     #[error("the CA at {} is damaged; restore it, or delete it to get a new one", path.display())]
     Damaged { path: PathBuf },
+    #[error("{0}")]
+    Key(String),
     #[error("cannot make a certificate: {0}")]
     Signing(String),
 }
 
 impl Authority {
-    /// Loads the authority that is kept in `dir`, after making it if there is none.
-    pub fn open(dir: impl AsRef<Path>) -> Result<Self, AuthorityError> {
+    /// Loads the authority that is kept in `dir`, after making it if there is none. The file is
+    /// left sealed under the keyring's first key.
+    pub fn open(dir: impl AsRef<Path>, keyring: &Keyring) -> Result<Self, AuthorityError> {
         let (dir, path) = (dir.as_ref(), dir.as_ref().join(FILE));
         let io = |error| AuthorityError::Io { path: path.clone(), error };
+        let key = |error| AuthorityError::Key(format!("cannot use {}: {error}", path.display()));
+        let file_of = |text: &str| match keyring.is_empty() {
+            true => Ok(text.to_owned()),
+            false => (keyring.seal(FILE, text).map_err(key))
+                .map(|sealed| format!("{HEADER}{SEALED_VERSION}\n{sealed}\n")),
+        };
         if !path.try_exists().map_err(io)? {
-            store(dir, &path, &generate().map_err(signing)?).map_err(io)?;
+            file::create(dir, &path, &file_of(&Self::generate()?)?).map_err(io)?;
         }
-        let content = fs::read(&path).map_err(io)?;
-        let text = String::from_utf8_lossy(&content);
-        let version = text.lines().next().and_then(|line| line.strip_prefix(HEADER)?.parse().ok());
-        match version {
-            Some(version) if version > VERSION => Err(AuthorityError::Newer { path, version }),
-            _ => version.and_then(|_| Self::parse(&text)).ok_or(AuthorityError::Damaged { path }),
+        let content = String::from_utf8_lossy(&fs::read(&path).map_err(io)?).into_owned();
+        let stored = match version(&content) {
+            Some(SEALED_VERSION) => content.lines().nth(1).unwrap_or_default(),
+            _ => &content,
+        };
+        let text = if is_sealed(stored) {
+            keyring.open(FILE, stored).map_err(key)?
+        } else {
+            stored.into()
+        };
+        let authority = Self::read(&text, &path)?;
+        if !keyring.is_current(stored) {
+            file::replace(dir, &path, &file_of(&text)?).map_err(io)?;
+        }
+        Ok(authority)
+    }
+
+    /// The text of a new authority, which holds its private key.
+    pub fn generate() -> Result<String, AuthorityError> {
+        generate().map_err(signing)
+    }
+
+    /// The authority in a text from [`Self::generate`].
+    pub fn from_text(text: &str) -> Result<Self, AuthorityError> {
+        Self::read(text, Path::new("the fleet's database"))
+    }
+
+    /// The text for [`Self::from_text`], which holds the private key.
+    pub fn to_text(&self) -> String {
+        format!("{HEADER}{VERSION}\n{}{}", self.pem, self.issuer.key().serialize_pem())
+    }
+
+    fn read(text: &str, path: &Path) -> Result<Self, AuthorityError> {
+        let path = path.to_owned();
+        match version(text) {
+            Some(version) if version > SEALED_VERSION => {
+                Err(AuthorityError::Newer { path, version })
+            }
+            found => found.and_then(|_| Self::parse(text)).ok_or(AuthorityError::Damaged { path }),
         }
     }
 
@@ -169,16 +214,8 @@ fn generate() -> Result<String, rcgen::Error> {
     Ok(format!("{HEADER}{VERSION}\n{}{}", params.self_signed(&key)?.pem(), key.serialize_pem()))
 }
 
-fn store(dir: &Path, path: &Path, text: &str) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-    // A temporary file has mode 0600 from its first moment.
-    let mut temporary = tempfile::NamedTempFile::new_in(dir)?;
-    temporary.write_all(text.as_bytes())?;
-    temporary.as_file().sync_all()?;
-    match temporary.persist_noclobber(path) {
-        Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
-        _ => File::open(dir)?.sync_all(),
-    }
+fn version(text: &str) -> Option<u32> {
+    text.lines().next()?.strip_prefix(HEADER)?.parse().ok()
 }
 
 fn signing(error: rcgen::Error) -> AuthorityError {
