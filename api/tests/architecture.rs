@@ -10,7 +10,7 @@ use syn::visit::{self, Visit};
 use syn::{ItemMod, ItemUse, UseTree};
 
 /// Each crate may use only those in later rows. `docs/architecture.md` draws the same.
-const LAYERS: [&[&str]; 13] = [
+const LAYERS: [&[&str]; 14] = [
     &["caisson"],
     &["cli"],
     &["daemon", "audit", "client"],
@@ -18,9 +18,10 @@ const LAYERS: [&[&str]; 13] = [
     &["http"],
     &["service"],
     &["host", "registries"],
-    &["machine", "journal", "blobs", "credentials", "egress"],
+    &["machine", "journal", "blobs", "credentials", "egress", "peers"],
+    &["bucket"],
     &["catalog", "assets"],
-    &["sql"],
+    &["sql", "keyring"],
     &["folder"],
     &["model"],
     &["policy"],

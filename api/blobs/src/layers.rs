@@ -1,4 +1,4 @@
-//! The files in `layers/`: opening them, and removing those that nothing needs.
+//! The files in `layers/`: the room for them, and removing those that nothing needs.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use caisson_catalog::pins;
-use caisson_catalog::records::Chains;
 use caisson_folder::{Folder, Space};
 use caisson_model::{Code, Error, LayerId, Result};
-use caisson_sql::Database;
+use caisson_sql::{Database, Sql};
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
+use crate::remote::Remote;
 use crate::verify::{OpenLayer, Verifier};
 
 #[derive(Debug)]
@@ -25,7 +26,10 @@ pub struct Layers {
     pub(crate) verifier: Verifier,
     /// The bytes of the layers that are being written, which their rows do not count yet.
     pub(crate) unrecorded: AtomicU64,
-    space: Arc<Space>,
+    /// The holders whose pins could not be cleared when they ended.
+    pub(crate) unreleased: Mutex<Vec<String>>,
+    pub(crate) remote: Option<Remote>,
+    pub(crate) space: Arc<Space>,
     limit_mib: Option<u64>,
     may_have_garbage: AtomicBool,
 }
@@ -39,11 +43,20 @@ pub enum Urgency {
 }
 
 impl Layers {
-    pub fn new(folder: &Folder, database: Database, limit_mib: Option<u64>) -> Arc<Self> {
+    /// `runtime` names this process in the catalog.
+    pub fn new(
+        folder: &Folder,
+        database: Database,
+        runtime: &str,
+        limit_mib: Option<u64>,
+        remote: Option<Remote>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             folder: folder.layers(),
             database,
-            prefix: prefix(folder.runtime()),
+            prefix: pins::prefix(runtime),
+            remote,
+            unreleased: Mutex::default(),
             verifier: Verifier::default(),
             unrecorded: AtomicU64::new(0),
             space: folder.space().clone(),
@@ -85,36 +98,6 @@ impl Layers {
         }
     }
 
-    /// Opens each layer to read, the disk's first, and checks those not yet known to be intact.
-    pub async fn open(self: &Arc<Self>, chains: &Chains) -> Result<Vec<File>> {
-        let mut files = Vec::new();
-        for id in chains.layers() {
-            files.push(self.open_one(id).await?);
-        }
-        Ok(files)
-    }
-
-    /// Opens the file that has this layer's name, if it is intact.
-    pub async fn open_one(self: &Arc<Self>, id: &LayerId) -> Result<File> {
-        let (layers, owned) = (self.clone(), id.clone());
-        let file = match self.file(id) {
-            Ok(file) => file,
-            Err(error) => {
-                let row = self.database.read(move |db| pins::layer_bytes(db, &owned)).await;
-                return Err(if matches!(row, Ok(None)) {
-                    pins::deleted_meanwhile()
-                } else {
-                    error
-                });
-            }
-        };
-        if !self.verifier.is_verified(id, &file)? {
-            let file = file.try_clone()?;
-            spawn_blocking(move || layers.verifier.verify(&owned, file)).await??;
-        }
-        Ok(file)
-    }
-
     /// Opens the file that has this layer's name, and checks nothing.
     pub fn file(&self, id: &LayerId) -> Result<File> {
         File::open(self.folder.join(&**id)).map_err(|error| {
@@ -139,7 +122,7 @@ impl Layers {
 
     /// Clears the pins that a process held, once it has ended or is about to.
     pub async fn release_pins(&self, runtime: &str) -> Result<()> {
-        let prefix = prefix(runtime);
+        let prefix = pins::prefix(runtime);
         self.database.write(move |db| pins::clear_all(db, &prefix)).await?;
         self.note_garbage();
         Ok(())
@@ -151,18 +134,30 @@ impl Layers {
     }
 
     pub async fn collect_if_needed(self: &Arc<Self>) {
+        let holders = std::mem::take(&mut *self.unreleased.lock());
+        if !holders.is_empty() {
+            let names = holders.clone();
+            let clear = move |db: &Sql| names.iter().try_for_each(|name| pins::clear(db, name));
+            match self.database.write_lazily(clear).await {
+                Ok(()) => self.note_garbage(),
+                Err(_) => self.unreleased.lock().extend(holders),
+            }
+        }
         if self.may_have_garbage.load(Ordering::Relaxed) {
             self.collect().await;
         }
     }
 
-    /// Removes the layers that nothing pins.
+    /// Removes the layers that nothing pins. A fleet's go later: see [`Self::collect_remote`].
     ///
     /// That takes three steps, each durable before the next, so that after a loss of power no record
     /// names a missing file and no file lacks its row. The first commit also makes every earlier one
     /// durable, whichever process made it.
     pub async fn collect(self: &Arc<Self>) {
         self.may_have_garbage.store(false, Ordering::Relaxed);
+        if self.remote.is_some() {
+            return;
+        }
         let layers = self.clone();
         let collected = match self.database.write(pins::begin_removal).await {
             Ok(ids) if ids.is_empty() => Ok(()),
@@ -181,8 +176,7 @@ impl Layers {
             self.discard(id).inspect_err(warn).is_ok()
         });
         self.sync_folder()?;
-        let forget =
-            |db: &caisson_sql::Sql| ids.iter().try_for_each(|id| pins::end_removal(db, id));
+        let forget = |db: &Sql| ids.iter().try_for_each(|id| pins::end_removal(db, id));
         self.database.blocking().write_lazily(forget)
     }
 
@@ -230,8 +224,4 @@ impl Layers {
         }
         Ok(())
     }
-}
-
-fn prefix(runtime: &str) -> String {
-    format!("hold/{runtime}/")
 }

@@ -2,6 +2,7 @@
 
 use caisson_layer::{Chain, Kind, Layer, PAGE_SIZE, Source};
 use caisson_model::{LayerId, Result};
+use futures_util::future::try_join_all;
 use tokio::task::spawn_blocking;
 
 use crate::pin::PinGuard;
@@ -31,6 +32,9 @@ impl PinGuard {
         let (pin, mut chain) = (self.clone(), chain.to_vec());
         if chain.len() <= MAX_DEPTH {
             return Ok(chain);
+        }
+        if self.layers().remote.is_some() {
+            try_join_all(chain.iter().map(|id| self.layers().open_one(id))).await?;
         }
         spawn_blocking(move || {
             let layers = pin.layers();

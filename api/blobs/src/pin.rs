@@ -10,7 +10,7 @@ use caisson_catalog::pins;
 use caisson_catalog::records::Chains;
 use caisson_layer::Kind;
 use caisson_model::{Code, Error, LayerId, Result, random_hex};
-use caisson_sql::Sql;
+use caisson_sql::{Blocking, Sql};
 use parking_lot::Mutex;
 
 use crate::layers::{Layers, Urgency};
@@ -56,19 +56,21 @@ impl PinGuard {
         let name = format!("{}hold_{}", layers.prefix, random_hex::<10>()?);
         let ids: Vec<_> = (0..count).map(|_| LayerId::random()).collect::<Result<_>>()?;
         let reserved = Mutex::new(ids.clone());
-        // The guard comes first, so that it clears the pins even if this future is dropped.
-        let holder = Holder { layers: layers.clone(), name: name.clone(), urgency, reserved };
+        // The guard goes with the work, so it clears the pins afterwards even if this is dropped.
+        let guard = Self(Arc::new(Holder { layers: layers.clone(), name, urgency, reserved }));
         let chains = chains.clone();
-        let pin = move |db: &Sql| {
-            pins::set(db, &name, chains.layers())?;
-            ids.iter().try_for_each(|id| add_row(db, &name, id))
+        let pin = move |database: Blocking| {
+            let pin = |db: &Sql| {
+                chains.layers().try_for_each(|id| pins::add(db, &guard.0.name, id))?;
+                ids.iter().try_for_each(|id| add_row(db, &guard.0.name, id))
+            };
+            if count == 0 { database.write_lazily(pin) } else { database.write(pin) }?;
+            Ok(guard)
         };
-        let database = &layers.database;
-        if count == 0 { database.write_lazily(pin) } else { database.write(pin) }.await?;
-        Ok(Self(Arc::new(holder)))
+        layers.database.run(pin).await
     }
 
-    pub(crate) fn layers(&self) -> &Layers {
+    pub(crate) fn layers(&self) -> &Arc<Layers> {
         &self.0.layers
     }
 
@@ -113,6 +115,10 @@ impl PinGuard {
                 .database
                 .blocking()
                 .write_lazily(|db| pins::put_layer(db, &id, layer.file_size()))?;
+            if let Some(remote) = &layers.remote {
+                remote.cached_bytes.fetch_add(layer.file_size(), Relaxed);
+                remote.touch(&id);
+            }
             Ok(layer.file_size())
         })();
         if stored.is_err() {
@@ -131,11 +137,14 @@ fn add_row(db: &Sql, holder: &str, id: &LayerId) -> Result<()> {
 impl Drop for Holder {
     fn drop(&mut self) {
         let (layers, name) = (self.layers.clone(), std::mem::take(&mut self.name));
-        // If this fails, or a loss of power undoes it, the next start releases them.
+        // If a loss of power undoes this, the next start releases them.
         drop(self.layers.database.run(move |database| {
-            let cleared = database.write_lazily(|db| pins::clear(db, &name));
+            if let Err(error) = database.write_lazily(|db| pins::clear(db, &name)) {
+                tracing::warn!(%error, "cannot release layers yet");
+                layers.unreleased.lock().push(name);
+            }
             layers.note_garbage();
-            cleared.inspect_err(|error| tracing::warn!(%error, "cannot release layers yet"))
+            Ok(())
         }));
         self.layers.note_garbage();
     }

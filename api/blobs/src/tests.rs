@@ -15,7 +15,8 @@ use crate::verify::layer_error;
 /// One of the processes that share `root`.
 fn runtime(root: &TempDir) -> Arc<Layers> {
     let (folder, _) = Folder::open(root.path().into(), false, 0).unwrap();
-    Layers::new(&folder, Catalog::open(&folder).unwrap().records, None)
+    let records = Catalog::open(&folder, Default::default()).unwrap().records;
+    Layers::new(&folder, records, folder.runtime(), None, None)
 }
 
 async fn pinned(layers: &Arc<Layers>) -> (Chains, PinGuard) {

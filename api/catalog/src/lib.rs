@@ -10,15 +10,26 @@
 
 pub mod accounts;
 mod databases;
+pub mod holders;
+pub mod hosts;
 pub mod images;
 pub mod keys;
+mod lists;
+pub mod locks;
+pub mod objects;
 pub mod pins;
 pub mod records;
 pub mod replies;
+mod reseal;
 pub mod sandboxes;
+mod sealed;
+mod sealing;
 pub mod secrets;
+pub mod segments;
+mod shared_values;
 pub mod snapshots;
 mod upgrade;
+pub mod uploads;
 pub mod variables;
 
 pub use databases::Catalog;

@@ -23,11 +23,13 @@ pub fn set<'a>(
 }
 
 pub fn add(db: &Sql, holder: &str, layer: &LayerId) -> Result<()> {
-    if layer_bytes(db, layer)?.is_none() {
+    let sql = "INSERT INTO pins SELECT $1, id FROM layers
+               WHERE id = $2 AND NOT EXISTS (SELECT 1 FROM pins WHERE holder = $3 AND layer = id)
+               ON CONFLICT DO NOTHING";
+    if db.execute(sql, &[&holder, layer, &REMOVING])? == 0 && layer_bytes(db, layer)?.is_none() {
         return Err(deleted_meanwhile());
     }
-    let sql = "INSERT INTO pins VALUES ($1, $2) ON CONFLICT DO NOTHING";
-    db.execute(sql, &[&holder, layer]).map(drop)
+    Ok(())
 }
 
 pub fn deleted_meanwhile() -> Error {
@@ -38,6 +40,11 @@ pub fn clear(db: &Sql, holder: &str) -> Result<()> {
     db.execute("DELETE FROM pins WHERE holder = $1", &[&holder]).map(drop)
 }
 
+/// What starts the name of each holder that lasts only as long as this process.
+pub fn prefix(runtime: &str) -> String {
+    format!("hold/{runtime}/")
+}
+
 /// Clears every holder whose name starts with `prefix`.
 pub fn clear_all(db: &Sql, prefix: &str) -> Result<()> {
     let sql = "DELETE FROM pins WHERE substr(holder, 1, length($1)) = $1";
@@ -45,7 +52,7 @@ pub fn clear_all(db: &Sql, prefix: &str) -> Result<()> {
 }
 
 pub fn put_layer(db: &Sql, id: &LayerId, bytes: u64) -> Result<()> {
-    let sql = "INSERT INTO layers VALUES ($1, $2)
+    let sql = "INSERT INTO layers (id, bytes) VALUES ($1, $2)
                ON CONFLICT (id) DO UPDATE SET bytes = excluded.bytes";
     db.execute(sql, &[id, &bytes]).map(drop)
 }

@@ -1,12 +1,14 @@
 //! The `sandboxes` table. A deleted sandbox keeps its row for as long as its trace is kept.
 
-use caisson_model::{Owner, Result, SandboxId, Time, VariablesId};
+use caisson_model::{Error, Owner, Result, SandboxId, Time, VariablesId};
 use caisson_sql::{Json, Sql};
 
 use crate::records::{SandboxFields, SandboxRecord};
 use crate::{accounts, pins};
 
-/// A live sandbox's row. Its own columns can be read even if its record cannot.
+const COLUMNS: &str = "seq, id, owner, name, variables, record";
+
+/// A sandbox's row. Its own columns can be read even if its record cannot.
 #[derive(Debug)]
 pub struct Row {
     /// Its place in a list.
@@ -18,25 +20,71 @@ pub struct Row {
     pub record: Result<SandboxRecord>,
 }
 
+/// Who may write a sandbox's row.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Holder {
+    /// The daemon, an embedding process, or a fleet's host by its id.
+    pub runtime: String,
+    /// Rises each time that a host takes the sandbox.
+    pub epoch: u64,
+}
+
 /// Adds the record, pins the layers that it names, and gives its place in a list.
 pub fn add(db: &Sql, runtime: &str, record: &SandboxRecord) -> Result<u64> {
     let sql = "INSERT INTO sandboxes (seq, id, owner, runtime, variables, record)
                VALUES ($1, $2, $3, $4, $5, '')";
     let seq = db.next_seq("sandboxes")?;
     db.execute(sql, &[&seq, &record.info.id, &record.owner, &runtime, &record.variables])?;
-    update(db, record).map(|()| seq)
+    update(db, record, &Holder { runtime: runtime.into(), epoch: 0 }).map(|()| seq)
 }
 
-/// Replaces the record, and its pins.
-pub fn update(db: &Sql, record: &SandboxRecord) -> Result<()> {
+/// Replaces the record, and its pins, unless the sandbox has moved or is deleted.
+pub fn update(db: &Sql, record: &SandboxRecord, Holder { runtime, epoch }: &Holder) -> Result<()> {
     let SandboxFields { id, name, size, .. } = &record.info;
-    let sql = "UPDATE sandboxes SET name = $2, memory_mib = $3, retention_seconds = $4, record = $5
-               WHERE id = $1";
+    let sql =
+        "UPDATE sandboxes SET name = NULL, memory_mib = $2, retention_seconds = $3, record = $4
+               WHERE id = $1 AND runtime = $5 AND epoch = $6 AND deleted_ms IS NULL";
     let (memory_mib, text) = (u64::from(size.memory_mib), serde_json::to_string(record)?);
-    let shown = name.as_deref().unwrap_or(id);
-    db.execute_named(sql, &[id, name, &memory_mib, &record.retention_seconds, &text], shown)?;
+    if db.execute(sql, &[id, &memory_mib, &record.retention_seconds, &text, runtime, epoch])? == 0 {
+        return Err(Error::moved());
+    }
+    if let Some(name) = name {
+        db.execute_named("UPDATE sandboxes SET name = $2 WHERE id = $1", &[id, name], name)?;
+    }
     accounts::hold(db, id, &record.accounts)?;
     pins::set(db, id, record.layers())
+}
+
+/// Fails if the sandbox has moved, and keeps it from moving until the transaction ends.
+pub fn fence(db: &Sql, id: &SandboxId, Holder { runtime, epoch }: &Holder) -> Result<()> {
+    let sql = "UPDATE sandboxes SET epoch = $3 WHERE id = $1 AND runtime = $2 AND epoch = $3";
+    if db.execute(sql, &[id, runtime, epoch])? == 0 { Err(Error::moved()) } else { Ok(()) }
+}
+
+pub fn row(db: &Sql, id: &SandboxId) -> Result<Option<Row>> {
+    Ok(db.row(&format!("SELECT {COLUMNS} FROM sandboxes WHERE id = $1"), &[id])?.map(into_row))
+}
+
+pub fn live_row(db: &Sql, id: &SandboxId) -> Result<Option<Row>> {
+    let sql = format!("SELECT {COLUMNS} FROM sandboxes WHERE id = $1 AND deleted_ms IS NULL");
+    Ok(db.row(&sql, &[id])?.map(into_row))
+}
+
+/// The next `limit` live sandboxes of `owner`, or of everyone.
+pub fn list(db: &Sql, owner: Option<&Owner>, after: u64, limit: u64) -> Result<Vec<Row>> {
+    let whose = if owner.is_some() { "owner = $1" } else { "CAST($1 AS TEXT) IS NULL" };
+    let sql = format!(
+        "SELECT {COLUMNS} FROM sandboxes WHERE {whose} AND deleted_ms IS NULL AND seq > $2
+         ORDER BY seq LIMIT $3"
+    );
+    Ok(db.rows(&sql, &[&owner, &after, &limit])?.into_iter().map(into_row).collect())
+}
+
+type Columns =
+    (u64, SandboxId, Owner, Option<String>, Option<VariablesId>, Result<Json<SandboxRecord>>);
+
+fn into_row((seq, id, owner, name, variables, record): Columns) -> Row {
+    Row { seq, id, owner, name, variables, record: record.map(|Json(record)| record) }
 }
 
 pub fn get(db: &Sql, id: &SandboxId) -> Result<Option<SandboxRecord>> {
@@ -64,17 +112,8 @@ pub fn named(db: &Sql, owner: &Owner, name: &str) -> Result<Option<SandboxId>> {
 
 /// The live sandboxes of `runtime`.
 pub fn live(db: &Sql, runtime: &str) -> Result<Vec<Row>> {
-    let sql = "SELECT seq, id, owner, name, variables, record FROM sandboxes
-               WHERE deleted_ms IS NULL AND runtime = $1";
-    let row = |(seq, id, owner, name, variables, record): (_, _, _, _, _, Result<Json<_>>)| Row {
-        seq,
-        id,
-        owner,
-        name,
-        variables,
-        record: record.map(|Json(record)| record),
-    };
-    Ok(db.rows(sql, &[&runtime])?.into_iter().map(row).collect())
+    let sql = format!("SELECT {COLUMNS} FROM sandboxes WHERE deleted_ms IS NULL AND runtime = $1");
+    Ok(db.rows(&sql, &[&runtime])?.into_iter().map(into_row).collect())
 }
 
 pub fn is_live(db: &Sql, id: &SandboxId) -> Result<bool> {
@@ -82,17 +121,11 @@ pub fn is_live(db: &Sql, id: &SandboxId) -> Result<bool> {
     Ok(db.row::<SandboxId>(sql, &[id])?.is_some())
 }
 
-/// Whether a sandbox or a snapshot names this row of variables.
-pub(crate) fn uses_variables(db: &Sql, id: &VariablesId) -> Result<bool> {
-    let sql = "SELECT id FROM sandboxes WHERE variables = $1
-               UNION ALL SELECT id FROM snapshots WHERE variables = $1 LIMIT 1";
-    Ok(db.row::<String>(sql, &[id])?.is_some())
-}
-
 /// Ends the sandbox, and lets go of its layers and its variables.
 pub fn mark_deleted(db: &Sql, id: &SandboxId) -> Result<()> {
     let sql = "UPDATE sandboxes
-               SET deleted_ms = $1, variables = NULL, purge_ms = $1 + 1000 * retention_seconds
+               SET deleted_ms = $1, variables = NULL, due_ms = NULL,
+                   purge_ms = $1 + 1000 * retention_seconds
                WHERE id = $2";
     db.execute(sql, &[&Time::now().unix_ms(), id])?;
     pins::clear(db, id)

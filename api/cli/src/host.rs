@@ -64,6 +64,8 @@ impl Host {
     pub async fn any(&self) -> Result<Client> {
         match self.find_daemon()? {
             Some(daemon) => Ok(daemon),
+            // What went into the folder would never reach the fleet.
+            None if self.config()?.is_fleets()? => self.daemon(),
             None => self.own().await,
         }
     }

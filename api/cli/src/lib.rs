@@ -15,6 +15,7 @@ mod each;
 mod flags;
 mod forward;
 mod host;
+mod hosts;
 mod images;
 mod keys;
 mod local;
@@ -84,6 +85,9 @@ enum Action {
     /// Create, list and revoke scoped API keys
     #[command(subcommand)]
     Key(keys::Action),
+    /// List and drain the hosts of a fleet
+    #[command(subcommand)]
+    Host(hosts::Action),
     /// Check, explain and write policies
     #[command(subcommand)]
     Policy(policy::Action),
@@ -172,6 +176,7 @@ async fn perform(action: Action, host: &Host) -> Result<u8> {
         Action::Image(action) => action.perform(host).await?,
         Action::Secret(action) => action.perform(host).await?,
         Action::Key(action) => action.perform(host).await?,
+        Action::Host(action) => action.perform(host).await?,
         Action::Mcp(mcp) => mcp.perform(host).await?,
         Action::Completions { shell } => {
             let mut script = Vec::new();

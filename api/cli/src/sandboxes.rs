@@ -24,6 +24,12 @@ pub(crate) enum Action {
         shape: Shape,
         #[command(flatten)]
         life: Life,
+        /// Save it this often while it changes, and go back to that if its host is lost
+        #[arg(long, value_name = "SECONDS")]
+        checkpoint: Option<u64>,
+        /// Start it on this host of a fleet
+        #[arg(long = "host", value_name = "NAME")]
+        on_host: Option<String>,
     },
     /// List the sandboxes
     Ls {
@@ -74,12 +80,12 @@ Example:
         #[command(flatten)]
         life: Life,
     },
-    /// Take a sandbox back to a snapshot
+    /// Take a sandbox back to a saved state
     Rollback {
         /// The sandbox's id or name
         sandbox: String,
-        /// The snapshot's id or name
-        snapshot: String,
+        /// The snapshot's id or name [default: its last suspend or checkpoint]
+        snapshot: Option<String>,
     },
     /// List the files that a sandbox has added, changed and removed
     Changes {
@@ -114,13 +120,15 @@ impl Action {
             host.show(&info, |_| {})
         };
         match self {
-            Self::Create { name, shape, life: Life { label, ttl, idle } } => {
+            Self::Create { name, shape, life: Life { label, ttl, idle }, checkpoint, on_host } => {
                 let labels = label.into_iter().collect();
                 let new = NewSandbox {
                     name,
                     labels,
                     ttl_seconds: ttl,
                     idle_seconds: idle,
+                    checkpoint_seconds: checkpoint,
+                    host: on_host,
                     ..shape.request()?
                 };
                 let info = progress::building(&client, "creating", client.post("/sandboxes", &new))

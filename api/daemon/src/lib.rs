@@ -1,11 +1,13 @@
 //! The daemon: one for each data folder, whose sandboxes outlive it.
 //!
 //! It listens, and puts the fronts behind one address. Only `/healthz` and `/openapi.json` answer a
-//! caller who has no token.
+//! caller who has no token. In a fleet it listens on a second address, which serves only its peers.
 
 #![forbid(unsafe_code)]
 
+mod peers;
 mod tls;
+mod under_way;
 
 use std::io;
 use std::net::SocketAddr;
@@ -19,12 +21,14 @@ use caisson_http::problem::Answer;
 use caisson_http::{auth, metrics};
 use caisson_model::{Code, Error, Result};
 use caisson_service::{Authenticator, Caisson, Config, token_from_environment};
+use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::tls::Tls;
+use crate::under_way::UnderWay;
 
 /// The connections that are served at once. Further ones wait in the listener's queue.
 const MAX_CONNECTIONS: usize = 8192;
@@ -38,11 +42,13 @@ pub struct Daemon {
     listener: TcpListener,
     authenticator: Authenticator,
     tls: Option<Arc<Tls>>,
+    /// Where the other hosts of a fleet reach it.
+    peers: Option<TcpListener>,
 }
 
 impl Daemon {
     /// Claims the address and the data folder, and adopts what an earlier daemon left there.
-    pub async fn start(config: Config, listen: SocketAddr) -> Result<Self> {
+    pub async fn start(mut config: Config, listen: SocketAddr) -> Result<Self> {
         let tls = Tls::configured(&config.api, listen)?;
         let listener = TcpListener::bind(listen).await.map_err(|error| {
             let remedy = match error.kind() {
@@ -55,11 +61,21 @@ impl Daemon {
         })?;
         let address = listener.local_addr()?;
         let token = token_from_environment()?;
+        let mut peers = None;
+        if let Some(fleet) = &mut config.fleet {
+            if token.is_none() {
+                return Err(Error::invalid(
+                    "each host of a fleet needs the same CAISSON_TOKEN; make one with `openssl \
+                     rand -hex 32`",
+                ));
+            }
+            peers = Some(peers::listen(fleet).await?);
+        }
         let caisson = Caisson::open_daemon(config, address.port()).await?;
         let authenticator = Authenticator::new(caisson.clone(), token)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         caisson.publish_url(&format!("{scheme}://{address}"))?;
-        Ok(Self { caisson, listener, authenticator, tls })
+        Ok(Self { caisson, listener, authenticator, tls, peers })
     }
 
     /// The address on which it listens.
@@ -72,23 +88,47 @@ impl Daemon {
         &self.caisson
     }
 
-    /// Serves until `stop` completes, and then suspends every sandbox.
+    /// Serves until `stop` completes. Then a host of a fleet drains, and every sandbox that is left
+    /// is suspended.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let ready = Arc::new(AtomicBool::new(false));
-        let router = self.router(ready.clone());
+        let (ready, under_way) = (Arc::new(AtomicBool::new(false)), UnderWay::default());
+        let (caisson, tls) = (&self.caisson, self.tls.clone());
+        let router = under_way.count(self.router(ready.clone()));
+        let serve_client = move |stream| {
+            let (tls, router) = (tls.clone(), router.clone());
+            async move {
+                match tls {
+                    Some(tls) => tls.serve(stream, router).await,
+                    None => caisson_http::serve(stream, router).await,
+                }
+            }
+        };
+        let router = caisson_http::for_peers(caisson.clone(), fronts(caisson, &self.authenticator));
+        let router = under_way.count(router);
+        let serve_peer = |stream| peers::serve(caisson.clone(), stream, router.clone());
         let prepare = async {
-            self.caisson.prepare().await?;
+            caisson.prepare().await?;
             ready.store(true, Ordering::Relaxed);
             tracing::info!("ready");
             std::future::pending().await
         };
-        let mut connections = JoinSet::new();
+        let stop = async {
+            stop.await;
+            if self.peers.is_some() {
+                tracing::info!("draining");
+                caisson.drain_to_stop().await;
+                under_way.wait().await;
+            }
+        };
+        let (mut clients, mut peers) = (JoinSet::new(), JoinSet::new());
+        let accept_peers = self.peers.as_ref().map(|it| accept(it, serve_peer, &mut peers));
         let result = tokio::select! {
             () = stop => Ok(()),
-            () = accept(&self.listener, self.tls.clone(), router, &mut connections) => Ok(()),
+            () = accept(&self.listener, serve_client, &mut clients) => Ok(()),
+            Some(()) = OptionFuture::from(accept_peers) => Ok(()),
             failed = prepare => failed,
         };
-        drop(self.listener);
+        drop((self.listener, self.peers));
         tracing::info!("suspending every sandbox");
         self.caisson.close().await;
         result
@@ -119,10 +159,9 @@ fn health(caisson: &Caisson, ready: bool) -> Answer<Json<Value>> {
     Ok(Json(json!({ "status": "ok", "accel": caisson.health()? })))
 }
 
-async fn accept(
+async fn accept<F: Future<Output = ()> + Send + 'static>(
     listener: &TcpListener,
-    tls: Option<Arc<Tls>>,
-    router: Router,
+    serve: impl Fn(TcpStream) -> F,
     connections: &mut JoinSet<()>,
 ) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -130,12 +169,9 @@ async fn accept(
         match listener.accept().await {
             Ok((stream, _)) => {
                 let _ = stream.set_nodelay(true);
-                let (tls, router) = (tls.clone(), router.clone());
+                let served = serve(stream);
                 connections.spawn(async move {
-                    match tls {
-                        Some(tls) => tls.serve(stream, router).await,
-                        None => caisson_http::serve(stream, router).await,
-                    }
+                    served.await;
                     drop(place);
                 });
             }

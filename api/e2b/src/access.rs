@@ -11,9 +11,11 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use caisson_http::extract::Params;
 use caisson_http::problem::{Answer, Failure};
-use caisson_http::revocable;
+use caisson_http::{forward, revocable};
 use caisson_model::{Code, Error, Result, Time};
-use caisson_service::Sandbox;
+use caisson_service::fleet::Subject;
+use caisson_service::{Caisson, Sandbox};
+use futures_util::FutureExt;
 use ring::{digest, hmac};
 
 use crate::errors::{ended, gone, unsupported};
@@ -32,13 +34,13 @@ pub(crate) struct Key(String);
 impl Key {
     /// This key's access token for `sandbox`, which is the same each time.
     pub async fn token_for(&self, sandbox: &Sandbox) -> Result<String> {
-        Ok(token(&sandbox.token_seed(&self.0).await?, sandbox))
+        Ok(token(&sandbox.token_seed(&self.0).await?, sandbox.id()))
     }
 }
 
-fn token(seed: &str, sandbox: &Sandbox) -> String {
+fn token(seed: &str, sandbox: &str) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, seed.as_bytes());
-    hex::encode(hmac::sign(&key, sandbox.id().as_bytes()).as_ref())
+    hex::encode(hmac::sign(&key, sandbox.as_bytes()).as_ref())
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -58,7 +60,7 @@ pub(crate) async fn admit_key(
     })?;
     request.extensions_mut().insert(caisson.clone());
     request.extensions_mut().insert(Key(digest));
-    Ok(revocable::serve(&caisson, request, next).await?)
+    Ok(revocable::serve(&caisson, request, |request| next.run(request)).await?)
 }
 
 pub(crate) async fn admit_token(
@@ -72,7 +74,25 @@ pub(crate) async fn admit_token(
         None => by_signature(&front, &mut parts).await?,
     };
     let caisson = front.authenticator.open_digest(&key).await?;
-    let sandbox = caisson.sandbox(&id).await?;
+    let serve = |request| {
+        let entered = enter(front.clone(), caisson.clone(), id.clone(), request, next.clone());
+        entered.map(IntoResponse::into_response).boxed()
+    };
+    let (subject, request) = (Subject::Sandbox(id.clone()), Request::from_parts(parts, body));
+    let forward =
+        async |request| forward::serve(&caisson, subject, request, serve).await.into_response();
+    Ok(revocable::serve(&caisson, request, forward).await?)
+}
+
+/// Lets a call into a sandbox that this host holds.
+async fn enter(
+    front: Front,
+    caisson: Caisson,
+    id: String,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
+    let ((mut parts, body), sandbox) = (request.into_parts(), caisson.sandbox(&id).await?);
     if let Some(port) = header(&parts.headers, "e2b-sandbox-port").filter(|it| *it != ENVD_PORT) {
         return Err(
             unsupported(format_args!("sandbox URLs, such as this one to port {port:.8}")).into()
@@ -91,30 +111,28 @@ pub(crate) async fn admit_token(
         return Ok(unless_ended(Failure(error).into_response()));
     }
     parts.extensions.insert(Guest { memo: front.memos.of(&sandbox), sandbox: sandbox.clone() });
-    Ok(unless_ended(revocable::serve(&caisson, Request::from_parts(parts, body), next).await?))
+    Ok(unless_ended(next.run(Request::from_parts(parts, body)).await))
 }
 
-/// The digest of the key whose token for `sandbox` gives `proof`, and the sandbox's id.
-async fn prove(
-    sandbox: &Sandbox,
-    proof: &str,
-    derive: impl Fn(String) -> String,
-) -> Result<Option<(String, String)>> {
+/// Whether a token, or what is derived from one, is the `proof` that a caller gave.
+fn proves(proof: &str, expected: &str) -> bool {
     // Comparing digests tells an observer of the time taken nothing about the token.
-    let proof = caisson_model::digest(proof.as_bytes());
-    let mut seeds = sandbox.token_seeds().await?.into_iter();
-    let found = seeds
-        .find(|(_, seed)| caisson_model::digest(derive(token(seed, sandbox)).as_bytes()) == proof);
-    Ok(found.map(|(key, _)| (key, sandbox.id().to_string())))
+    caisson_model::digest(proof.as_bytes()) == caisson_model::digest(expected.as_bytes())
 }
 
+/// The digest of the key whose token was given, and the sandbox's id.
 async fn by_token(front: &Front, id: &str, headers: &HeaderMap) -> Result<(String, String)> {
     let given = header(headers, "x-access-token").unwrap_or_default();
+    let or_ended = |error: Error| if error.code() == Code::Unavailable { error } else { ended(id) };
+    let sandbox = front.host.sandbox(id).await.map_err(or_ended)?;
     // Ids cannot be guessed. Names can, and whether one is in use is not for strangers to learn.
-    let sandbox = front.host.sandbox(id).await.ok().filter(|sandbox| **sandbox.id() == *id);
-    let proven = prove(&sandbox.ok_or_else(|| ended(id))?, given, |token| token).await;
+    if **sandbox.id() != *id {
+        return Err(ended(id));
+    }
+    let mut seeds = sandbox.token_seeds().await.map_err(or_ended)?.into_iter();
     let wrong = || Error::new(Code::Unauthorized, "X-Access-Token is not this sandbox's");
-    proven.map_err(|_| ended(id))?.ok_or_else(wrong)
+    let (key, _) = seeds.find(|(_, seed)| proves(given, &token(seed, id))).ok_or_else(wrong)?;
+    Ok((key, id.into()))
 }
 
 /// A signed URL names no sandbox, so each one's tokens are tried.
@@ -136,10 +154,9 @@ async fn by_signature(front: &Front, parts: &mut Parts) -> Result<(String, Strin
     if query.signature_expiration.is_some_and(|end| end < Time::now().unix_ms() / 1000) {
         return Err(refuse("the signature has expired"));
     }
-    for sandbox in front.host.all_sandboxes() {
-        if let Ok(Some(found)) = prove(&sandbox, &signature, sign).await {
-            return Ok(found);
-        }
-    }
-    Err(refuse("the signature is wrong, or its sandbox has ended"))
+    let mut seeds = front.host.all_token_seeds().await?.into_iter();
+    let found = seeds.find(|(id, _, seed)| proves(&signature, &sign(token(seed, id))));
+    let (id, key, _) =
+        found.ok_or_else(|| refuse("the signature is wrong, or its sandbox has ended"))?;
+    Ok((key, id.into()))
 }

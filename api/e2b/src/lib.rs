@@ -33,7 +33,7 @@ use axum::middleware::{self, Next};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use caisson_http::problem::Failure;
-use caisson_http::{backlog, idempotency};
+use caisson_http::{backlog, forward, idempotency};
 use caisson_service::{Authenticator, Caisson};
 use tower::ServiceExt;
 
@@ -51,6 +51,7 @@ pub fn in_front_of(native: Router, host: &Caisson, authenticator: Authenticator)
     let control = finish(control::routes().merge(templates::routes()).merge(metrics::routes()))
         .layer(middleware::from_fn(idempotency::once))
         .layer(middleware::from_fn(backlog::bound))
+        .layer(middleware::from_fn(forward::by_route))
         .layer(middleware::from_fn_with_state(front.clone(), access::admit_key));
     let inside = Router::new()
         .route("/health", get(async || axum::http::StatusCode::NO_CONTENT))

@@ -92,17 +92,16 @@ pub(crate) async fn sandboxes(
     Params(query): Params<Query>,
 ) -> Answer<Response> {
     let labels = labels(query.metadata.as_deref().unwrap_or_default());
-    let row = |status: &Status| {
+    let wanted = |status: &Status| {
         let info = &status.info;
         let is_named = |states: &String| states.split(',').any(|it| it == state(status));
-        let wanted = labels.iter().all(|(key, value)| info.labels.get(key) == Some(value))
+        labels.iter().all(|(key, value)| info.labels.get(key) == Some(value))
             && query.state.as_ref().is_none_or(is_named)
             && query.template.as_ref().is_none_or(|name| name == template(status))
-            && query.started_after.is_none_or(|time| info.created_at >= time);
-        wanted.then(|| (place(info.created_at, &info.id), describe(status)))
+            && query.started_after.is_none_or(|time| info.created_at >= time)
     };
-    let all = caisson.all_sandboxes();
-    let rows = all.iter().filter_map(|sandbox| row(&sandbox.e2b_status().ok()?)).collect();
+    let row = |status: &Status| (place(status.info.created_at, &status.info.id), describe(status));
+    let rows = caisson.e2b_list(wanted).await?.iter().map(row).collect();
     Ok(page(rows, query.order.unwrap_or_default(), query.limit, query.next_token)?)
 }
 

@@ -54,10 +54,10 @@ impl Memos {
     /// It is forgotten when the sandbox has gone.
     pub fn of(&self, sandbox: &Sandbox) -> Arc<Memo> {
         let new = || {
-            let (memos, sandbox) = (self.clone(), sandbox.clone());
+            let (memos, id, gone) = (self.clone(), sandbox.id().clone(), sandbox.gone());
             tokio::spawn(async move {
-                sandbox.gone().await;
-                memos.0.lock().remove(sandbox.id());
+                gone.await;
+                memos.0.lock().remove(&id);
             });
             Arc::default()
         };

@@ -162,7 +162,7 @@ async fn follow(
     };
     let output = command.output(stdout, stderr).await?.map_ok(data).map_err(Fault::from);
     let end = async move {
-        command.ended().await;
+        command.ended().await?;
         match command.summary().await? {
             CommandInfo { timed_out: true, .. } => Err(Fault::timed_out()),
             CommandInfo { error: Some(why), .. } => {

@@ -91,6 +91,11 @@ impl Folder {
         self.runtime == DAEMON
     }
 
+    /// Whether a host of a fleet has used the folder at `root`.
+    pub fn is_fleets(root: &Path) -> bool {
+        root.join("journal.db").exists()
+    }
+
     pub fn layers(&self) -> PathBuf {
         self.root.join("layers")
     }

@@ -68,6 +68,10 @@ impl Space {
         (disk.f_bavail.saturating_mul(disk.f_frsize), self.configured.min(tenth).max(2 * FLOOR))
     }
 
+    pub fn disk_bytes(&self) -> u64 {
+        fstatvfs(&self.ballast).map_or(u64::MAX, |disk| disk.f_blocks.saturating_mul(disk.f_frsize))
+    }
+
     pub fn level(&self) -> Level {
         match self.measure() {
             (free, reserve) if free < reserve / 2 => Level::Critical,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use caisson_machine::Memory;
 use caisson_model::{Code, Error, Limits, Result};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// A guest holds only the memory that it has written, which is rarely a quarter of its size.
@@ -32,6 +33,17 @@ struct Gauge {
 /// A share of a limit, returned on drop.
 #[derive(Debug)]
 pub struct Reservation(Arc<Gauge>, u64);
+
+/// What a host can still take.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Room {
+    /// The memory that guests can still write to.
+    pub free_mib: u64,
+    /// The largest sum of machines' sizes that would be admitted.
+    pub admits_mib: u64,
+    /// The share of its memory, or of its limit on machines' sizes, that is taken: the greater.
+    pub used_ratio: f64,
+}
 
 impl Admission {
     pub fn new(limits: &Limits, host_mib: u64) -> Self {
@@ -67,6 +79,20 @@ impl Admission {
                 self.memory.limit
             ))
         })
+    }
+
+    pub fn room(&self, now: Memory) -> Room {
+        let left = |gauge: &Gauge| gauge.limit.saturating_sub(gauge.used.load(Ordering::Relaxed));
+        let usable = now.total_mib - reserve_mib(now);
+        let (free, unreserved) =
+            (now.available_mib.saturating_sub(reserve_mib(now)), left(&self.memory));
+        let share = |left: u64, all: u64| left as f64 / all.max(1) as f64;
+        Room {
+            free_mib: free.min(unreserved),
+            admits_mib: if free == 0 || left(&self.sandboxes) == 0 { 0 } else { unreserved },
+            used_ratio: 1.0
+                - share(free, usable).min(share(unreserved, self.memory.limit)).min(1.0),
+        }
     }
 
     /// Counts a sandbox that exists already, even past the limit.

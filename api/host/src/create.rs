@@ -5,10 +5,12 @@ use std::sync::Arc;
 use caisson_catalog::keys::{self, QuotaDelta};
 use caisson_catalog::records::{E2bState, Expanded, Ledger, SandboxRecord, SnapshotRecord};
 use caisson_catalog::replies::{self, Receipt};
-use caisson_catalog::{accounts, sandboxes, variables};
+use caisson_catalog::sandboxes::{self, Holder};
+use caisson_catalog::{accounts, hosts, variables};
 use caisson_journal::Trace;
 use caisson_model::{
-    Error, Event, EventKind, NewSandbox, Owner, Result, SandboxId, SnapshotKind, Time, check_env,
+    Code, Error, Event, EventKind, NewSandbox, Owner, Result, SandboxId, SnapshotKind, Time,
+    check_env,
 };
 use caisson_sql::Sql;
 use futures_util::future::join_all;
@@ -43,7 +45,8 @@ pub struct Extras {
 /// A machine that runs, and is about to become a sandbox.
 pub(crate) struct Started {
     pub id: SandboxId,
-    pub vm: Arc<Vm>,
+    /// Absent for a fork that must wake on another host.
+    pub vm: Option<Arc<Vm>>,
     pub reservation: Reservation,
     /// It came from a pool.
     pub is_set_up: bool,
@@ -88,6 +91,9 @@ impl Host {
             check_env(&record.env)
                 .map_err(|error| error.during("with the snapshot's variables"))?;
             lineage::descend(&mut record, &snapshot);
+            if boots {
+                record.processor = resources.boot_processor();
+            }
             _open = resources.enter()?;
             let (chains, pin) = match boots {
                 true => bootable_disk(resources, &snapshot.chains, saved, snapshot.flushed).await?,
@@ -112,18 +118,20 @@ impl Host {
             };
             record = SandboxRecord::new(started.0.clone(), owner, size);
             (record.info.image, record.settings) = (image.info.name, image.settings);
-            record.env = new.env;
+            (record.env, record.processor) = (new.env, resources.boot_processor());
         }
         (record.info.name, record.info.labels) = (new.name, new.labels);
         (record.info.idle_seconds, record.ttl_seconds) = (new.idle_seconds, new.ttl_seconds);
         (record.policy, record.expanded, record.e2b) =
             (new.policy.unwrap_or_default(), expanded, e2b);
-        let started = Started { id: started.0, vm, reservation, is_set_up: started.1 };
+        (record.info.checkpoint_seconds, record.head) = (new.checkpoint_seconds, vm.mapped.clone());
+        let started = Started { id: started.0, vm: Some(vm), reservation, is_set_up: started.1 };
         let made = self.add_sandboxes(record, budgets, extras, vec![started]).await?.pop();
         made.ok_or_else(|| Error::internal("no sandbox was made"))
     }
 
     /// Makes each machine a sandbox like `template`, ready for a command: all of them, or none.
+    /// Each was started from the template's `head`.
     pub(crate) async fn add_sandboxes(
         &self,
         template: SandboxRecord,
@@ -131,10 +139,19 @@ impl Host {
         extras: Extras,
         started: Vec<Started>,
     ) -> Result<Vec<Arc<LiveSandbox>>> {
+        let (term, has_receipt, mut loading) =
+            (self.resources.term(), extras.receipt.is_some(), Vec::new());
+        for Started { id, .. } in started.iter().filter(|_| self.resources.fleet.is_some()) {
+            loading.push(self.sandboxes.loading.lock(id.to_string()).await);
+        }
         let stored = match self.store(template, budgets, extras, &started).await {
             Ok(stored) => stored,
             Err(error) => {
-                join_all(started.iter().map(|started| started.vm.kill())).await;
+                join_all(started.iter().flat_map(|started| &started.vm).map(|vm| vm.kill())).await;
+                if error.code() == Code::Unavailable && !loading.is_empty() {
+                    let ids = started.into_iter().map(|started| (started.id, has_receipt));
+                    self.sandboxes.unconfirmed.lock().extend(ids);
+                }
                 return Err(error);
             }
         };
@@ -143,14 +160,19 @@ impl Host {
             stored.into_iter().zip(started)
         {
             tracing::info!(sandbox = %id, "created");
-            let seed = Seed { seq, view, journal: self.resources.journal(&id), reservation };
+            let (journal, term) = (self.resources.journal(&id), term.clone());
+            let holder = Holder { runtime: self.resources.runtime().into(), epoch: 0 };
+            let seed = Seed { seq, view, journal, reservation, holder, term, is_changed: false };
             let turn = spawn(&self.resources, &self.sandboxes, seed);
             made.push(turn.sandbox.clone());
             set_ups.push(turn.first_run(is_set_up));
         }
+        drop(loading);
         if let Some(error) = join_all(set_ups).await.into_iter().find_map(Result::err) {
             join_all(made.iter().map(|sandbox| sandbox.delete())).await;
-            return Err(error);
+            // They are stored, so no other host may be given the request again.
+            let unavailable = || Error::new(Code::Unavailable, "this host's lease has ended");
+            return Err(if error.is_moved() { unavailable() } else { error });
         }
         Ok(made)
     }
@@ -165,8 +187,10 @@ impl Host {
     ) -> Result<Vec<(u64, View)>> {
         template.variables = variables::name(&template.env)?;
         template.retention_seconds = Some(self.resources.retention_seconds());
+        template.host = Some(self.resources.config.name.clone());
         template.info.created_at = Time::now();
         template.info.expires_at = template.ttl_seconds.map(Time::after_seconds);
+        (template.origin, template.origin_size) = (template.head.clone(), template.info.size);
         e2b_clock::wake(&mut template);
         if extras.e2b_timeout.is_some() {
             e2b_clock::begin(&mut template, extras.e2b_timeout);
@@ -175,31 +199,40 @@ impl Host {
         let view = |Started { id, vm, .. }: &Started| {
             let mut record = template.clone();
             open_accounts(&mut record, None, separate)?;
-            (record.info.id, record.head) = (id.clone(), vm.mapped.clone());
-            (record.origin, record.origin_size) = (vm.mapped.clone(), vm.size);
-            View::new(record, Phase::Running(vm.clone()))
+            (record.info.id, record.must_wake) = (id.clone(), vm.is_none());
+            View::new(record, vm.clone().map_or(Phase::Suspended, Phase::Running))
         };
         let views: Vec<_> = started.iter().map(view).collect::<Result<_>>()?;
         let records: Vec<_> = views.iter().map(|view| view.record.clone()).collect();
-        let (catalog, folder) = (self.resources.catalog.clone(), self.resources.folder.clone());
+        let detail = template.info.parent.as_ref().map(|id| format!("a fork of {id}"));
+        let created = Event::note(EventKind::Lifecycle, "created", detail);
+        let (resources, catalog) = (&self.resources, self.resources.catalog.clone());
+        if let Some(fleet) = &resources.fleet {
+            let ids = started.iter().map(|started| started.id.clone()).collect();
+            fleet.archive.begin(ids, created.clone()).await?;
+        }
+        let (runtime, is_fleet) = (resources.runtime().to_owned(), resources.fleet.is_some());
         let add_all = move |db: &Sql| {
+            if is_fleet {
+                hosts::check_not_lost(db, &runtime)?;
+            }
             let more = QuotaDelta::sandboxes(records.len(), template.info.size.memory_mib);
             keys::check_quota(db, &template.owner, more)?;
             if !template.revoked {
                 keys::check_live(db, &template.owner)?;
             }
-            let detail = template.info.parent.as_ref().map(|id| format!("a fork of {id}"));
-            let created = Event::note(EventKind::Lifecycle, "created", detail);
             let mut places = Vec::new();
             for record in &records {
-                places.push(sandboxes::add(db, folder.runtime(), record)?);
+                places.push(sandboxes::add(db, &runtime, record)?);
                 accounts::carry_over(db, &budgets.spent, &template.accounts, &record.accounts)?;
-                Trace::begin(db, &record.info.id, created.clone())?;
+                if !is_fleet {
+                    Trace::begin(db, &record.info.id, created.clone())?;
+                }
             }
             let ids: Vec<_> = records.iter().map(|record| &*record.info.id).collect();
             replies::put_made(db, &extras.receipt, &ids)?;
             catalog.store_variables(db, &template.variables, &template.env).map(|()| places)
         };
-        Ok(self.resources.records().write(add_all).await?.into_iter().zip(views).collect())
+        Ok(resources.records().write(add_all).await?.into_iter().zip(views).collect())
     }
 }

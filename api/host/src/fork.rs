@@ -1,11 +1,13 @@
 //! Copies a sandbox, with its memory and its processes.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use caisson_catalog::accounts;
 use caisson_catalog::keys::QuotaDelta;
 use caisson_catalog::records::{Expanded, SandboxRecord};
-use caisson_model::{Error, Fork, Result, SandboxId, Time, check_env, check_labels};
+use caisson_model::{Code, Error, Fork, Result, SandboxId, Time, check_env, check_labels};
 use caisson_policy::PolicySpec;
 use futures_util::future::join_all;
 
@@ -23,6 +25,8 @@ pub struct Forking {
     /// Their policy, if it is not that one.
     pub policy: Option<(PolicySpec, Expanded)>,
     pub extras: Extras,
+    /// How many would fit on other hosts. Those that find no room here begin suspended, and due.
+    pub elsewhere: usize,
 }
 
 impl Host {
@@ -32,7 +36,7 @@ impl Host {
         parent: &Arc<LiveSandbox>,
         forking: Forking,
     ) -> Result<Vec<Arc<LiveSandbox>>> {
-        let (resources, Forking { count, fork, inherited, policy, extras }) =
+        let (resources, Forking { count, fork, inherited, policy, extras, elsewhere }) =
             (&self.resources, forking);
         let before = parent.record()?;
         let (mut env, mut labels) = (before.env.clone(), before.info.labels.clone());
@@ -58,6 +62,8 @@ impl Host {
         }
         let shared = record.accounts.clone();
         let spent = resources.records().read(move |db| accounts::ledger(db, &shared)).await?;
+        (record.head, record.restore_points) = (saved.chains.clone(), Vec::new());
+        record.info.rolled_back_to = None;
         record.ttl_seconds = fork.ttl_seconds.or(record.ttl_seconds);
         let (info, e2b) = (&mut record.info, &mut record.e2b);
         e2b.pause_at = e2b.pause_at.and(e2b.timeout_seconds).map(Time::after_seconds);
@@ -65,13 +71,19 @@ impl Host {
         info.idle_seconds = fork.idle_seconds.or(info.idle_seconds);
 
         let (size, chains) = (info.size, &saved.chains);
+        let spilled = AtomicUsize::new(0);
         let start = async |reservation| {
-            let (id, vm) = (SandboxId::random()?, Vm::start(resources, size, chains).await?);
+            let is_full = |error: &Error| error.code() == Code::LimitReached;
+            let (id, vm) = (SandboxId::random()?, Vm::start(resources, size, chains).await);
+            let vm = match vm {
+                Err(error) if is_full(&error) && spilled.fetch_add(1, Relaxed) < elsewhere => None,
+                vm => Some(vm?),
+            };
             Ok::<_, Error>(Started { id, vm, reservation, is_set_up: false })
         };
         let started = join_all(reservations.into_iter().map(start)).await;
         if let Some(error) = started.iter().find_map(|started| started.as_ref().err()) {
-            join_all(started.iter().flatten().map(|started| started.vm.kill())).await;
+            join_all(started.iter().flatten().flat_map(|it| &it.vm).map(|vm| vm.kill())).await;
             return Err(error.clone());
         }
         let (budgets, started) =

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use caisson_catalog::pins;
-use caisson_model::{Owner, Result};
+use caisson_model::{HostState, Owner, Result};
 use futures_util::future::join_all;
 
 use crate::images::{Bases, DEFAULT, Images, Wanted};
@@ -57,13 +57,23 @@ impl Host {
     /// The metrics, in Prometheus's text format.
     pub async fn render_metrics(&self) -> Result<String> {
         let resources = &self.resources;
-        let layer_bytes = resources.records().read(pins::total_bytes).await?;
+        let (layer_bytes, fetched_bytes) = match resources.layers.cache_bytes() {
+            Some(cache) => cache,
+            None => (resources.records().read(pins::total_bytes).await?, 0),
+        };
         let records = self.sandboxes.all().into_iter().flat_map(|sandbox| sandbox.record());
         resources.metrics.render(Gauges {
             states: records.map(|record| record.info.state).collect(),
             pool_ready: self.spares.count(None),
             pool_size: resources.config.pools.iter().map(|pool| pool.size).sum(),
             layer_bytes,
+            fetched_bytes,
+            room: resources.room(),
+            is_draining: resources
+                .fleet
+                .as_ref()
+                .is_some_and(|it| it.state() == HostState::Draining),
+            has_lease: resources.machines.has_lease(),
             emulated: resources.platform().emulated_status(),
         })
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use caisson_catalog::{replies, sandboxes};
@@ -27,9 +28,14 @@ pub async fn run(host: Arc<Host>) {
         if !tick.is_multiple_of(SLOW_TICKS) {
             continue;
         }
-        if resources.credentials.changed_elsewhere().await.unwrap_or(false) {
+        let changed = resources.credentials.changed_elsewhere().await;
+        if changed.is_ok_and(|changed| changed | resources.lacks_secrets.swap(false, Relaxed)) {
             let host = host.clone();
             resources.background(async move { host.refresh_secrets().await });
+        }
+        if resources.fleet.is_some() {
+            resources.folder.space().restore_ballast();
+            continue;
         }
         let cleared = clear_dead_runtimes(resources).await;
         if let Err(error) = cleared.and(purge(&host).await) {
@@ -53,10 +59,14 @@ pub async fn clear_dead_runtimes(resources: &Resources) -> Result<()> {
     Ok(())
 }
 
+pub fn oldest_reply(now: Time) -> Time {
+    Time::from_unix_ms(now.unix_ms().saturating_sub(REPLY_RETENTION_SECONDS * 1000))
+}
+
 /// Removes the traces, outputs and replies that are past their retention.
 async fn purge(host: &Host) -> Result<()> {
     let (resources, now) = (&host.resources, Time::now());
-    let oldest = Time::from_unix_ms(now.unix_ms().saturating_sub(REPLY_RETENTION_SECONDS * 1000));
+    let oldest = oldest_reply(now);
     let (space, records) = (resources.folder.space().clone(), resources.records());
     let expired = records.write_lazily(move |db| {
         space.restore_ballast();

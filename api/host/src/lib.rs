@@ -1,22 +1,26 @@
 //! This machine's sandboxes, pools and builds.
 //!
-//! It knows nothing of HTTP, of keys or of other hosts, and trusts its caller to have decided who
-//! may do what. It trusts no VMM: what one asks for is judged here again.
+//! It knows nothing of HTTP or of keys, and trusts its caller to have decided who may do what. It
+//! trusts no VMM: what one asks for is judged here again. In a fleet it keeps this host's lease, and
+//! knows other hosts only as rows in the catalog.
 //!
-//! Each module uses only those before it: `resources`, `vm`, then `images`, `snapshots` and
-//! `sandbox`, then `host` and what it does in the background.
+//! Each module uses only those before it: `membership`, `resources`, `vm`, then `images`,
+//! `snapshots` and `sandbox`, then `host` and what it does in the background.
 
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only the daemon's own crates use this")]
 
 mod admission;
 mod create;
+mod fleet;
 mod fork;
 mod host;
 pub mod images;
 mod janitor;
-mod keyed;
+mod lock;
+mod membership;
 mod metrics;
+mod open;
 mod pools;
 mod pressure;
 mod recover;
@@ -27,9 +31,13 @@ pub mod snapshots;
 mod spares;
 mod vm;
 
+pub use admission::Room;
 pub use create::{Creation, Extras};
 pub use fork::Forking;
 pub use host::Host;
-pub use keyed::KeyedLock;
-pub use recover::open;
-pub use resources::{HostConfig, Resources, detached};
+pub use images::DEFAULT_MEMORY_MIB;
+pub use lock::Lock;
+pub use membership::{FleetConfig, Membership, Peer};
+pub use open::open;
+pub use recover::stored_record;
+pub use resources::{GUESTS_AUTHORITY, HostConfig, Resources, detached};

@@ -1,6 +1,7 @@
 //! What this process has counted, for Prometheus. No label holds anything that a guest or a caller
 //! chose freely, so the number of series is bounded.
 
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use caisson_launch::EmulatedStatus;
@@ -15,6 +16,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+use crate::admission::Room;
+
 type Labelled<M, const N: usize = 1> = Family<[(&'static str, String); N], M>;
 
 #[derive(Debug)]
@@ -25,6 +28,11 @@ pub struct Metrics {
     pool_ready: Gauge,
     pool_size: Gauge,
     layer_bytes: Gauge,
+    fetched_bytes: Counter,
+    free_memory: Gauge,
+    memory_used: Gauge<f64, AtomicU64>,
+    draining: Gauge,
+    leased: Gauge,
     emulated: Gauge,
     emulated_restarts: Counter,
     creates: Labelled<Counter>,
@@ -40,6 +48,10 @@ pub struct Gauges {
     pub pool_ready: usize,
     pub pool_size: usize,
     pub layer_bytes: u64,
+    pub fetched_bytes: u64,
+    pub room: Room,
+    pub is_draining: bool,
+    pub has_lease: bool,
     pub emulated: Option<EmulatedStatus>,
 }
 
@@ -58,7 +70,16 @@ impl Metrics {
             sandboxes: add(all, "sandboxes", "Sandboxes, by state"),
             pool_ready: add(all, "pool_ready", "Unclaimed sandboxes in the pools"),
             pool_size: add(all, "pool_size", "How many the pools are to hold"),
-            layer_bytes: add(all, "layer_bytes", "The size of all stored layers"),
+            layer_bytes: add(all, "layer_bytes", "The size of the layers in the data folder"),
+            fetched_bytes: add(
+                all,
+                "fetched_bytes",
+                "The size of the layers fetched from the bucket",
+            ),
+            free_memory: add(all, "free_memory_bytes", "The memory that guests can still get"),
+            memory_used: add(all, "memory_used_ratio", "How full this host is, from 0 to 1"),
+            draining: add(all, "draining", "1 while this host takes no work"),
+            leased: add(all, "leased", "0 while guests stand still for want of a lease"),
             emulated: add(all, "emulated", "1 if VMMs run on an emulated host, and not on KVM"),
             emulated_restarts: add(all, "emulated_restarts", "Emulated hosts that were replaced"),
             creates: add(all, "creates", "Creates, by outcome: ok, or the error's code"),
@@ -121,6 +142,11 @@ impl Metrics {
         set(&self.pool_ready, now.pool_ready);
         set(&self.pool_size, now.pool_size);
         self.layer_bytes.set(now.layer_bytes.cast_signed());
+        self.fetched_bytes.inc_by(now.fetched_bytes.saturating_sub(self.fetched_bytes.get()));
+        self.free_memory.set((now.room.free_mib << 20).cast_signed());
+        self.memory_used.set(now.room.used_ratio);
+        self.draining.set(now.is_draining.into());
+        self.leased.set(now.has_lease.into());
         let emulated = now.emulated;
         self.emulated.set(emulated.is_some().into());
         let restarts = emulated.map_or(0, |status| status.restarts);

@@ -40,6 +40,8 @@ impl Host {
 /// Adds one spare to the pool. False if it was full, or sandboxes need the memory.
 async fn refill(host: &Host, pool: &Pool) -> Result<bool> {
     let (resources, &Pool { vcpus, memory_mib, disk_mib, .. }) = (&host.resources, pool);
+    // A host that drains keeps no spares.
+    drop(resources.enter()?);
     let image =
         host.images.get(&Owner::operator(), pool.image.as_deref().unwrap_or(DEFAULT)).await?;
     let size = Wanted { vcpus, memory_mib, disk_mib }.size_for(resources, &image)?;

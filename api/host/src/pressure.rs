@@ -2,6 +2,7 @@
 //!
 //! Guests together are given more memory than the host has. When they use it, some are suspended
 //! before the kernel would kill one, and those with commands are woken again when there is room.
+//! Idle sandboxes give theirs up for that.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -75,13 +76,32 @@ impl Watcher {
             } else if self.jobs.is_empty() || available + reserve / 8 < self.evicted_at_mib {
                 self.evict();
             }
-        } else if available > 2 * reserve
-            && self.jobs.is_empty()
-            && self.calm_since.elapsed() > PAUSE
-            && let Some(sandbox) = self.asleep.pop_front()
-        {
-            self.evicted_at_mib = u64::MAX;
-            self.jobs.spawn(async { sandbox.wake_evicted().await.is_err().then_some(sandbox) });
+        } else if self.jobs.is_empty() && self.calm_since.elapsed() > PAUSE {
+            self.asleep.retain(|sandbox| sandbox.awaits_memory());
+            if available <= 2 * reserve {
+                self.make_room().await;
+            } else if let Some(sandbox) = self.asleep.pop_front() {
+                self.evicted_at_mib = u64::MAX;
+                self.jobs.spawn(async { sandbox.wake_evicted().await.is_err().then_some(sandbox) });
+            }
+        }
+    }
+
+    /// If a command waits for memory, ends the spares, or else suspends the largest idle sandbox.
+    async fn make_room(&mut self) {
+        if self.asleep.is_empty() {
+            return;
+        }
+        self.calm_since = Instant::now();
+        if self.host.spares.count(None) > 0 {
+            return self.host.spares.drain(|_| true).await;
+        }
+        self.measure();
+        let size = |sandbox: &Arc<LiveSandbox>| self.resident.get(&sandbox.id).map(|it| it.0);
+        let mut idle = self.host.sandboxes.all();
+        idle.retain(|sandbox| sandbox.is_idle() && size(sandbox).is_some());
+        if let Some(sandbox) = idle.into_iter().max_by_key(size) {
+            self.suspend(sandbox);
         }
     }
 
@@ -103,7 +123,12 @@ impl Watcher {
     /// Suspends the sandbox that grows fastest, or else the largest.
     fn evict(&mut self) {
         let chosen = self.resident.iter().max_by_key(|(_, (mib, grown))| (grown, mib));
-        let Some(sandbox) = chosen.and_then(|(id, _)| self.host.sandboxes.get(id)) else { return };
+        if let Some(sandbox) = chosen.and_then(|(id, _)| self.host.sandboxes.get(id)) {
+            self.suspend(sandbox);
+        }
+    }
+
+    fn suspend(&mut self, sandbox: Arc<LiveSandbox>) {
         self.evicted_at_mib = self.available_mib;
         self.jobs.spawn(async {
             if let Err(error) = sandbox.evict().await {

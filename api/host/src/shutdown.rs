@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 
+use crate::fleet;
 use crate::host::Host;
+use crate::resources::Resources;
 use crate::sandbox::LiveSandbox;
 
 /// How many sandboxes are suspended at once.
@@ -29,13 +31,24 @@ impl Host {
         futures_util::stream::iter(stops).buffer_unordered(PARALLEL_STOPS).collect::<()>().await;
         self.spares.drain(|_| true).await;
         resources.machines.close().await;
-        if let Err(error) = resources.layers.release_pins(resources.folder.runtime()).await {
-            tracing::warn!(%error, "cannot release layers until the next start");
-        }
-        resources.layers.collect().await;
-        if let Err(error) = resources.catalog.checkpoint().await {
-            tracing::warn!(%error, "caisson.db-wal keeps the last commits");
+        match &resources.fleet {
+            Some(membership) => {
+                if let Err(error) = fleet::leave(membership).await {
+                    tracing::warn!(%error, "this host stays listed until its lease ends");
+                }
+            }
+            None => tidy_folder(resources).await,
         }
         resources.folder.release();
+    }
+}
+
+async fn tidy_folder(resources: &Resources) {
+    if let Err(error) = resources.layers.release_pins(resources.folder.runtime()).await {
+        tracing::warn!(%error, "cannot release layers until the next start");
+    }
+    resources.layers.collect().await;
+    if let Err(error) = resources.catalog.checkpoint().await {
+        tracing::warn!(%error, "caisson.db-wal keeps the last commits");
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use caisson_blobs::PinGuard;
 use caisson_catalog::records::Chains;
-use caisson_model::SandboxId;
+use caisson_model::{LayerId, SandboxId};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -49,6 +49,10 @@ impl Spares {
     /// How many there are, of one base or of any.
     pub fn count(&self, key: Option<&str>) -> usize {
         self.all.lock().iter().filter(|spare| key.is_none_or(|key| spare.is_of(key))).count()
+    }
+
+    pub fn layers(&self) -> Vec<LayerId> {
+        self.all.lock().iter().flat_map(|spare| spare.vm.mapped.layers()).cloned().collect()
     }
 
     /// Ends the spares whose base is `unwanted`, and those that have died.

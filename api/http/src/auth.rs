@@ -24,5 +24,5 @@ pub async fn admit(
     };
     let caisson = authenticator.open(token.trim()).await?;
     request.extensions_mut().insert(caisson.clone());
-    Ok(revocable::serve(&caisson, request, next).await?)
+    Ok(revocable::serve(&caisson, request, |request| next.run(request)).await?)
 }

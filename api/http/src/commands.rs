@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use caisson_model::{Error, *};
 use caisson_service::{Command, Sandbox};
 use futures_util::TryStreamExt;
@@ -17,7 +17,8 @@ use utoipa_axum::routes;
 use crate::backlog::Backlog;
 use crate::bodies::{Binary, SentEvent};
 use crate::extract::{Found, Input, Paging, Params, raw, streamed};
-use crate::problem::Answer;
+use crate::problem::{Answer, Failure};
+use crate::relay::Started;
 use crate::result::ResultJson;
 use crate::sse::{self, Encoding};
 
@@ -43,12 +44,18 @@ pub(crate) fn routes() -> OpenApiRouter {
 async fn run_command(
     Found(sandbox): Found<Sandbox>,
     backlog: Backlog,
+    started: Option<Extension<Started>>,
     Input(new): Input<NewCommand>,
 ) -> Answer<Response> {
     let status = if new.background { StatusCode::ACCEPTED } else { StatusCode::OK };
-    let command = sandbox.start(new).await?;
-    if status == StatusCode::OK {
-        command.ended().await;
+    let command = match started {
+        Some(Extension(Started(id))) => sandbox.command(&id).await?,
+        None => sandbox.start(new).await?,
+    };
+    if status == StatusCode::OK
+        && let Err(moved) = command.ended().await
+    {
+        return Ok((Extension(Started(command.id().to_string())), Failure(moved)).into_response());
     }
     Ok((status, ResultJson::of(&command).await?.into_response(&backlog)?).into_response())
 }
@@ -79,7 +86,7 @@ async fn get_command(
 ) -> Answer<Response> {
     let wait = Duration::try_from_secs_f64(wait.unwrap_or(0.0));
     let wait = wait.map_err(|_| Error::invalid("`wait` must be a number of seconds"))?;
-    let _ = tokio::time::timeout(wait, command.ended()).await;
+    tokio::time::timeout(wait, command.ended()).await.unwrap_or(Ok(()))?;
     Ok(ResultJson::of(&command).await?.admitted(&backlog)?.into_response(&backlog)?)
 }
 

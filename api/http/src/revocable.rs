@@ -9,7 +9,6 @@ use std::task::{Context, Poll};
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::StatusCode;
-use axum::middleware::Next;
 use axum::response::Response;
 use bytes::Bytes;
 use caisson_model::{Code, Error, Result};
@@ -19,11 +18,15 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 /// Serves `request` for as long as `caller`'s key stands.
-pub async fn serve(caller: &Caisson, request: Request, next: Next) -> Result<Response> {
-    let Some(signal) = caller.revoked() else { return Ok(next.run(request).await) };
+pub async fn serve<F: Future<Output = Response>>(
+    caller: &Caisson,
+    request: Request,
+    next: impl FnOnce(Request) -> F,
+) -> Result<Response> {
+    let Some(signal) = caller.revoked() else { return Ok(next(request).await) };
     let connection = request.extensions().get::<Connection>().cloned();
-    let bind = |inner| Body::new(RevocableBody { inner, revoked: Watch::on(signal) });
-    let response = signal.run_until_cancelled(next.run(request.map(bind))).await;
+    let bind = |body| until(signal, body);
+    let response = signal.run_until_cancelled(next(request.map(bind))).await;
     let response = response.ok_or_else(revoked)?;
     if let Some(connection) =
         connection.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS)
@@ -31,6 +34,11 @@ pub async fn serve(caller: &Caisson, request: Request, next: Next) -> Result<Res
         connection.0.get_or_init(|| signal.clone());
     }
     Ok(response.map(bind))
+}
+
+/// A body that fails once `signal` fires.
+pub(crate) fn until(signal: &CancellationToken, inner: Body) -> Body {
+    Body::new(RevocableBody { inner, revoked: Watch::on(signal) })
 }
 
 fn revoked() -> Error {

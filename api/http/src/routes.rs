@@ -3,7 +3,8 @@
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
-    commands, files, images, keys, policy, ports, sandboxes, secrets, snapshots, terminal, trace,
+    commands, files, hosts, images, keys, policy, ports, sandboxes, secrets, snapshots, terminal,
+    trace,
 };
 
 /// Each finds its caller's `Caisson` among the request's extensions.
@@ -19,6 +20,7 @@ pub fn routes() -> OpenApiRouter {
         .merge(trace::routes())
         .merge(keys::routes())
         .merge(secrets::routes())
-        .merge(images::routes());
+        .merge(images::routes())
+        .merge(hosts::routes());
     OpenApiRouter::new().nest("/v1", v1)
 }

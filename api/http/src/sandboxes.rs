@@ -111,17 +111,20 @@ async fn fork(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Rollback {
-    /// A snapshot's id or name.
-    snapshot: String,
+    /// A snapshot's id or name; by default, its last suspend or checkpoint.
+    snapshot: Option<String>,
 }
 
-/// Take a sandbox back to a snapshot. Its policy, taint and spent budget stay.
+/// Take a sandbox back to a saved state. Its policy, taint and spent budget stay.
 #[utoipa::path(post, path = "/sandboxes/{id}/rollback", request_body = Rollback, responses((status = 200, body = SandboxInfo)))]
 async fn rollback(
     Found(sandbox): Found<Sandbox>,
     Input(to): Input<Rollback>,
 ) -> Answer<Json<SandboxInfo>> {
-    Ok(Json(sandbox.rollback(&to.snapshot).await?))
+    Ok(Json(match to.snapshot {
+        Some(snapshot) => sandbox.rollback(&snapshot).await,
+        None => sandbox.rollback_to_last().await,
+    }?))
 }
 
 /// Read the end of the guest's serial console.

@@ -7,9 +7,11 @@ use std::time::Duration;
 use axum::extract::{MatchedPath, Request};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use axum::{Extension, Router};
+use axum::{Extension, Json, Router};
+use bytes::Bytes;
 use caisson_model::{Code, Error, text};
 use caisson_service::Caisson;
+use caisson_service::fleet::CALL_PATH;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -18,7 +20,7 @@ use tower::ServiceExt;
 use crate::extract::given;
 use crate::problem::{Answer, Failure};
 use crate::routes::routes;
-use crate::{backlog, idempotency, linger, metrics, revocable, spec};
+use crate::{backlog, forward, idempotency, linger, metrics, relay, revocable, spec};
 
 /// The most that a request's line and headers may take.
 const MAX_HEAD: usize = 64 << 10;
@@ -39,6 +41,16 @@ pub fn api() -> Router {
         .layer(middleware::from_fn(idempotency::once))
         .layer(middleware::from_fn(refuse_stray_query))
         .layer(middleware::from_fn(backlog::bound))
+        .layer(middleware::from_fn(forward::by_route))
+}
+
+/// What a host serves to its peers: `fronts`, for the requests that they pass on, and their own calls.
+pub fn for_peers(caisson: Caisson, fronts: Router) -> Router {
+    let call = async move |call: Bytes| Answer::Ok(Json(caisson.serve_peer(&call).await?));
+    Router::new()
+        .route(CALL_PATH, axum::routing::post(call))
+        .fallback_service(fronts)
+        .layer(Extension(relay::FromPeer))
 }
 
 pub async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, router: Router) {

@@ -99,7 +99,12 @@ pub(crate) fn trace(
 }
 
 fn respond(events: impl Stream<Item = Result<Event>> + Send + 'static) -> Response {
-    let events = events.map(|next| next.or_else(|error| event("error", &Problem::from(&error))));
+    // A stream whose sandbox has moved is cut, and so is asked for again.
+    let report = |error: Error| match error.is_moved() {
+        true => Err(error),
+        false => event("error", &Problem::from(&error)),
+    };
+    let events = events.map(move |next| next.or_else(report));
     Sse::new(events).keep_alive(KeepAlive::default()).into_response()
 }
 

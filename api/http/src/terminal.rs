@@ -1,12 +1,12 @@
 //! A terminal over a WebSocket. Binary messages are its bytes; text messages are [`Control`].
 
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
-use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::response::Response;
 use caisson_model::wire::Control;
 use caisson_model::{Error, NewCommand, Result, TerminalSize};
 use caisson_service::{Command, Sandbox};
-use futures_util::{SinkExt, StreamExt, TryStreamExt};
+use futures_util::{SinkExt, StreamExt};
 use rustix::process::Signal;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -83,7 +83,14 @@ async fn carry(command: &Command, offset: u64, socket: WebSocket) -> Result<()> 
     let (mut outgoing, mut incoming) = socket.split();
     let output = async {
         let mut output = command.output(offset, 0).await?;
-        while let Some(piece) = output.try_next().await? {
+        while let Some(piece) = output.next().await {
+            if piece.as_ref().is_err_and(Error::is_moved) {
+                let reason =
+                    format!("the sandbox has moved; attach to {} again", command.id()).into();
+                let close = CloseFrame { code: close_code::RESTART, reason };
+                let _ = outgoing.send(Message::Close(Some(close))).await;
+            }
+            let piece = piece?;
             outgoing.send(Message::Binary(piece.data)).await.map_err(Error::invalid)?;
         }
         let info = command.summary().await?;

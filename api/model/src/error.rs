@@ -65,6 +65,18 @@ pub enum Code {
     Internal,
 }
 
+/// The cause of an error that another host of the fleet can mend.
+#[derive(Debug)]
+struct Moved;
+
+impl fmt::Display for Moved {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("the sandbox is moving to another host; try again")
+    }
+}
+
+impl std::error::Error for Moved {}
+
 impl Error {
     /// Makes an error.
     pub fn new(code: Code, cause: impl Cause) -> Self {
@@ -107,6 +119,18 @@ impl Error {
     pub fn disk_full(cause: impl Cause) -> Self {
         Self::new(Code::DiskFull, cause)
             .reworded("the data folder's disk is full; delete snapshots or make room")
+    }
+
+    /// An error of [`Code::Unavailable`], for a call that another host of the fleet must take.
+    #[doc(hidden)]
+    pub fn moved() -> Self {
+        Self::new(Code::Unavailable, Moved)
+    }
+
+    /// Whether [`Error::moved`] made it.
+    #[doc(hidden)]
+    pub fn is_moved(&self) -> bool {
+        self.cause.as_ref().is_some_and(|cause| cause.is::<Moved>())
     }
 
     /// Says what was being done.

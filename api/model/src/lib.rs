@@ -10,10 +10,12 @@ mod command;
 mod error;
 mod event;
 mod file;
+mod host;
 mod id;
 mod image;
 pub mod image_source;
 mod key;
+mod keyed;
 mod limits;
 mod owner;
 mod page;
@@ -29,12 +31,14 @@ pub use command::{CommandInfo, CommandState, NewCommand, Output, Stream, Termina
 pub use error::{Cause, Code, Error, Result};
 pub use event::{Attribution, Event, EventKind, TraceFilter};
 pub use file::{ByteStream, Change, ChangeKind, FileInfo, FileKind};
+pub use host::{HostInfo, HostState};
 pub use id::{
     CommandId, KeyId, LayerId, MachineId, SandboxId, SnapshotId, VariablesId, digest, random,
     random_hex,
 };
 pub use image::{ImageInfo, ImageState, NewImage};
 pub use key::{Ceiling, IssuedKey, KeyInfo, NewKey, Quota};
+pub use keyed::KeyedLock;
 pub use limits::{Limits, Pool};
 pub use owner::Owner;
 pub use page::{ListFilter, Page};

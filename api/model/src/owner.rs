@@ -24,6 +24,11 @@ impl Owner {
         Self(OPERATOR.into())
     }
 
+    /// In a fleet, has the image that is embedded in the binaries with these assets.
+    pub fn release(assets: &str) -> Self {
+        Self(format!("release_{assets}"))
+    }
+
     /// The key, if it is one.
     pub fn key(&self) -> Option<KeyId> {
         self.0.starts_with(KeyId::PREFIX).then(|| self.0.clone().into())

@@ -40,6 +40,11 @@ pub struct NewSandbox {
     pub ttl_seconds: Option<u64>,
     /// Suspends the sandbox when no command has run and no call has used it for this long.
     pub idle_seconds: Option<u64>,
+    /// Saves the sandbox this often while it changes. If its host is lost, it goes back to the last
+    /// of these checkpoints.
+    pub checkpoint_seconds: Option<u64>,
+    /// The host on which to start it. Only the operator may choose.
+    pub host: Option<String>,
 }
 
 /// Changes to a sandbox. What is absent stays as it is, and what is null is cleared.
@@ -62,6 +67,10 @@ pub struct SandboxUpdate {
     #[serde(deserialize_with = "present")]
     #[schema(value_type = Option<u64>)]
     pub idle_seconds: Option<Option<u64>>,
+    /// A new period between checkpoints.
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<u64>)]
+    pub checkpoint_seconds: Option<Option<u64>>,
 }
 
 /// Tells a field that is null from one that is absent.
@@ -111,6 +120,8 @@ pub struct SandboxInfo {
     pub key: Option<KeyId>,
     /// Whether it runs.
     pub state: SandboxState,
+    /// The host on which it runs; null while it has no process.
+    pub host: Option<String>,
     /// Why it failed, with the end of its console.
     pub error: Option<String>,
     /// Whether it has been exposed to hostile text. This never clears.
@@ -141,6 +152,10 @@ pub struct SandboxInfo {
     pub expires_at: Option<Time>,
     /// How long it may idle before it is suspended.
     pub idle_seconds: Option<u64>,
+    /// How often it is saved while it changes.
+    pub checkpoint_seconds: Option<u64>,
+    /// If the loss of its host has sent it back to a checkpoint, when that one was taken.
+    pub rolled_back_to: Option<Time>,
 }
 
 /// The size of a sandbox's machine.
@@ -173,6 +188,7 @@ pub enum SandboxState {
     Paused,
     /// It is on disk, and has no process.
     Suspended,
-    /// Its guest crashed or stopped answering. It can be rolled back or deleted.
+    /// Its guest crashed or stopped answering, or its host was lost. Its `error` says which. It can
+    /// be rolled back or deleted, and if its disk was saved, read or resumed with `disk_only`.
     Failed,
 }

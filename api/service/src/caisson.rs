@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use caisson_catalog::replies::{self, Receipt};
-use caisson_host::{Host, KeyedLock, detached};
-use caisson_model::{ImageInfo, KeyId, NewImage, NewSecret, Owner, Result, SecretInfo};
+use caisson_host::{Host, detached};
+use caisson_model::{
+    Code, Error, ImageInfo, KeyId, NewImage, NewSecret, Owner, Result, SecretInfo,
+};
 use caisson_policy::Grants;
 use caisson_registries::Finder;
 use caisson_sql::Database;
@@ -15,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::caller::Caller;
 use crate::config::Config;
+use crate::peers::{Change, Peers};
 
 /// When the last one is dropped, the host closes.
 #[derive(Clone)]
@@ -31,8 +34,7 @@ pub(crate) struct Shared {
     pub finder: Finder,
     /// For each key that this process has let in, the signal that ends its open requests.
     pub admitted: Arc<Mutex<HashMap<KeyId, CancellationToken>>>,
-    /// Those of the requests under way.
-    pub idempotency_keys: KeyedLock,
+    pub peers: Option<Arc<Peers>>,
 }
 
 /// A request with an `Idempotency-Key`.
@@ -78,7 +80,7 @@ impl Caisson {
         let name = name.to_owned();
         self.detach(async move |this| {
             this.host().resources.credentials.put(this.owner(), &name, secret).await?;
-            this.host().refresh_secrets().await;
+            tokio::join!(this.host().refresh_secrets(), this.announce(Change::Secrets));
             Ok(())
         })
         .await
@@ -89,7 +91,7 @@ impl Caisson {
         let name = name.to_owned();
         self.detach(async move |this| {
             this.host().resources.credentials.remove(this.owner(), &name).await?;
-            this.host().refresh_secrets().await;
+            tokio::join!(this.host().refresh_secrets(), this.announce(Change::Secrets));
             Ok(())
         })
         .await
@@ -130,6 +132,13 @@ impl Caisson {
         &self.shared.host
     }
 
+    /// Has the other hosts of a fleet act on a change now. One that does not hear finds it soon.
+    pub(crate) async fn announce(&self, change: Change) {
+        if let Some(peers) = &self.shared.peers {
+            peers.announce(change).await;
+        }
+    }
+
     pub(crate) fn records(&self) -> &Database {
         self.host().resources.records()
     }
@@ -155,7 +164,12 @@ impl Caisson {
 
     /// Passes on the outcome of making something. If that was undone, the request may be repeated.
     pub(crate) async fn or_forget<T>(&self, outcome: Result<T>) -> Result<T> {
-        if let (Err(_), Some(receipt)) = (&outcome, self.receipt()) {
+        // What a fleet's database did not confirm may have been made, and a repeat must find it.
+        let is_unsure =
+            |error: &Error| self.shared.peers.is_some() && error.code() == Code::Unavailable;
+        if let Some(receipt) =
+            self.receipt().filter(|_| outcome.as_ref().is_err_and(|it| !is_unsure(it)))
+        {
             let _ = self.records().write(move |db| replies::remove(db, &receipt)).await;
         }
         outcome

@@ -63,18 +63,18 @@ impl Sandbox {
             }
             caisson.or_forget(live.start(new, granted, caisson.receipt()).await).await
         };
-        Ok(self.running(self.caisson.detach(start).await?))
+        self.running(self.caisson.detach(start).await?)
     }
 
     /// The command with this id.
     pub async fn command(&self, id: &str) -> Result<Command> {
-        let reader = CommandReader::find(&self.journal(), id.to_owned().into()).await?;
+        let reader = CommandReader::find(&self.journal()?, id.to_owned().into()).await?;
         Ok(Command { sandbox: self.clone(), reader })
     }
 
     /// Its commands, without their output and denials.
     pub async fn commands(&self, filter: &ListFilter) -> Result<Page<CommandInfo>> {
-        CommandReader::list(&self.journal(), filter).await
+        CommandReader::list(&self.journal()?, filter).await
     }
 
     /// Its commands that run, oldest first.
@@ -84,7 +84,7 @@ impl Sandbox {
             let (argv, tool_call_id, terminal) =
                 (record.info.argv, record.info.tool_call_id, record.terminal);
             Some(Process {
-                command: self.running(run),
+                command: self.running(run).ok()?,
                 pid: record.info.pid?,
                 argv,
                 tool_call_id,
@@ -92,11 +92,11 @@ impl Sandbox {
             })
         };
         self.state()?;
-        Ok(self.journal().running().into_iter().filter_map(describe).collect())
+        Ok(self.journal()?.running().into_iter().filter_map(describe).collect())
     }
 
-    fn running(&self, run: Arc<Run>) -> Command {
-        Command { sandbox: self.clone(), reader: CommandReader::of(&self.journal(), run) }
+    fn running(&self, run: Arc<Run>) -> Result<Command> {
+        Ok(Command { sandbox: self.clone(), reader: CommandReader::of(&self.journal()?, run) })
     }
 }
 
@@ -123,12 +123,13 @@ impl Command {
     }
 
     /// Waits until it has ended. This does not wake a sandbox that is paused or suspended.
-    pub async fn ended(&self) {
-        self.reader.ended().await;
+    /// It fails if the sandbox moves to another host.
+    pub async fn ended(&self) -> Result<()> {
+        self.reader.ended().await
     }
 
     pub async fn wait(&self) -> Result<CommandInfo> {
-        self.ended().await;
+        self.ended().await?;
         self.info().await
     }
 

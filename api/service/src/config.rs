@@ -14,6 +14,8 @@ use caisson_registries::RegistryConfig;
 use caisson_vmm_protocol::CpuModel;
 use serde::Deserialize;
 
+use crate::fleet_settings::FleetSettings;
+
 /// How caisson runs on this host. Every field has a default.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -40,6 +42,10 @@ pub struct Config {
     pub api: ApiConfig,
     /// What sandboxes get that are made through E2B's API.
     pub e2b: E2bConfig,
+    /// A file of keys, under which secrets and the CA are stored.
+    pub key_file: Option<PathBuf>,
+    /// Makes the daemon one host of a fleet.
+    pub fleet: Option<FleetSettings>,
     /// The audit's server, which then takes the place of every upstream.
     #[doc(hidden)]
     #[serde(skip)]
@@ -85,8 +91,16 @@ impl Config {
         let folder = path.parent().unwrap_or(Path::new(""));
         let paths = config.upstream.ca_files.iter_mut();
         let paths = paths.chain(&mut config.api.tls_cert).chain(&mut config.api.tls_key);
+        let fleets = config.fleet.iter_mut().flat_map(|fleet| &mut fleet.key_file);
+        let paths = paths.chain(&mut config.key_file).chain(fleets);
         for path in paths.chain(&mut config.data_dir).chain(&mut config.grants_dir) {
             *path = folder.join(&path);
+        }
+        // Memory can only move to a processor that has all the guest's features.
+        let names_model =
+            source.parse::<toml::Table>().is_ok_and(|it| it.contains_key("cpu_model"));
+        if config.fleet.is_some() && !names_model {
+            config.cpu_model = CpuModel::V3;
         }
         Ok(config)
     }
@@ -100,6 +114,12 @@ impl Config {
             .or_else(|| variable("HOME").map(|home| home.join(".local/share/caisson")))
             .ok_or_else(|| Error::invalid("HOME is not set; set it, or CAISSON_DATA_DIR"))?;
         Ok(std::path::absolute(folder)?)
+    }
+
+    /// Whether the daemon of its data folder is a host of a fleet.
+    #[doc(hidden)]
+    pub fn is_fleets(&self) -> Result<bool> {
+        Ok(self.fleet.is_some() || Folder::is_fleets(&self.data_dir()?))
     }
 
     /// The built-in grants, with those in `grants_dir`.

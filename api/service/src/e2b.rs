@@ -3,7 +3,7 @@
 
 use caisson_catalog::records::{E2bState, SandboxRecord};
 use caisson_host::sandbox::e2b_clock;
-use caisson_model::{Code, Error, Fork, NewSandbox, Result, SandboxInfo, Spent, Time};
+use caisson_model::{Code, Error, Fork, NewSandbox, Result, SandboxId, SandboxInfo, Spent, Time};
 use caisson_policy::PolicySpec;
 
 use crate::caisson::Caisson;
@@ -44,7 +44,39 @@ pub struct Status {
     pub end: Option<Time>,
 }
 
+impl Status {
+    fn of(record: &SandboxRecord) -> Self {
+        let E2bState { template, auto_pause, auto_resume, retention_seconds, .. } =
+            record.e2b.clone();
+        let E2bState { allow_internet_access, allow_out, deny_out, .. } = record.e2b.clone();
+        let network = Network { allow_internet_access, allow_out, deny_out };
+        Self {
+            info: record.describe(Spent::default()),
+            options: Options { template, auto_pause, auto_resume, retention_seconds, network },
+            is_paused: e2b_clock::is_paused(record),
+            end: e2b_clock::end(record),
+        }
+    }
+}
+
 impl Caisson {
+    /// The sandboxes that the caller sees, and that are `wanted`.
+    pub async fn e2b_list(&self, wanted: impl Fn(&Status) -> bool) -> Result<Vec<Status>> {
+        let (mut all, mut after) = (Vec::new(), 0);
+        while let Some(listed) =
+            self.next_sandboxes(&mut after, |it| wanted(&Status::of(it))).await?
+        {
+            all.extend(listed.iter().map(|(_, record)| Status::of(record)));
+        }
+        Ok(all)
+    }
+
+    /// For each sandbox and the digest of each API key, the seed of the access token that it was given.
+    pub async fn all_token_seeds(&self) -> Result<Vec<(SandboxId, String, String)>> {
+        self.owner().require_operator("reading every token")?;
+        self.host().resources.catalog.all_token_seeds().await
+    }
+
     pub async fn e2b_create(
         &self,
         new: NewSandbox,
@@ -68,17 +100,7 @@ impl Caisson {
 
 impl Sandbox {
     pub fn e2b_status(&self) -> Result<Status> {
-        let record = self.record()?;
-        let E2bState { template, auto_pause, auto_resume, retention_seconds, .. } =
-            record.e2b.clone();
-        let E2bState { allow_internet_access, allow_out, deny_out, .. } = record.e2b.clone();
-        let network = Network { allow_internet_access, allow_out, deny_out };
-        Ok(Status {
-            info: record.describe(Spent::default()),
-            options: Options { template, auto_pause, auto_resume, retention_seconds, network },
-            is_paused: e2b_clock::is_paused(&record),
-            end: e2b_clock::end(&record),
-        })
+        Ok(Status::of(&*self.record()?))
     }
 
     /// Lets it run for at least `timeout`, and says whether it was paused.

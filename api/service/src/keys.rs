@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use crate::caisson::Caisson;
 use crate::caller::Caller;
 use crate::ceiling;
+use crate::peers::Change;
 
 const MANAGING: &str = "managing keys";
 /// How often to look for keys that another process has revoked.
@@ -83,7 +84,8 @@ impl Caisson {
             let (id, host) = (this.records().write(remove).await?, this.host());
             tracing::info!(key = %id, "key revoked");
             host.resources.layers.note_garbage();
-            let stops = enforce_revocations(host, &this.shared.admitted).await;
+            let enforced = enforce_revocations(host, &this.shared.admitted);
+            let (stops, ()) = tokio::join!(enforced, this.announce(Change::Keys));
             let wiped = host.resources.catalog.wipe_leftovers().await;
             join_all(stops?).await;
             wiped
@@ -94,7 +96,8 @@ impl Caisson {
     /// The handle of whoever holds the key whose token has this digest.
     pub async fn key_holder(&self, digest: &str) -> Result<Self> {
         let (admitted, digest) = (self.shared.admitted.clone(), digest.to_owned());
-        // On the database's thread, no revocation can slip in before the signal exists.
+        // On SQLite's one thread, no revocation can slip in before the signal exists. In a fleet,
+        // the next look for revoked keys finds one that has.
         let admit = move |db: &Sql| {
             let wrong = || Error::new(Code::Unauthorized, "the token is wrong or revoked");
             let KeyRecord { id, ceiling, .. } =
@@ -109,8 +112,12 @@ impl Caisson {
 pub async fn watch_revocations(host: Arc<Host>, admitted: Admitted) {
     loop {
         tokio::time::sleep(RECHECK).await;
-        if let Err(error) = enforce_revocations(&host, &admitted).await {
-            tracing::warn!(%error, "cannot look for revoked keys");
+        match enforce_revocations(&host, &admitted).await {
+            // The loop that renews the lease tells of an outage.
+            Err(error) if error.code() != Code::Unavailable => {
+                tracing::warn!(%error, "cannot look for revoked keys");
+            }
+            _ => {}
         }
     }
 }
@@ -121,8 +128,10 @@ pub async fn enforce_revocations(host: &Host, admitted: &Admitted) -> Result<Vec
     // A sandbox's key is stored before it is, so the keys must be read after the sandboxes.
     let (mut sandboxes, admitted) = (host.sandboxes.all(), admitted.clone());
     let cancel = move |db: &Sql| {
+        let earlier: HashSet<_> = admitted.lock().keys().cloned().collect();
         let live: HashSet<_> = keys::ids(db)?.into_iter().collect();
-        admitted.lock().extract_if(|id, _| !live.contains(id)).for_each(|(_, it)| it.cancel());
+        let is_revoked = |id: &KeyId, _: &mut _| earlier.contains(id) && !live.contains(id);
+        admitted.lock().extract_if(is_revoked).for_each(|(_, it)| it.cancel());
         Ok(live)
     };
     let live = host.resources.records().read(cancel).await?;

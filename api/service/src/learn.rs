@@ -39,8 +39,11 @@ impl Sandbox {
             if sender.send(page.items).await.is_err() || after.is_none() {
                 break;
             }
-            page =
-                self.journal().trace.list(&TraceFilter { after, ..TraceFilter::default() }).await?;
+            page = self
+                .journal()?
+                .trace
+                .list(&TraceFilter { after, ..TraceFilter::default() })
+                .await?;
         }
         drop(sender);
         Ok(learning.await?)

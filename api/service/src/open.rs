@@ -1,16 +1,20 @@
 //! Opens a data folder, and says whether sandboxes can run.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use caisson_egress::Dialer;
-use caisson_host::{HostConfig, KeyedLock};
+use caisson_host::{FleetConfig, HostConfig};
+use caisson_keyring::Keyring;
 use caisson_model::{Code, Error, Result};
 use caisson_registries::Finder;
 
 use crate::caisson::{Caisson, Shared};
 use crate::caller::Caller;
 use crate::config::{Accel, Config};
-use crate::keys;
+use crate::fleet_settings::host_name;
+use crate::peers::{Change, Peers};
+use crate::{fleet, keys};
 
 impl Caisson {
     /// Opens it for this process, whose sandboxes end with it. A daemon and other programs may be
@@ -35,8 +39,29 @@ impl Caisson {
         daemon_port.into_iter().chain(neighbour).for_each(|port| dialer.forbid_port(port));
         let grants = config.load_grants()?;
         config.registries.check(&grants).map_err(Error::invalid)?;
+        let mut data_dir = config.data_dir()?;
+        // Only a daemon joins a fleet. Any other process keeps its records beside that one's.
+        if daemon_port.is_none() && config.is_fleets()? {
+            data_dir.push("local");
+        }
+        let (mut stores, mut fleet) = (None, None);
+        if let Some((settings, api_port)) = config.fleet.as_ref().zip(daemon_port) {
+            let opened = stores.insert(settings.open(config.key_file.as_deref()).await?).clone();
+            fleet = Some(FleetConfig {
+                address: settings.address()?,
+                api_port,
+                lease_seconds: settings.lease_seconds,
+                cache_mib: settings.cache_mib,
+                catalog: opened.catalog,
+                leases: opened.leases,
+                bucket: opened.bucket,
+            });
+        }
         let host = Box::pin(caisson_host::open(HostConfig {
-            data_dir: config.data_dir()?,
+            name: host_name(config.fleet.as_ref())?,
+            data_dir,
+            keyring: config.key_file.as_deref().map(Keyring::load).transpose()?.unwrap_or_default(),
+            fleet,
             is_daemon: daemon_port.is_some(),
             accel: config.accel,
             jail: config.jail.clone(),
@@ -50,8 +75,11 @@ impl Caisson {
         let (finder, admitted) = (Finder::new(config.registries.clone(), dialer), Arc::default());
         keys::enforce_revocations(&host, &admitted).await?;
         host.resources.background(keys::watch_revocations(host.clone(), Arc::clone(&admitted)));
-        let idempotency_keys = KeyedLock::default();
-        let shared = Shared { host, config, grants, finder, admitted, idempotency_keys };
+        let peers = stores.map(|stores| Peers::new(host.clone(), stores));
+        if let Some(peers) = &peers {
+            host.resources.background(fleet::take_due(peers.clone()));
+        }
+        let shared = Shared { host, config, grants, finder, admitted, peers };
         Ok(Self { shared: shared.into(), caller: Caller::operator().into(), once: None })
     }
 
@@ -71,6 +99,10 @@ impl Caisson {
             prepared => prepared?,
         }
         self.host().start_pools();
+        if let Some(peers) = &self.shared.peers {
+            peers.is_prepared.store(true, Relaxed);
+            peers.announce(Change::Hosts).await;
+        }
         Ok(())
     }
 

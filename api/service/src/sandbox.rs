@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use caisson_agent_protocol::{Reply, Request};
 use caisson_catalog::records::SandboxRecord;
-use caisson_host::sandbox::LiveSandbox;
+use caisson_host::sandbox::{Counted, LiveSandbox, describe};
 use caisson_host::snapshots::{compare, manifest};
 use caisson_journal::Journal;
 use caisson_machine::Session;
@@ -22,12 +22,22 @@ use crate::caisson::Caisson;
 
 /// Each call that changes the sandbox runs to its end even if its future is dropped. Once the
 /// sandbox is deleted, only its trace and its commands can still be read.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Sandbox {
     pub(crate) caisson: Caisson,
     pub(crate) id: SandboxId,
-    /// Absent if it had been deleted when this was made, or is another process's.
-    pub(crate) live: Option<Arc<LiveSandbox>>,
+    pub(crate) place: Place,
+}
+
+/// Where a sandbox was when its handle was made.
+#[derive(Clone)]
+pub(crate) enum Place {
+    /// It stays on this host while a handle lives, unless the host drains.
+    Here(Arc<LiveSandbox>, #[expect(dead_code, reason = "it is a guard")] Arc<Counted>),
+    /// This host of a fleet does not hold it, so it can only be described.
+    Elsewhere(Arc<SandboxRecord>),
+    /// It is deleted, or is another process's.
+    Gone,
 }
 
 /// What a guest uses, by its own kernel's account.
@@ -46,7 +56,8 @@ pub struct Usage {
 
 impl Sandbox {
     pub(crate) fn of(caisson: &Caisson, live: Arc<LiveSandbox>) -> Self {
-        Self { caisson: caisson.clone(), id: live.id.clone(), live: Some(live) }
+        let (id, kept) = (live.id.clone(), live.keep_here().into());
+        Self { caisson: caisson.clone(), id, place: Place::Here(live, kept) }
     }
 
     pub fn id(&self) -> &SandboxId {
@@ -67,20 +78,24 @@ impl Sandbox {
         Ok(self.record()?.info.state)
     }
 
-    /// Waits until it is deleted, or its host has closed.
-    pub async fn gone(&self) {
-        if let Some(live) = &self.live {
-            live.gone().await;
+    /// Waits until it is deleted or has moved, or its host has closed. That keeps it on no host.
+    pub fn gone(&self) -> impl Future<Output = ()> + use<> {
+        let live = self.live().ok().cloned();
+        async move {
+            if let Some(live) = live {
+                live.gone().await;
+            }
         }
     }
 
     /// Changes its name, labels or lifetime.
     pub async fn update(&self, update: SandboxUpdate) -> Result<SandboxInfo> {
-        let SandboxUpdate { name, labels, ttl_seconds, idle_seconds } = update;
+        let SandboxUpdate { name, labels, ttl_seconds, idle_seconds, checkpoint_seconds } = update;
         name.iter().flatten().try_for_each(|name| check_name("a sandbox", name))?;
         labels.iter().flatten().try_for_each(check_labels)?;
         check_seconds("ttl_seconds", ttl_seconds.flatten())?;
         check_seconds("idle_seconds", idle_seconds.flatten())?;
+        check_seconds("checkpoint_seconds", checkpoint_seconds.flatten())?;
         let change = move |record: &mut SandboxRecord| {
             let info = &mut record.info;
             info.name = name.unwrap_or(info.name.take());
@@ -91,6 +106,7 @@ impl Sandbox {
                 (record.ttl_seconds, info.expires_at) = (seconds, seconds.map(Time::after_seconds));
             }
             info.idle_seconds = idle_seconds.unwrap_or(info.idle_seconds);
+            info.checkpoint_seconds = checkpoint_seconds.unwrap_or(info.checkpoint_seconds);
             Ok(())
         };
         self.describe(self.live()?.update(change).await).await
@@ -152,6 +168,11 @@ impl Sandbox {
         self.describe(live.rollback(snapshot).await).await
     }
 
+    /// Takes it back to its last suspend or checkpoint, in the same way.
+    pub async fn rollback_to_last(&self) -> Result<SandboxInfo> {
+        self.describe(self.live()?.rollback_to_last().await).await
+    }
+
     /// Ends it, and returns its memory and disk. Its snapshots stay.
     pub async fn delete(&self) -> Result<()> {
         self.live()?.delete().await
@@ -188,10 +209,10 @@ impl Sandbox {
 
     /// A page of its trace.
     pub async fn trace(&self, filter: &TraceFilter) -> Result<Page<Event>> {
-        if let Some(live) = &self.live {
+        if let Ok(live) = self.live() {
             live.settle_unless_busy().await;
         }
-        self.journal().trace.list(filter).await
+        self.journal()?.trace.list(filter).await
     }
 
     /// Every page of its trace.
@@ -210,7 +231,7 @@ impl Sandbox {
     /// Its trace, as it grows, until the sandbox is deleted.
     pub fn follow_trace(&self, filter: TraceFilter) -> BoxStream<'static, Result<Event>> {
         let next = async |(sandbox, mut filter): (Self, TraceFilter)| {
-            let (journal, mut is_last) = (sandbox.journal(), false);
+            let (journal, mut is_last) = (sandbox.journal()?, false);
             let mut grown = journal.trace.subscribe();
             loop {
                 let page = journal.trace.list(&filter).await?;
@@ -219,7 +240,8 @@ impl Sandbox {
                     return Ok(Some((stream::iter(page.items).map(Ok), (sandbox, filter))));
                 }
                 if is_last {
-                    return Ok::<_, Error>(None);
+                    let has_moved = sandbox.live().is_ok_and(|live| live.has_moved());
+                    return if has_moved { Err(Error::moved()) } else { Ok(None) };
                 }
                 tokio::select! {
                     _ = grown.changed() => {}
@@ -246,6 +268,11 @@ impl Sandbox {
         let record = self.record()?;
         let state = match since {
             Some(since) => self.caisson.snapshot(since).await?.state(),
+            None if record.origin.disk.is_empty() => {
+                let message =
+                    "the state in which it was created was lost with its host; give `since`";
+                return Err(Error::conflict(message));
+            }
             None => (record.origin.clone(), record.origin_size),
         };
         let after = self.live()?.manifest().await?;
@@ -287,19 +314,34 @@ impl Sandbox {
     }
 
     pub(crate) fn live(&self) -> Result<&Arc<LiveSandbox>> {
-        self.live.as_ref().ok_or_else(|| Error::not_found("sandbox", &self.id))
+        match &self.place {
+            Place::Here(live, _) => Ok(live),
+            Place::Elsewhere(_) => Err(Error::moved()),
+            Place::Gone => Err(Error::not_found("sandbox", &self.id)),
+        }
     }
 
     pub(crate) fn record(&self) -> Result<Arc<SandboxRecord>> {
-        self.live()?.record()
+        match &self.place {
+            Place::Elsewhere(record) => Ok(record.clone()),
+            _ => self.live()?.record(),
+        }
     }
 
-    pub(crate) fn journal(&self) -> Arc<Journal> {
-        let stored = || self.caisson.host().resources.journal(&self.id);
-        self.live.as_ref().map_or_else(stored, |live| live.journal.clone())
+    pub(crate) fn journal(&self) -> Result<Arc<Journal>> {
+        match self.place {
+            Place::Gone => Ok(self.caisson.host().resources.journal(&self.id)),
+            _ => Ok(self.live()?.journal.clone()),
+        }
     }
 
     async fn describe(&self, record: Result<Arc<SandboxRecord>>) -> Result<SandboxInfo> {
-        self.live()?.describe(&*record?).await
+        describe(&self.caisson.host().resources, &*record?).await
+    }
+}
+
+impl std::fmt::Debug for Sandbox {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("Sandbox").field(&self.id).finish()
     }
 }

@@ -1,23 +1,24 @@
-//! Makes, finds and lists sandboxes.
+//! Makes sandboxes.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use caisson_catalog::records::E2bState;
 use caisson_catalog::sandboxes;
+use caisson_host::sandbox::LiveSandbox;
 use caisson_host::{Creation, Extras, Forking};
 use caisson_model::{
-    Error, Fork, ListFilter, NewSandbox, Page, Result, SandboxInfo, check_env, check_labels,
-    check_name, check_seconds,
+    Error, Fork, NewSandbox, Result, check_env, check_labels, check_name, check_seconds,
 };
 use caisson_policy::PolicySpec;
 use caisson_sql::name_taken;
+use futures_util::future::join_all;
 
 use crate::caisson::Caisson;
+use crate::fleet::place_due;
 use crate::sandbox::Sandbox;
 
 const MAX_FORKS: u32 = 256;
-/// A page ends early once its variables and labels are this large.
-const MAX_PAGE_BYTES: usize = 4 << 20;
 
 impl Caisson {
     /// Creates a sandbox that is ready for a command.
@@ -64,6 +65,13 @@ impl Caisson {
         check_labels(&new.labels)?;
         check_seconds("ttl_seconds", new.ttl_seconds)?;
         check_seconds("idle_seconds", new.idle_seconds)?;
+        check_seconds("checkpoint_seconds", new.checkpoint_seconds)?;
+        if let Some(name) = &new.host {
+            self.owner().require_operator("choosing a `host`")?;
+            if *name != self.host().resources.config.name {
+                return Err(Error::not_found("host", name));
+            }
+        }
         let Some(name) = new.name.clone() else { return Ok(()) };
         check_name("a sandbox", &name)?;
         let owner = self.owner().clone();
@@ -72,53 +80,6 @@ impl Caisson {
             None => Ok(()),
         };
         self.records().read(is_free).await
-    }
-
-    /// The sandbox with this id or name. It may be a deleted one, whose trace is still kept.
-    pub async fn sandbox(&self, key: &str) -> Result<Sandbox> {
-        let all = &self.host().sandboxes;
-        let found = match all.get(key) {
-            Some(live) => Some((live.id.clone(), live.owner.clone())),
-            None => {
-                let (owner, key) = (self.owner().clone(), key.to_owned());
-                self.records().read(move |db| sandboxes::find(db, &owner, &key)).await?
-            }
-        };
-        match found {
-            Some((id, owner)) if self.owner().sees(&owner) => {
-                Ok(Sandbox { caisson: self.clone(), live: all.get(&id), id })
-            }
-            _ => Err(Error::not_found("sandbox", key)),
-        }
-    }
-
-    /// Every sandbox that the caller sees, oldest first.
-    pub fn all_sandboxes(&self) -> Vec<Sandbox> {
-        let mut all = self.host().sandboxes.all();
-        all.retain(|live| self.owner().sees(&live.owner));
-        all.sort_unstable_by_key(|live| live.seq);
-        all.into_iter().map(|live| Sandbox::of(self, live)).collect()
-    }
-
-    /// A page of the sandboxes.
-    pub async fn sandboxes(&self, filter: &ListFilter) -> Result<Page<SandboxInfo>> {
-        let (after, mut limit) = filter.window()?;
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        for sandbox in self.all_sandboxes() {
-            let live = sandbox.live()?;
-            let wanted = live.record().ok().filter(|it| filter.admits(&it.info.labels));
-            let Some(record) = wanted.filter(|_| live.seq > after) else { continue };
-            rows.push((live.seq, live.describe(&record).await?));
-            let pairs = record.env.iter().chain(&record.info.labels);
-            bytes += pairs.map(|(key, value)| key.len() + value.len()).sum::<usize>();
-            if bytes > MAX_PAGE_BYTES {
-                limit = limit.min(rows.len());
-            }
-            if rows.len() > limit {
-                break;
-            }
-        }
-        Ok(Page::cut(rows, limit))
     }
 }
 
@@ -158,12 +119,37 @@ impl Sandbox {
                 }
             }?;
             let extras = Extras { receipt: caisson.receipt(), e2b_timeout };
-            let forking = Forking { count: count as usize, fork, inherited, policy, extras };
+            let elsewhere = room_elsewhere(&caisson, &parent, count).await?;
+            let count = count as usize;
+            let forking = Forking { count, fork, inherited, policy, extras, elsewhere };
             let forks = caisson.or_forget(caisson.host().fork(&parent, forking).await).await?;
-            Ok(forks.into_iter().map(|live| Self::of(&caisson, live)).collect())
+            Ok(join_all(forks.into_iter().map(|live| settle_fork(&caisson, live))).await)
         };
         self.caisson.detach(make).await
     }
+}
+
+/// How many forks other hosts have room for, if this one lacks it.
+async fn room_elsewhere(caisson: &Caisson, parent: &LiveSandbox, count: u32) -> Result<usize> {
+    let Some(peers) = &caisson.shared.peers else { return Ok(0) };
+    let (count, each_mib) = (u64::from(count), u64::from(parent.record()?.info.size.memory_mib));
+    if caisson.host().resources.room().admits_mib >= count * each_mib {
+        return Ok(0);
+    }
+    Ok(peers.room_elsewhere(each_mib, count).await?.try_into().unwrap_or(0))
+}
+
+/// Wakes a fork that found no room here on another host. If that fails, it stays due.
+async fn settle_fork(caisson: &Caisson, fork: Arc<LiveSandbox>) -> Sandbox {
+    if let Some(peers) = caisson.shared.peers.as_ref().filter(|_| fork.is_unused())
+        && fork.release_if_unused().await.is_ok()
+    {
+        place_due(peers, &fork.id).await;
+        if let Ok(moved) = caisson.sandbox(&fork.id).await {
+            return moved;
+        }
+    }
+    Sandbox::of(caisson, fork)
 }
 
 /// The policy that `fork` gives, or that it makes by adding to the parent's. None if it does neither.

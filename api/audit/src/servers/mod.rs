@@ -61,7 +61,8 @@ impl Servers {
         let folder = tempfile::Builder::new().prefix("caisson-audit-").tempdir();
         let folder =
             folder.map_err(|it| Error::from(it).during("cannot make a folder in TMPDIR"))?;
-        let authority = Arc::new(Authority::open(folder.path()).map_err(Error::internal)?);
+        let authority =
+            Arc::new(Authority::open(folder.path(), &Default::default()).map_err(Error::internal)?);
         let (log, connections, any) =
             (Log::default(), TaskTracker::new(), (Ipv4Addr::LOCALHOST, 0));
         let (first, second) = (TcpListener::bind(any).await?, TcpListener::bind(any).await?);

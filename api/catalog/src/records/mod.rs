@@ -2,14 +2,18 @@
 //!
 //! They are not the API's shapes, so either can change without the other.
 
+mod host;
 mod image;
 mod key;
 mod parts;
 mod sandbox;
 mod snapshot;
 
+pub use host::HostRecord;
 pub use image::{ImageFields, ImageRecord};
 pub use key::KeyRecord;
 pub use parts::{Account, Accounts, Chains, Ledger, Settings, Variables};
-pub use sandbox::{CommandGrant, E2bState, Expanded, MachineRecord, SandboxFields, SandboxRecord};
+pub use sandbox::{
+    CommandGrant, E2bState, Expanded, MachineRecord, RestorePoint, SandboxFields, SandboxRecord,
+};
 pub use snapshot::{SnapshotFields, SnapshotRecord};

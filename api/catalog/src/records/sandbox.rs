@@ -48,6 +48,26 @@ pub struct SandboxRecord {
     pub machine: Option<MachineRecord>,
     #[serde(default, rename = "terms")]
     pub e2b: E2bState,
+    /// Its last suspend or checkpoints, oldest first. In a fleet the bucket has their layers.
+    #[serde(default)]
+    pub restore_points: Vec<RestorePoint>,
+    /// It was suspended only to be moved, so whoever takes it next wakes it.
+    #[serde(default)]
+    pub must_wake: bool,
+    /// The name of the host that holds it, or last did.
+    pub host: Option<String>,
+    /// In a fleet, the processor that its guest booted with.
+    pub processor: Option<String>,
+}
+
+/// A state to which a sandbox can go back without a snapshot.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RestorePoint {
+    pub chains: Chains,
+    pub size: Size,
+    pub flushed: bool,
+    /// When the sandbox was last in this state.
+    pub at: Time,
 }
 
 /// The part of the record that callers see.
@@ -68,6 +88,8 @@ pub struct SandboxFields {
     pub created_at: Time,
     pub expires_at: Option<Time>,
     pub idle_seconds: Option<u64>,
+    pub checkpoint_seconds: Option<u64>,
+    pub rolled_back_to: Option<Time>,
 }
 
 /// A policy with its grants written out, and what its tools need in the guest.
@@ -134,6 +156,8 @@ impl SandboxRecord {
             created_at: Time::now(),
             expires_at: None,
             idle_seconds: None,
+            checkpoint_seconds: None,
+            rolled_back_to: None,
         };
         Self {
             info,
@@ -155,12 +179,39 @@ impl SandboxRecord {
             origin_size: size,
             machine: None,
             e2b: E2bState::default(),
+            restore_points: Vec::new(),
+            must_wake: false,
+            host: None,
+            processor: None,
         }
     }
 
     pub fn layers(&self) -> impl Iterator<Item = &LayerId> {
         let mapped = self.machine.iter().flat_map(|machine| machine.mapped.layers());
-        self.head.layers().chain(self.origin.layers()).chain(mapped)
+        let points = self.restore_points.iter().flat_map(|point| point.chains.layers());
+        self.head.layers().chain(self.origin.layers()).chain(mapped).chain(points)
+    }
+
+    /// Whether its guest is in some host's memory.
+    pub fn is_in_memory(&self) -> bool {
+        matches!(self.info.state, SandboxState::Running | SandboxState::Paused)
+    }
+
+    /// Its `head`, as of now.
+    pub fn head_as_point(&self) -> RestorePoint {
+        let (chains, size, flushed) = (self.head.clone(), self.info.size, self.flushed);
+        RestorePoint { chains, size, flushed, at: Time::now() }
+    }
+
+    /// Adds a restore point, unless it has a later one. With checkpoints the one before is kept too,
+    /// in case this one is damaged.
+    pub fn add_point(&mut self, point: RestorePoint) {
+        let points = &mut self.restore_points;
+        if points.last().is_none_or(|last| last.at <= point.at && last.chains != point.chains) {
+            points.push(point);
+            let kept = if self.info.checkpoint_seconds.is_some() { 2 } else { 1 };
+            points.drain(..points.len().saturating_sub(kept));
+        }
     }
 
     /// Takes on a taint, unless it has one.
@@ -189,6 +240,7 @@ impl SandboxRecord {
             name: info.name,
             key: self.owner.key(),
             state: info.state,
+            host: self.host.clone().filter(|_| self.is_in_memory()),
             error: info.error,
             tainted: info.tainted,
             taint_reason: info.taint_reason,
@@ -202,6 +254,8 @@ impl SandboxRecord {
             created_at: info.created_at,
             expires_at: info.expires_at,
             idle_seconds: info.idle_seconds,
+            checkpoint_seconds: info.checkpoint_seconds,
+            rolled_back_to: info.rolled_back_to,
         }
     }
 }

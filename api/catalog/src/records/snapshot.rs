@@ -27,6 +27,8 @@ pub struct SnapshotRecord {
     pub flushed: bool,
     /// The state in which its sandbox was created. An export leaves that behind.
     pub origin: Option<(Chains, Size)>,
+    /// In a fleet, the processor that its guest booted with.
+    pub processor: Option<String>,
 }
 
 /// The part of the record that callers see. An export holds it too.

@@ -8,9 +8,7 @@ use caisson_agent_protocol::Request;
 use caisson_catalog::images;
 use caisson_catalog::records::{Chains, ImageRecord};
 use caisson_model::{Code, Result, Size, digest};
-use tokio::sync::OnceCell;
 
-use crate::keyed::KeyedLock;
 use crate::resources::Resources;
 use crate::vm::{Saved, Saving, Vm, describe_processor};
 
@@ -20,15 +18,11 @@ const REPORTING: Duration = Duration::from_millis(2500);
 
 pub struct Bases {
     resources: Arc<Resources>,
-    /// Callers that need the same base share one boot.
-    turns: KeyedLock,
-    /// A digest of the processor that guests boot with.
-    processor: OnceCell<String>,
 }
 
 impl Bases {
     pub fn new(resources: Arc<Resources>) -> Arc<Self> {
-        Arc::new(Self { resources, turns: KeyedLock::default(), processor: OnceCell::new() })
+        Arc::new(Self { resources })
     }
 
     /// The base snapshot of `image` at this size, made now if there is none.
@@ -39,7 +33,8 @@ impl Bases {
         }
         let (bases, image) = (self.clone(), image.clone());
         let make = async move {
-            let _turn = bases.turns.lock(key.clone()).await;
+            // Callers that need the same base share one boot.
+            let _turn = bases.resources.lock(key.clone()).await?;
             if let Some(base) = bases.stored(key.clone()).await? {
                 return Ok(base);
             }
@@ -49,6 +44,7 @@ impl Bases {
             // those before its guest runs.
             let Saved { chains, pin: _pin, .. } =
                 bases.warm_up_and_save(size, &booted.chains).await?;
+            bases.resources.upload(&chains).await?;
             let records = bases.resources.records();
             records
                 .write(move |db| images::put_base(db, &image, &key, &chains).map(|()| chains))
@@ -110,9 +106,7 @@ impl Bases {
         let (Size { vcpus, memory_mib, disk_mib }, platform) = (size, self.resources.platform());
         platform.prepare().await?;
         let host = if platform.emulated_status().is_some() { "emulated" } else { "kvm" };
-        let describe =
-            async || describe_processor(&self.resources).await.map(|it| digest(it.as_bytes()));
-        let processor = self.processor.get_or_try_init(describe).await?;
+        let processor = digest(describe_processor(&self.resources).await?.as_bytes());
         let (layers, assets) = (image.chains.disk.join("+"), caisson_assets::FINGERPRINT);
         Ok(format!("base/{layers}/{vcpus}/{memory_mib}/{disk_mib}/{host}/{processor}/{assets}"))
     }

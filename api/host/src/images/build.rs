@@ -85,6 +85,7 @@ impl<'a> Builder<'a> {
         self.progress.say("saving the disk");
         self.machine.freeze(true).await?;
         let saved = self.machine.save(self.resources, &self.empty, Saving::DISK).await?;
+        self.resources.upload(&saved.chains).await?;
         let (owner, name) = self.progress.key.clone();
         let info = ImageFields {
             name,

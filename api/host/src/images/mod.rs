@@ -10,5 +10,6 @@ mod store;
 
 pub(crate) use base::Bases;
 pub use builtin::DEFAULT;
+pub use size::DEFAULT_MEMORY_MIB;
 pub(crate) use size::Wanted;
 pub use store::Images;

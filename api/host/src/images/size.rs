@@ -13,6 +13,7 @@ const MIN_MEMORY_MIB: u32 = 128;
 pub const EMPTY_DISK_MIB: u32 = 128;
 pub const MAX_DISK_MIB: u32 = 1 << 20;
 pub const DEFAULT: Size = Size { vcpus: 1, memory_mib: 512, disk_mib: 2048 };
+pub const DEFAULT_MEMORY_MIB: u32 = DEFAULT.memory_mib;
 /// The free space that a large image gets by default.
 const SPARE_DISK_MIB: u32 = 1024;
 

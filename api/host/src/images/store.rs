@@ -1,10 +1,10 @@
 //! Finds an image by its name, and builds it if need be.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use caisson_catalog::images;
 use caisson_catalog::records::ImageRecord;
+use caisson_catalog::{hosts, images, locks};
 use caisson_model::text::{clip, printable};
 use caisson_model::{
     Code, Error, ImageInfo, ImageState, NewImage, Owner, Result, check_name, image_source,
@@ -13,19 +13,19 @@ use caisson_model::{
 use super::builtin::{self, DEFAULT};
 use super::oci::{self, Order};
 use super::progress::{Builds, Progress};
-use crate::keyed::KeyedLock;
+use crate::lock::Lock;
 use crate::resources::Resources;
 use crate::spares::Spares;
 
 const BUILT_IN: [&str; 2] = [DEFAULT, "base"];
+/// Starts the name of each build's lock.
+const BUILDING: &str = "image/";
 /// How much is kept of an error that quotes a registry or an image.
 const MAX_MESSAGE: usize = 2048;
 
 pub struct Images {
     resources: Arc<Resources>,
     spares: Arc<Spares>,
-    /// Callers that need the same image share one build of it.
-    turns: KeyedLock,
     builds: Builds,
 }
 
@@ -36,13 +36,25 @@ enum Stored {
     Missing,
 }
 
-fn owner_of(caller: &Owner, name: &str) -> Owner {
-    if BUILT_IN.contains(&name) { Owner::SHARED } else { caller.clone() }
-}
-
 impl Images {
     pub(crate) fn new(resources: Arc<Resources>, spares: Arc<Spares>) -> Arc<Self> {
-        Arc::new(Self { resources, spares, turns: KeyedLock::default(), builds: Builds::default() })
+        Arc::new(Self { resources, spares, builds: Builds::default() })
+    }
+
+    fn owner_of(&self, caller: &Owner, name: &str) -> Owner {
+        match name {
+            // Two releases run side by side in a fleet, and each embeds its own.
+            DEFAULT if self.resources.fleet.is_some() => {
+                Owner::release(caisson_assets::FINGERPRINT)
+            }
+            _ if BUILT_IN.contains(&name) => Owner::SHARED,
+            _ => caller.clone(),
+        }
+    }
+
+    /// Callers that need the same image share one build of it, on whichever host they are.
+    async fn turn(&self, owner: &Owner, name: &str) -> Result<Lock> {
+        self.resources.lock(format!("{BUILDING}{owner}/{name}")).await
     }
 
     /// The image of this name. A built-in one is built on its first use, and a reference pulled.
@@ -52,7 +64,7 @@ impl Images {
             // Files may have changed, and looking costs little.
             return self.pull(name, Order::new(caller, name, None)).await;
         }
-        let owner = owner_of(caller, name);
+        let owner = self.owner_of(caller, name);
         if let Stored::Intact(image) = self.stored_image(&owner, name).await? {
             return Ok(*image);
         }
@@ -62,7 +74,7 @@ impl Images {
 
     async fn provide(&self, caller: &Owner, key: (Owner, String)) -> Result<ImageRecord> {
         let (owner, name) = &key;
-        let _turn = self.turns.lock(format!("{owner}/{name}")).await;
+        let _turn = self.turn(owner, name).await?;
         let progress = Progress { builds: &self.builds, key: key.clone() };
         match self.stored_image(owner, name).await? {
             Stored::Intact(image) => Ok(*image),
@@ -97,7 +109,7 @@ impl Images {
     async fn pull(self: &Arc<Self>, name: &str, order: Order) -> Result<ImageRecord> {
         let (images, owner, name) = (self.clone(), order.owner.clone(), name.to_owned());
         let pull = async move {
-            let _turn = images.turns.lock(format!("{owner}/{name}")).await;
+            let _turn = images.turn(&owner, &name).await?;
             let progress = Progress { builds: &images.builds, key: (owner, name) };
             images.replace(Some(&order), &progress).await
         };
@@ -177,14 +189,16 @@ impl Images {
         };
         let mut all: BTreeMap<_, _> =
             BUILT_IN.iter().map(|&name| (name.to_owned(), unbuilt(name))).collect();
-        for owner in [Owner::SHARED, caller.clone()] {
+        for owner in [Owner::SHARED, self.owner_of(caller, DEFAULT), caller.clone()] {
             let records = self.resources.records().read(move |db| images::list(db, &owner));
             for ImageRecord { info, .. } in records.await? {
                 all.insert(info.name.clone(), info.into());
             }
         }
-        for ((owner, name), progress) in self.builds.lock().iter() {
-            if *owner == owner_of(caller, name) {
+        let mut builds = self.builds_elsewhere().await?;
+        builds.extend(self.builds.lock().clone());
+        for ((owner, name), progress) in &builds {
+            if *owner == self.owner_of(caller, name) {
                 let image = all.entry(name.clone()).or_insert_with(|| unbuilt(name));
                 (image.state, image.progress) = (ImageState::Building, Some(progress.clone()));
             }
@@ -192,10 +206,21 @@ impl Images {
         Ok(all.into_values().collect())
     }
 
+    async fn builds_elsewhere(&self) -> Result<HashMap<(Owner, String), String>> {
+        let Some(fleet) = &self.resources.fleet else { return Ok(HashMap::new()) };
+        let held = self.resources.records().read(|db| locks::with_prefix(db, BUILDING)).await?;
+        let build = |(lock, host): (String, String)| {
+            let (owner, name) = lock.strip_prefix(BUILDING)?.split_once('/')?;
+            let progress = format!("building on host {}", hosts::name(&host));
+            (host != fleet.id).then(|| ((owner.to_owned().into(), name.into()), progress))
+        };
+        Ok(held.into_iter().filter_map(build).collect())
+    }
+
     /// Forgets an image. Sandboxes and snapshots that descend from it keep what they need.
     pub async fn delete(&self, caller: &Owner, name: &str) -> Result<()> {
-        let owner = owner_of(caller, name);
-        if owner == Owner::SHARED {
+        let owner = self.owner_of(caller, name);
+        if BUILT_IN.contains(&name) {
             caller.require_operator("deleting a built-in image")?;
         }
         let owned = name.to_owned();

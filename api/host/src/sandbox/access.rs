@@ -24,6 +24,7 @@ pub struct Access {
     jobs_begun: u64,
     _using: Counted,
     _writing: Option<Counted>,
+    _connected: Option<Counted>,
     _temporary: Option<TempVm>,
 }
 
@@ -33,7 +34,8 @@ impl LiveSandbox {
     pub async fn session(self: &Arc<Self>, reads: bool) -> Result<(Session, Access)> {
         let access = self.access(if reads { Op::Read } else { Op::Use }).await?;
         let _writing = (!reads).then(|| self.writers.count());
-        Ok((access.vm.session()?, Access { hold: None, _writing, ..access }))
+        let _connected = Some(self.sessions.count());
+        Ok((access.vm.session()?, Access { hold: None, _writing, _connected, ..access }))
     }
 
     /// Every file on its disk. A suspended sandbox stays so.
@@ -88,6 +90,7 @@ impl LiveSandbox {
             jobs_begun: view.jobs_begun,
             _using,
             _writing: None,
+            _connected: None,
             _temporary,
         })
     }

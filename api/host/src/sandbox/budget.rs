@@ -17,6 +17,7 @@ use futures_util::future::join_all;
 use super::live::{Edit, LiveSandbox};
 use super::registry::Sandboxes;
 use super::table::Op;
+use crate::resources::Resources;
 use crate::vm::Vm;
 
 /// The name of the budget that is the whole sandbox's.
@@ -72,18 +73,17 @@ pub fn open_accounts(
     Ok(())
 }
 
-impl LiveSandbox {
-    /// One of its records as callers see it, with what its account has spent by now.
-    pub async fn describe(&self, record: &SandboxRecord) -> Result<SandboxInfo> {
-        let Some(Account { id, .. }) = record.accounts.get(SANDBOX_BUDGET).cloned() else {
-            return Ok(record.describe(Spent::default()));
-        };
-        let spent =
-            self.resources.records().read(move |db| accounts::spent(db, &id, SANDBOX_BUDGET));
-        let Spend { requests, bytes_out } = spent.await?;
-        Ok(record.describe(Spent { requests, bytes_out }))
-    }
+/// A record as callers see it, with what its account has spent by now.
+pub async fn describe(resources: &Resources, record: &SandboxRecord) -> Result<SandboxInfo> {
+    let Some(Account { id, .. }) = record.accounts.get(SANDBOX_BUDGET).cloned() else {
+        return Ok(record.describe(Spent::default()));
+    };
+    let spent = resources.records().read(move |db| accounts::spent(db, &id, SANDBOX_BUDGET));
+    let Spend { requests, bytes_out } = spent.await?;
+    Ok(record.describe(Spent { requests, bytes_out }))
+}
 
+impl LiveSandbox {
     /// Books a slice of the budget as spent, and only then hands it out: at least `need`, or else
     /// all that is left.
     pub(super) async fn lease(&self, all: &Sandboxes, budget: &str, need: Spend) -> Result<Spend> {
@@ -125,6 +125,7 @@ impl LiveSandbox {
         let limit = limit_of(&view.policy, budget)?;
         let account = view.record.accounts.get(budget).ok_or_else(unknown)?.id.clone();
         let draw = move |db: &Sql| {
+            accounts::lock(db, &account)?;
             let left = combine(limit, accounts::spent(db, &account, &name)?, u64::saturating_sub);
             if combine(need, left, u64::min) != need && !even_if_short {
                 return Ok(None);
@@ -179,12 +180,17 @@ impl LiveSandbox {
             }
         }
         if !refunds.is_empty() {
-            // A refund that is not stored only leaves less to spend. Later queries come after it.
-            drop(self.resources.records().write_lazily(move |db| {
+            // A refund that is not stored only leaves less to spend.
+            refunds.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+            let refund = self.resources.records().write_lazily(move |db| {
                 refunds.iter().try_for_each(|(account, budget, refund)| {
                     accounts::book(db, account, budget, *refund, u64::saturating_sub)
                 })
-            }));
+            });
+            // Later queries come after it, unless the database has several connections.
+            if self.resources.fleet.is_some() {
+                let _ = refund.await;
+            }
         }
     }
 

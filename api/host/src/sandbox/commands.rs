@@ -8,6 +8,7 @@ use caisson_catalog::replies::{self, Receipt};
 use caisson_journal::{CommandRecord, Ending, Run};
 use caisson_machine::Session;
 use caisson_model::{Code, Error, NewCommand, Result, SandboxState, Time};
+use caisson_sql::Sql;
 use tokio::time::sleep;
 
 use super::follow::{GRACE, follow, running_vm};
@@ -37,10 +38,19 @@ impl LiveSandbox {
         let record = CommandRecord::new(id.clone().into(), start.tag, argv, &new);
         // Any other command is first answered at its end.
         let durably = new.background;
-        let also = move |db: &caisson_sql::Sql| replies::put_made(db, &receipt, &[&id]);
-        let run = self.journal.start(record, line, durably, also).await?;
+        // In a fleet the journal and the replies are in two databases.
+        let is_apart = self.resources.fleet.is_some();
+        let (with_journal, apart) = if is_apart { (None, receipt) } else { (receipt, None) };
+        let note = |receipt: Option<Receipt>| {
+            let id = id.clone();
+            move |db: &Sql| replies::put_made(db, &receipt, &[&id])
+        };
+        let run = self.journal.start(record, line, durably, note(with_journal)).await?;
 
         let started = async {
+            if apart.is_some() {
+                self.resources.records().write(note(apart)).await?;
+            }
             if let Some(Expanded { policy, .. }) = granted {
                 let until = Time::after_seconds(new.timeout_seconds.unwrap_or(0));
                 self.open_grant(&run, CommandGrant { command: run.id.clone(), until, policy })
@@ -62,7 +72,7 @@ impl LiveSandbox {
                 access.hold = None;
                 self.close_grant(&run.id).await;
                 self.lose(&run, Ending::lost(&error)).await;
-                return Err(error);
+                return Err(not_repeatable(error));
             }
         };
         self.journal.set_pid(&run, pid, durably);
@@ -98,7 +108,7 @@ impl LiveSandbox {
                 let close = close && rest.is_none();
                 let input = Request::Input { id: run.id.to_string(), offset: *offset, close };
                 *offset += chunk.len() as u64;
-                self.deliver_input(&input, chunk).await?;
+                self.deliver_input(&input, chunk).await.map_err(not_repeatable)?;
             }
             Ok(())
         };
@@ -137,6 +147,11 @@ impl LiveSandbox {
             }
         }
     }
+}
+
+/// The guest may have got the request, so no other host may be given it again.
+fn not_repeatable(error: Error) -> Error {
+    if error.is_moved() { Error::new(Code::Unavailable, error.to_string()) } else { error }
 }
 
 /// The agent no longer knows a command whose end is stored.

@@ -1,6 +1,7 @@
 //! Tells a sandbox's gateway what to enforce, and whether what it sends can be traced.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use caisson_folder::Level;
@@ -25,6 +26,7 @@ pub async fn enforce(
     vm: &Arc<Vm>,
 ) -> JoinHandle<Result<()>> {
     let gathered = sandbox.resources.credentials.gather(&sandbox.owner, &view.policy).await;
+    sandbox.resources.lacks_secrets.fetch_or(gathered.is_err(), Relaxed);
     let (secrets, missing) = gathered.unwrap_or_else(|error| (Default::default(), vec![error]));
     for error in missing {
         tracing::warn!(sandbox = %sandbox.id, %error, "requests that need a secret will fail");

@@ -10,7 +10,7 @@ use caisson_catalog::records::{SandboxRecord, SnapshotRecord};
 use caisson_catalog::replies::{self, Receipt};
 use caisson_catalog::{accounts, snapshots};
 use caisson_model::{
-    Code, Error, Event, EventKind, NewSnapshot, Result, SnapshotId, SnapshotInfo, SnapshotKind,
+    Error, Event, EventKind, NewSnapshot, Result, SnapshotId, SnapshotInfo, SnapshotKind,
 };
 use caisson_vmm_protocol::Order;
 use futures_util::future::OptionFuture;
@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::live::{Edit, LiveSandbox, Turn};
-use super::phase::{Disk, Phase, View};
+use super::phase::{Phase, View};
 use super::save::Purpose;
 use super::table::Op;
 use super::{e2b_clock, lineage, policy};
@@ -61,7 +61,8 @@ impl LiveSandbox {
 
     /// Suspends it if it has a machine, even if that takes the disk's reserve.
     pub async fn stop(self: &Arc<Self>) -> Result<()> {
-        self.job(Op::Stop, |_| Ok(()), async |turn| turn.stop(Purpose::Keep, None).await).await
+        self.job(Op::Stop, |_| Ok(()), async |turn| turn.stop(Purpose::Keep, None, false).await)
+            .await
     }
 
     /// Boots the disk of a suspended or failed sandbox, and gives up its memory.
@@ -72,8 +73,10 @@ impl LiveSandbox {
             let (disk, _pin) = bootable_disk(resources, &record.head, size, record.flushed).await?;
             let _open = resources.enter()?;
             let vm = Vm::start(resources, size, &disk).await?;
+            let processor = resources.boot_processor();
             let edit = Edit::new(|record| {
                 (record.head, record.flushed, record.command_grants) = (disk, true, Vec::new());
+                record.processor = processor;
                 e2b_clock::wake(record);
             });
             let record =
@@ -98,6 +101,8 @@ impl LiveSandbox {
                 lineage::descend(record, &snapshot);
                 (record.head, record.flushed) = (snapshot.chains, snapshot.flushed);
                 (record.info.size, record.command_grants) = (snapshot.info.machine, Vec::new());
+                // The earlier ones belong to the past that it leaves.
+                record.restore_points = vec![record.head_as_point()];
                 e2b_clock::wake(record);
             });
             let edit = edit.also(move |db, _, after| {
@@ -121,7 +126,7 @@ impl LiveSandbox {
 
     pub(crate) async fn save_for_fork(self: &Arc<Self>) -> Result<(Saved, Record)> {
         let saving = Saving { resume: true, ..Saving::ALL };
-        let save = async move |turn: Turn| turn.save(Purpose::Fork, saving, |_| Edit::none()).await;
+        let save = async move |turn: Turn| turn.save(Purpose::Copy, saving, |_| Edit::none()).await;
         self.job(Op::Save, never_skipped, save).await
     }
 
@@ -140,14 +145,24 @@ impl LiveSandbox {
                 vm.order(Order::Pause).await?;
                 let _ = turn.enter(Phase::Paused(vm), Edit::none().restricting()).await;
             }
-            turn.stop(Purpose::Evict, Some(SHORT_OF_MEMORY.into())).await
+            turn.stop(Purpose::Evict, Some(SHORT_OF_MEMORY.into()), false).await
         };
         self.job(Op::Evict, |_| Ok(()), evict).await
     }
 
-    /// Lets the commands of an evicted sandbox go on, unless a caller has decided otherwise since.
+    /// Whether it was evicted with commands to run, and no caller has decided otherwise since.
+    pub(crate) fn awaits_memory(&self) -> bool {
+        self.is_evicted.load(Relaxed) && !self.journal.running().is_empty()
+    }
+
+    /// Whether no call or command uses it.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.users.zero_since().is_some()
+    }
+
+    /// Lets its commands go on, if it awaits memory.
     pub(crate) async fn wake_evicted(self: &Arc<Self>) -> Result<()> {
-        if !self.is_evicted.load(Relaxed) || self.journal.running().is_empty() {
+        if !self.awaits_memory() {
             return Ok(());
         }
         let woken = self.resume().await.map(drop);
@@ -161,7 +176,7 @@ impl LiveSandbox {
         let replace = async move |turn: Turn| {
             let View { phase, .. } = turn.sandbox.view();
             if phase.vm().is_some_and(|current| current.id == vm.id) {
-                turn.stop(Purpose::Keep, detail).await?;
+                turn.stop(Purpose::Keep, detail, false).await?;
                 if matches!(phase, Phase::Running(_)) {
                     turn.resume().await?;
                 }
@@ -199,43 +214,6 @@ impl Turn {
             }
         })
         .await
-    }
-
-    /// Takes over a sandbox from an earlier daemon, which may have died halfway through any job.
-    /// What needs its VMM goes on in the background.
-    pub(crate) async fn reopen(self, has_lost_its_machine: bool) -> Result<()> {
-        // Its TTL may have passed while no daemon ran.
-        match self.run(|turn| turn.take_over(has_lost_its_machine)).await {
-            Err(error) if error.code() == Code::NotFound => Ok(()),
-            outcome => outcome,
-        }
-    }
-
-    async fn take_over(self, has_lost_its_machine: bool) -> Result<()> {
-        let (sandbox, phase) = (self.sandbox.clone(), self.sandbox.view().phase);
-        match &phase {
-            Phase::Unreadable(_) => return Ok(()),
-            Phase::Failed { why, .. } if has_lost_its_machine => {
-                self.mark_failed(why.clone(), Disk::Lost).await;
-            }
-            Phase::Failed { why, .. } => sandbox.lose_commands(why).await,
-            _ => {}
-        }
-        let retention = Some(sandbox.resources.retention_seconds());
-        let edit = Edit::new(move |record| record.retention_seconds = retention).restricting();
-        let Some(vm) = phase.guest().cloned() else {
-            return sandbox.edit(Op::Edit, edit).await.map(drop);
-        };
-        sandbox.note("adopted", None);
-        // A machine that fails here stops, and so fails its sandbox.
-        tokio::spawn(self.run(async move |turn| {
-            let _ = turn.sandbox.edit(Op::Edit, edit.resending()).await;
-            match phase {
-                Phase::Paused(_) => vm.order(Order::Pause).await.map(drop),
-                _ => turn.go_on(&vm).await,
-            }
-        }));
-        Ok(())
     }
 
     async fn snapshot(&self, new: NewSnapshot, receipt: Option<Receipt>) -> Result<SnapshotInfo> {

@@ -38,6 +38,7 @@ pub(super) fn snapshot_of(
         flushed: saved.flushed,
         chains: saved.chains.clone(),
         origin: Some((record.origin.clone(), record.origin_size)),
+        processor: record.processor.clone(),
     }
 }
 
@@ -46,6 +47,7 @@ pub fn descend(record: &mut SandboxRecord, snapshot: &SnapshotRecord) {
     record.info.snapshot = Some(snapshot.info.id.clone());
     record.info.image.clone_from(&snapshot.info.image);
     record.settings.clone_from(&snapshot.settings);
+    record.processor.clone_from(&snapshot.processor);
     record.taint(snapshot.taint_reason.as_deref());
     for (budget, account) in &snapshot.accounts {
         record.accounts.entry(budget.clone()).or_insert_with(|| account.clone());

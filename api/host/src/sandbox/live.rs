@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use caisson_catalog::records::SandboxRecord;
+use caisson_catalog::sandboxes::Holder;
 use caisson_egress::Relays;
 use caisson_journal::{Ending, Journal, Run};
-use caisson_model::{Code, Error, Event, EventKind, Owner, Result, SandboxId};
+use caisson_model::{Code, Error, Event, EventKind, Owner, Result, SandboxId, Time};
 use caisson_sql::Sql;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
@@ -23,10 +24,11 @@ pub struct LiveSandbox {
     /// Its place in a list.
     pub seq: u64,
     pub journal: Arc<Journal>,
+    pub(super) holder: Holder,
     pub(super) resources: Arc<Resources>,
     pub(super) requests: mpsc::UnboundedSender<Request>,
     pub(super) view: watch::Receiver<View>,
-    /// Fires when it is deleted or closed, and so ends any job.
+    /// Fires when it is deleted, moved or closed, and so ends any job.
     pub(super) ended: CancellationToken,
     /// The calls and commands that keep it from idling.
     pub(super) users: Counter,
@@ -34,6 +36,13 @@ pub struct LiveSandbox {
     pub(super) holds: Counter,
     /// The calls that may change its files at any moment, even during a save.
     pub(super) writers: Counter,
+    /// The connections to its agent that a save would break.
+    pub(super) sessions: Counter,
+    /// The callers that keep it on this host even while it has no machine.
+    pub(super) callers: Counter,
+    /// Held during a checkpoint. After one of a guest in which nothing ran, it has that moment and
+    /// the count of jobs.
+    pub(super) quiet_since: Mutex<Option<(Time, u64)>>,
     /// Held while budget is drawn, and while the limits change.
     pub(super) budget_lock: Mutex<()>,
     /// It has been given budget since another sandbox last asked for that back.
@@ -160,9 +169,29 @@ impl LiveSandbox {
         let _ = self.request(Op::Close, None).await;
     }
 
-    /// Waits until it is deleted, or its host has closed.
+    /// Waits until it is deleted or has moved, or its host has closed.
     pub async fn gone(&self) {
         self.requests.closed().await;
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.view.borrow().has_moved
+    }
+
+    /// Keeps it on this host for as long as the guard lives, unless the host drains.
+    pub fn keep_here(&self) -> Counted {
+        self.callers.count()
+    }
+
+    /// Waits until no job is under way.
+    pub async fn await_job(&self) {
+        let _ = self.view.clone().wait_for(|view| view.job.is_none()).await;
+    }
+
+    /// In a fleet, returns once the bucket has its commands, output and trace so far.
+    pub(crate) async fn upload_journal(&self) -> Result<()> {
+        let Some(fleet) = &self.resources.fleet else { return Ok(()) };
+        fleet.archive.upload(&self.journal, &self.holder).await
     }
 
     /// Traces something that happened to the sandbox.
@@ -244,7 +273,11 @@ impl LiveSandbox {
 }
 
 fn why_ended(view: &View) -> Error {
-    if matches!(view.phase, Phase::Deleted) { view.refuse(Refusal::Gone) } else { shutting_down() }
+    match view.phase {
+        Phase::Deleted => view.refuse(Refusal::Gone),
+        _ if view.has_moved => Error::moved(),
+        _ => shutting_down(),
+    }
 }
 
 impl Turn {

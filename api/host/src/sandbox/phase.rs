@@ -43,6 +43,8 @@ pub struct View {
     pub job: Option<Op>,
     /// How many jobs have begun. Each may break the connections to the guest.
     pub jobs_begun: u64,
+    /// It is no longer this host's.
+    pub has_moved: bool,
 }
 
 impl Phase {
@@ -71,6 +73,7 @@ impl Phase {
             Self::Deleted => return,
         };
         record.machine = self.vm().map(|vm| vm.record());
+        record.must_wake &= matches!(self, Self::Suspended);
         record.disk_saved = matches!(self, Self::Failed { disk: Disk::Saved, .. });
     }
 }
@@ -79,7 +82,14 @@ impl View {
     pub fn new(mut record: SandboxRecord, phase: Phase) -> Result<Self> {
         let policy = Policy::compile(&record.effective_policy()).map_err(Error::policy)?.into();
         phase.write_into(&mut record);
-        Ok(Self { record: record.into(), phase, policy, job: None, jobs_begun: 0 })
+        Ok(Self {
+            record: record.into(),
+            phase,
+            policy,
+            job: None,
+            jobs_begun: 0,
+            has_moved: false,
+        })
     }
 
     pub fn stage(&self) -> Stage {
@@ -104,13 +114,13 @@ impl View {
                     Phase::Unreadable(_) => "restore the data folder from a backup, or delete it",
                     Phase::Failed { disk: Disk::Saved, .. } => {
                         "read its files, take a snapshot of kind `disk`, resume it with \
-                         `disk_only`, roll it back to a snapshot, or delete it"
+                         `disk_only`, roll it back, or delete it"
                     }
                     Phase::Failed { disk: Disk::InMachine(_), .. } => {
-                        "its disk is saved once the data folder has room; or roll it back to a \
-                         snapshot, or delete it"
+                        "its disk is saved once the data folder has room; or roll it back, or \
+                         delete it"
                     }
-                    _ => "roll it back to a snapshot, or delete it",
+                    _ => "roll it back, to a snapshot or to its last saved state, or delete it",
                 };
                 let why = self.record.info.error.as_deref().unwrap_or_default();
                 Error::new(Code::SandboxFailed, format!("{why}\n{remedy}"))

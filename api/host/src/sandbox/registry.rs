@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use caisson_model::SandboxId;
+use caisson_model::{KeyedLock, SandboxId};
 use parking_lot::Mutex;
 
 use super::live::LiveSandbox;
-use crate::keyed::KeyedLock;
 
 #[derive(Debug, Default)]
 pub struct Sandboxes {
@@ -15,6 +14,11 @@ pub struct Sandboxes {
     pub(super) by_id: Mutex<HashMap<SandboxId, Arc<LiveSandbox>>>,
     /// The accounts whose unused budget is being taken back from the sandboxes that share them.
     pub(super) recalls: KeyedLock,
+    /// In a fleet, held from before a sandbox's row names this host until its task runs.
+    pub(crate) loading: KeyedLock,
+    /// Those whose create failed in a way that may have stored them, and whether a repeat of the
+    /// request would find them.
+    pub(crate) unconfirmed: Mutex<HashMap<SandboxId, bool>>,
 }
 
 impl Sandboxes {

@@ -16,9 +16,10 @@ use crate::vm::{Flush, Saved, Saving, Vm};
 /// Why a sandbox is saved.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// The copies get its memory, and with that the writes that it has not flushed.
-    Fork,
-    /// A snapshot or a suspend, whose disk may be used alone.
+    /// A fork or a checkpoint, whose memory has the writes that the guest has not flushed.
+    Copy,
+    /// A snapshot or a suspend, whose disk may be used alone. In a fleet, only this waits for the
+    /// bucket.
     Keep,
     /// Its guest must not run again, since the host is short of memory.
     Evict,
@@ -32,8 +33,14 @@ impl Turn {
         &self,
         change: fn(&mut SandboxRecord),
     ) -> Result<Arc<SandboxRecord>> {
-        if self.sandbox.view().phase.vm().is_none() {
-            return self.enter(Phase::Suspended, Edit::new(change)).await;
+        let View { phase, record, .. } = self.sandbox.view();
+        if phase.vm().is_none() {
+            self.sandbox.resources.upload(&record.head).await?;
+            let stay = move |record: &mut SandboxRecord| {
+                record.must_wake = false;
+                change(record);
+            };
+            return self.enter(Phase::Suspended, Edit::new(stay)).await;
         }
         let (_, record) = self.save(Purpose::Keep, Saving::ALL, |_| Edit::new(change)).await?;
         self.sandbox.note("suspended", None);
@@ -42,15 +49,21 @@ impl Turn {
 
     /// Suspends a sandbox whose machine cannot stay. If its memory is damaged, it keeps its disk,
     /// and boots from that. If its disk is, it wakes once that layer is intact again.
-    pub(super) async fn stop(&self, purpose: Purpose, detail: Option<String>) -> Result<()> {
+    pub(super) async fn stop(
+        &self,
+        purpose: Purpose,
+        detail: Option<String>,
+        must_wake: bool,
+    ) -> Result<()> {
+        let edit = |_: &Saved| Edit::new(move |record| record.must_wake = must_wake);
         let (sandbox, saving) = (&self.sandbox, Saving { urgency: Urgency::Urgent, ..Saving::ALL });
         let Some(vm) = sandbox.view().phase.vm().cloned() else { return Ok(()) };
-        let damage = match self.save(purpose, saving, |_| Edit::none()).await {
+        let damage = match self.save(purpose, saving, edit).await {
             Err(error) if error.code() == Code::Corrupt && !vm.is_closed() => error,
             other => return other.map(|_| sandbox.note("suspended", detail)),
         };
         let memory = vm.has_intact_memory(&sandbox.resources).await;
-        self.save(Purpose::Salvage, Saving { memory, ..saving }, |_| Edit::none()).await?;
+        self.save(Purpose::Salvage, Saving { memory, ..saving }, edit).await?;
         let kept = if memory { "over a damaged layer" } else { "without its memory" };
         let detail = format!("the sandbox was suspended {kept}: {damage}");
         tracing::error!(sandbox = %sandbox.id, "{detail}");
@@ -77,9 +90,18 @@ impl Turn {
                 None => self.last_saved(&view.record, saving).await?,
             };
             sandbox.settle().await;
-            if purpose != Purpose::Fork {
+            if purpose != Purpose::Copy {
                 sandbox.journal.sync_output().await?;
             }
+            let resources = &sandbox.resources;
+            if purpose == Purpose::Keep {
+                // The agent has dropped the output that it sent, so the state is useless without it.
+                let (origin, journal) = (&view.record.origin, sandbox.upload_journal());
+                let layers = saved.chains.layers().chain(origin.layers()).cloned().collect();
+                tokio::try_join!(resources.layers.upload(layers), journal)?;
+            }
+            let is_point =
+                !saving.resume && (purpose == Purpose::Keep || resources.fleet.is_none());
             let (mut edit, chains, flushed) = (more(&saved), saved.chains.clone(), saved.flushed);
             let change = edit.change;
             edit.change = Box::new(move |record| {
@@ -87,8 +109,14 @@ impl Turn {
                 if saving.memory || !saving.resume {
                     record.head.memory = chains.memory;
                 }
+                if is_point {
+                    record.add_point(record.head_as_point());
+                }
                 change(record)
             });
+            // A commit that reports a failure may have reached a fleet's database. If the guest ran
+            // on, the loss of this host would then turn its time back unseen.
+            edit.restricts |= !saving.resume && resources.fleet.is_some();
             let phase = if saving.resume { view.phase.clone() } else { Phase::Suspended };
             Ok((saved, self.enter(phase, edit).await?))
         }
@@ -98,7 +126,11 @@ impl Turn {
             (Ok(_), Phase::Running(vm) | Phase::Paused(vm)) if saving.resume => {
                 drop(vm.send(Order::Commit, Vec::new()));
             }
-            (Err(_), Phase::Running(vm)) if !saving.resume => self.go_on(vm).await?,
+            (Err(_), Phase::Running(vm))
+                if !saving.resume && sandbox.view().phase.vm().is_some() =>
+            {
+                self.go_on(vm).await?;
+            }
             _ => {}
         }
         sandbox.resources.layers.note_garbage();
@@ -125,7 +157,7 @@ impl Turn {
         let (resources, head) = (&*self.sandbox.resources, &view.record.head);
         let running = matches!(view.phase, Phase::Running(_));
         let flush = match purpose {
-            Purpose::Fork | Purpose::Evict => Flush::No,
+            Purpose::Copy | Purpose::Evict => Flush::No,
             Purpose::Keep if !wanted.memory => Flush::Required,
             Purpose::Keep | Purpose::Salvage => Flush::IfPossible,
         };

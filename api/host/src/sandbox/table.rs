@@ -27,7 +27,11 @@ pub enum Op {
     Save,
     /// Take a snapshot of its disk.
     SaveDisk,
+    /// Save it, if it has a machine, as a state to go back to.
+    Checkpoint,
     Rollback,
+    /// Let go of it, so that any host of the fleet can take it.
+    Release,
     Delete,
     /// End its task, and leave its record and any VMM as they are.
     Close,
@@ -86,8 +90,10 @@ pub fn decide(op: Op, stage: Stage) -> Verdict {
         (_, Deleted) => Refuse(Gone),
         (Delete | Close, _) => Go,
         (Evict, Running | Paused) => Go,
-        (Evict, _) => Skip,
-        (Stop | Probe, Suspended | Failed | FailedWithDisk | Unreadable) | (Probe, Paused) => Skip,
+        (Release, Suspended | Failed | FailedWithDisk | Unreadable) => Go,
+        (Evict | Release, _) => Skip,
+        (Probe, Paused) => Skip,
+        (Stop | Probe | Checkpoint, Suspended | Failed | FailedWithDisk | Unreadable) => Skip,
         (_, Unreadable) => Refuse(HasFailed),
 
         // A narrower policy, a taint and a renewal do not wait for a job.
@@ -107,7 +113,7 @@ pub fn decide(op: Op, stage: Stage) -> Verdict {
         (Pause, Running) | (Resume, Paused | Suspended) | (Boot, Suspended) => Go,
         (Pause, Paused | Suspended) | (Resume, Running) => Skip,
         (Boot, Running | Paused) => Refuse(HasMemory),
-        (Suspend | Stop | Save | SaveDisk, _) => Go,
+        (Suspend | Stop | Save | SaveDisk | Checkpoint, _) => Go,
     }
 }
 
@@ -115,7 +121,8 @@ impl Op {
     /// Whether it is long work, of which only one is under way at a time.
     pub fn is_job(self) -> bool {
         use Op::*;
-        matches!(self, Pause | Resume | Boot | Save | SaveDisk | Rollback) || self.suspends()
+        matches!(self, Pause | Resume | Boot | Save | SaveDisk | Checkpoint | Rollback)
+            || self.suspends()
     }
 
     pub fn suspends(self) -> bool {
@@ -133,7 +140,7 @@ mod tests {
         [Running, Paused, Suspended, Failed, FailedWithDisk, Unreadable, Busy, Suspending, Deleted];
 
     #[rustfmt::skip]
-    const TABLE: [(Op, &str); 17] = [
+    const TABLE: [(Op, &str); 19] = [
         //            running paused  suspended failed  +disk   unreadable busy  suspending deleted
         (Edit,       "go      go      go        go      go      failed     go    go         404"),
         (SetTimeout, "go      go      go        go      go      failed     go    wait       404"),
@@ -149,6 +156,8 @@ mod tests {
         (Evict,      "go      go      skip      skip    skip    skip       skip  skip       404"),
         (Save,       "go      go      go        failed  failed  failed     wait  wait       404"),
         (SaveDisk,   "go      go      go        failed  go      failed     wait  wait       404"),
+        (Checkpoint, "go      go      skip      skip    skip    skip       wait  wait       404"),
+        (Release,    "skip    skip    go        go      go      go         skip  skip       404"),
         (Rollback,   "go      go      go        go      go      failed     wait  wait       404"),
         (Delete,     "go      go      go        go      go      go         go    go         404"),
         (Close,      "go      go      go        go      go      go         go    go         404"),

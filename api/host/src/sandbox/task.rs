@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use caisson_catalog::keys::{self, QuotaDelta};
 use caisson_catalog::records::SandboxRecord;
-use caisson_catalog::sandboxes;
+use caisson_catalog::sandboxes::{self, Holder};
 use caisson_journal::{Journal, lose_all};
 use caisson_model::{Code, Error, Result, SandboxId, Time};
 use caisson_policy::Policy;
@@ -16,6 +16,7 @@ use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::counter::Counter;
 use super::live::{Edit, Granted, LiveSandbox, Request, Turn};
@@ -24,7 +25,7 @@ use super::registry::Sandboxes;
 use super::table::{Op, Stage, Verdict, decide};
 use super::timers::{Timer, Timers};
 use super::vmm_requests::VmmRequests;
-use super::{e2b_clock, gateway, policy};
+use super::{e2b_clock, gateway, policy, release};
 use crate::admission::Reservation;
 use crate::resources::Resources;
 use crate::vm::Vm;
@@ -33,13 +34,18 @@ const DELETED: &str = "the sandbox was deleted";
 /// Deadlines are on the wall clock, which may be set while a timer sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(10);
 
-/// What a task starts from. The record is stored.
+/// What a task starts from. The sandbox has a row.
 pub struct Seed {
     pub seq: u64,
     pub view: View,
     pub journal: Arc<Journal>,
     /// Its place among the host's sandboxes.
     pub reservation: Reservation,
+    pub holder: Holder,
+    /// Fires if this host loses the sandbox.
+    pub term: CancellationToken,
+    /// Its record differs from the stored one.
+    pub is_changed: bool,
 }
 
 struct Task {
@@ -51,14 +57,16 @@ struct Task {
     job: Option<oneshot::Receiver<()>>,
     waiting: VecDeque<Request>,
     timers: Timers,
-    /// False while a restriction binds that the database does not have.
+    /// False while the database may have another record than this task.
     is_stored: bool,
+    /// Fires once the sandbox is known to be another host's.
+    fenced: CancellationToken,
     reservation: Option<Reservation>,
 }
 
 /// Starts a sandbox's task. The caller has the first turn, in which to set its guest up.
 pub fn spawn(resources: &Arc<Resources>, sandboxes: &Arc<Sandboxes>, seed: Seed) -> Turn {
-    let Seed { seq, mut view, journal, reservation } = seed;
+    let Seed { seq, mut view, journal, reservation, holder, term, is_changed } = seed;
     let stored = view.record.clone();
     view.phase.write_into(Arc::make_mut(&mut view.record));
     let ((requests, queue), published) =
@@ -68,6 +76,7 @@ pub fn spawn(resources: &Arc<Resources>, sandboxes: &Arc<Sandboxes>, seed: Seed)
         owner: stored.owner.clone(),
         seq,
         journal,
+        holder,
         resources: resources.clone(),
         requests,
         view: published.subscribe(),
@@ -75,13 +84,17 @@ pub fn spawn(resources: &Arc<Resources>, sandboxes: &Arc<Sandboxes>, seed: Seed)
         users: Counter::new(),
         holds: Counter::new(),
         writers: Counter::new(),
+        sessions: Counter::new(),
+        callers: Counter::new(),
+        quiet_since: Default::default(),
         budget_lock: Default::default(),
         may_hold_budget: false.into(),
         is_evicted: false.into(),
         relays: Default::default(),
     });
     let mut task = Task {
-        is_stored: *stored == *view.record,
+        is_stored: !is_changed && *stored == *view.record,
+        fenced: term.child_token(),
         sandbox: sandbox.clone(),
         sandboxes: sandboxes.clone(),
         view,
@@ -107,6 +120,10 @@ impl Task {
     async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Request>) {
         let mut users = self.sandbox.users.subscribe();
         while !self.sandbox.ended.is_cancelled() {
+            if self.fenced.is_cancelled() {
+                tracing::warn!(sandbox = %self.sandbox.id, "it is no longer this host's");
+                return self.leave().await;
+            }
             let guest = self.view.phase.guest().filter(|_| self.job.is_none()).cloned();
             if let Some(vm) = guest.clone().filter(|vm| vm.is_stopped()) {
                 self.spawn_job(Op::SaveDisk, |turn| turn.fail(vm));
@@ -123,12 +140,13 @@ impl Task {
                 self.timers.next(&self.view, self.sandbox.users.zero_since(), self.is_stored);
             let left = timer.map(|(.., due)| due.since(Time::now()).min(MAX_SLEEP));
             if let Some((timer, deadline, _)) = timer.filter(|_| left == Some(Duration::ZERO)) {
-                self.timers.fired(timer, deadline);
+                self.timers.fired(&self.view, timer, deadline);
                 self.fire(timer).await;
                 continue;
             }
             tokio::select! {
                 biased;
+                () = self.fenced.cancelled() => {}
                 Some(_) = OptionFuture::from(self.job.as_mut()) => {
                     (self.job, self.view.job) = (None, None);
                     self.publish();
@@ -151,6 +169,7 @@ impl Task {
             (Verdict::Go, Some(edit)) => self.apply(edit).await.map(|sent| enforced = sent),
             (Verdict::Go, _) if op == Op::Delete => self.delete().await,
             (Verdict::Go, _) if op == Op::Close => self.close().await,
+            (Verdict::Go, _) if op == Op::Release => self.release().await,
             (Verdict::Go, _) if !op.is_job() => {
                 hold = Some(self.sandbox.holds.count());
                 Ok(())
@@ -160,7 +179,7 @@ impl Task {
                 Ok(())
             }
         };
-        if op.is_job() && op != Op::Evict {
+        if op.is_job() && !matches!(op, Op::Evict | Op::Checkpoint) {
             self.sandbox.is_evicted.store(false, Relaxed);
         }
         let view = self.view.clone();
@@ -187,6 +206,17 @@ impl Task {
             }
             (Timer::SaveDisk, _) => {
                 return self.spawn_job(Op::SaveDisk, async |turn| turn.save_failed_disk().await);
+            }
+            (Timer::Checkpoint, _) => {
+                let sandbox = self.sandbox.clone();
+                return drop(tokio::spawn(async move {
+                    match sandbox.clone().checkpoint().await {
+                        Err(error) if !sandbox.ended.is_cancelled() => {
+                            tracing::warn!(sandbox = %sandbox.id, %error, "a checkpoint failed");
+                        }
+                        _ => {}
+                    }
+                }));
             }
         };
         if let Err(error) = outcome {
@@ -237,18 +267,20 @@ impl Task {
             resend || is_new_policy || record.info.tainted != before.record.info.tainted;
         after.record = record.into();
 
-        let must_store = is_changed || also.is_some() || !(self.is_stored || resend);
+        let is_behind = !self.is_stored && (restricts || !resend);
+        let must_store = is_changed || also.is_some() || is_behind;
         let (old, new) = (before.record.clone(), after.record.clone());
+        let holder = self.sandbox.holder.clone();
         let store = move |db: &Sql| {
             // A rollback takes on its snapshot's size.
             let grown = new.info.size.memory_mib.saturating_sub(old.info.size.memory_mib);
             keys::check_quota(db, &new.owner, QuotaDelta::memory(grown))?;
-            sandboxes::update(db, &new)?;
+            sandboxes::update(db, &new, &holder)?;
             also.map_or(Ok(()), |also| also(db, &old, &new))
         };
         let mut stored = must_store.then(|| self.sandbox.resources.records().write(store));
         if !restricts && let Some(stored) = stored.take() {
-            stored.await?;
+            self.after_write(stored.await)?;
             self.is_stored = true;
         }
         let enforced = self.switch_to(after, must_tell).await;
@@ -256,9 +288,19 @@ impl Task {
         if let Some(stored) = stored {
             let stored = stored.await;
             self.is_stored = stored.is_ok();
-            stored?;
+            self.after_write(stored)?;
         }
         Ok(enforced)
+    }
+
+    /// A write that a database did not answer may have been made, so the record is written again.
+    fn after_write(&mut self, outcome: Result<()>) -> Result<()> {
+        match &outcome {
+            Err(error) if error.is_moved() => self.fenced.cancel(),
+            Err(error) if error.code() == Code::Unavailable => self.is_stored = false,
+            _ => {}
+        }
+        outcome
     }
 
     /// Publishes a view, ends a machine that is not in it, and tells its gateway.
@@ -290,7 +332,14 @@ impl Task {
     async fn delete(&mut self) -> Result<()> {
         let (sandbox, record) = (self.sandbox.clone(), self.view.record.clone());
         let (resources, id) = (&sandbox.resources, sandbox.id.clone());
-        resources.records().write(move |db| store_deletion(db, &id)).await?;
+        let holder = resources.fleet.as_ref().map(|_| sandbox.holder.clone());
+        let store = move |db: &Sql| match holder {
+            Some(holder) => {
+                sandboxes::fence(db, &id, &holder).and_then(|()| sandboxes::mark_deleted(db, &id))
+            }
+            None => store_deletion(db, &id),
+        };
+        self.after_write(resources.records().write(store).await)?;
         self.reservation = None;
         let phase = std::mem::replace(&mut self.view.phase, Phase::Deleted);
         self.publish();
@@ -301,6 +350,12 @@ impl Task {
         sandbox.note("deleted", None);
         resources.layers.collect().await;
         let _ = sandbox.journal.trace.flush().await;
+        if let Some(fleet) = &resources.fleet
+            && let Err(error) =
+                release::let_go(fleet, (&sandbox.id, &sandbox.journal), &sandbox.holder, None).await
+        {
+            tracing::warn!(sandbox = %sandbox.id, %error, "cannot upload a journal yet");
+        }
         self.sandboxes.by_id.lock().remove(&sandbox.id);
         // The next start wipes them, and the sandbox is gone whatever happens here.
         if let Err(error) = resources.catalog.wipe_after(Some(&sandbox.id), &record.variables).await
@@ -308,6 +363,42 @@ impl Task {
             tracing::warn!(sandbox = %sandbox.id, %error, "cannot wipe a sandbox's variables yet");
         }
         Ok(())
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        let (sandbox, phase) = (self.sandbox.clone(), self.view.phase.clone());
+        let (Some(fleet), None) = (&sandbox.resources.fleet, phase.vm()) else { return Ok(()) };
+        if !matches!(phase, Phase::Unreadable(_)) {
+            sandbox.upload_layers().await?;
+            let (is_suspended, awaits_memory) =
+                (matches!(phase, Phase::Suspended), sandbox.awaits_memory());
+            self.apply(Edit::new(move |record| {
+                record.must_wake |= awaits_memory;
+                if is_suspended {
+                    record.add_point(record.head_as_point());
+                }
+            }))
+            .await?;
+        }
+        let (journal, due) = ((&sandbox.id, &sandbox.journal), release::due(&self.view.record));
+        let released = release::let_go(fleet, journal, &sandbox.holder, due).await;
+        // An unreadable record is never written again, so its task ends whatever has happened.
+        if !matches!(phase, Phase::Unreadable(_)) {
+            self.after_write(released.clone())?;
+        }
+        self.leave().await;
+        released
+    }
+
+    /// Ends the task and any machine, as the sandbox is no longer this host's.
+    async fn leave(&mut self) {
+        self.view.has_moved = true;
+        self.publish();
+        self.sandbox.ended.cancel();
+        self.sandbox.journal.abandon(Error::moved());
+        OptionFuture::from(self.view.phase.vm().map(|vm| vm.kill())).await;
+        OptionFuture::from(self.job.take()).await;
+        self.sandboxes.by_id.lock().remove(&self.sandbox.id);
     }
 
     async fn close(&mut self) -> Result<()> {

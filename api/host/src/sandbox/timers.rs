@@ -21,6 +21,7 @@ pub enum Timer {
     Idle,
     /// It has failed, and its disk could not be saved yet.
     SaveDisk,
+    Checkpoint,
 }
 
 /// The deadline for which each timer last fired, and when it may fire for the same one again.
@@ -39,6 +40,8 @@ impl Timers {
         let idle = record.info.idle_seconds.zip(idle_since);
         let idle = idle.map(|(seconds, since)| since.plus(Duration::from_secs(seconds)));
         let in_machine = matches!(view.phase, Phase::Failed { disk: Disk::InMachine(_), .. });
+        let saved_at = record.restore_points.last().map_or(record.info.created_at, |last| last.at);
+        let period = record.info.checkpoint_seconds.filter(|_| view.phase.guest().is_some());
         let deadlines = [
             (Timer::CloseGrant, record.command_grants.iter().map(|grant| grant.until).min()),
             (Timer::Expire, record.info.expires_at),
@@ -46,6 +49,7 @@ impl Timers {
             (Timer::Pause, record.e2b.pause_at.filter(|_| is_free)),
             (Timer::Idle, idle.filter(|_| is_free && view.phase.guest().is_some())),
             (Timer::SaveDisk, (is_free && in_machine).then_some(at_once)),
+            (Timer::Checkpoint, period.map(|seconds| saved_at.plus(Duration::from_secs(seconds)))),
         ];
         let due = |(timer, deadline): (Timer, Option<Time>)| match self.0.get(&timer) {
             Some(&(fired_for, retry)) if Some(fired_for) == deadline => {
@@ -57,11 +61,12 @@ impl Timers {
     }
 
     /// If what the timer does fails, it is tried again after a pause.
-    pub fn fired(&mut self, timer: Timer, deadline: Time) {
+    pub fn fired(&mut self, view: &View, timer: Timer, deadline: Time) {
         let seconds = match timer {
             Timer::CloseGrant => 0,
             Timer::Expire | Timer::Store => 1,
             Timer::Pause | Timer::Idle | Timer::SaveDisk => 30,
+            Timer::Checkpoint => view.record.info.checkpoint_seconds.unwrap_or(1),
         };
         self.0.insert(timer, (deadline, Time::after_seconds(seconds)));
     }

@@ -99,6 +99,7 @@ impl Manifest {
             chains,
             flushed: false,
             origin,
+            processor: None,
         };
         Ok((record, env))
     }
@@ -185,6 +186,7 @@ pub async fn import(
         let _turn = turn;
         let (manifest, chains) = unpack(&shared, archive, &pin, &owner, name)?;
         let (record, env) = manifest.into_record(owner, chains)?;
+        tokio::runtime::Handle::current().block_on(shared.upload(&record.chains))?;
         shared.records().blocking().write(|db| {
             keys::check_live(db, &record.owner)?;
             accounts::carry_over(db, &record.ledger, &Accounts::new(), &record.accounts)?;

@@ -5,8 +5,13 @@ use caisson_vmm_protocol::{Order, Outcome};
 
 use crate::resources::Resources;
 
-/// Asks a VMM which processor a guest gets when it boots here. That VMM runs no guest.
-pub async fn describe_processor(resources: &Resources) -> Result<String> {
+/// The processor that a guest gets when it boots here.
+pub async fn describe_processor(resources: &Resources) -> Result<&String> {
+    resources.processor.get_or_try_init(|| ask(resources)).await
+}
+
+/// The VMM that is asked runs no guest.
+async fn ask(resources: &Resources) -> Result<String> {
     let size = Size { vcpus: 1, memory_mib: 0, disk_mib: 0 };
     let (machine, _) = resources.machines.spawn(size, false).await?;
     let outcome = machine.order(Order::DescribeProcessor(resources.config.cpu_model)).await;

@@ -116,3 +116,25 @@ fn the_sandbox_that_outgrows_the_hosts_memory_is_suspended_and_goes_on_later() {
         assert_eq!((ended.state, ended.exit_code), (CommandState::Exited, Some(7)));
     });
 }
+
+#[test]
+fn an_idle_sandbox_gives_its_memory_to_one_whose_command_waits_for_some() {
+    let mut host = TestHost::new();
+    let machines = host.machines.clone();
+    machines.conditions().memory_mib = 2048;
+    host.run(async |caisson| {
+        let idle = create(&caisson, json!({ "memory_mib": 2048 })).await;
+        let busy = create(&caisson, json!({})).await;
+        let command = busy.start(background("sleep 60; exit 7")).await.unwrap();
+        for _ in 0..54 {
+            machines.vmm_of(idle.id()).unwrap().touch_memory(30);
+            pass(1).await;
+        }
+        machines.vmm_of(busy.id()).unwrap().touch_memory(400);
+        pass(1).await;
+        let states = || [&idle, &busy].map(|sandbox| sandbox.state().unwrap());
+        assert_eq!(states(), [SandboxState::Running, SandboxState::Suspended]);
+        assert_eq!(command.wait().await.unwrap().exit_code, Some(7));
+        assert_eq!(states(), [SandboxState::Suspended, SandboxState::Running]);
+    });
+}

@@ -5,10 +5,12 @@ use std::sync::{Arc, Weak};
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+/// The locks.
 #[derive(Debug, Default)]
 pub struct KeyedLock(parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>);
 
 impl KeyedLock {
+    /// Waits for the lock of this key.
     pub async fn lock(&self, key: String) -> OwnedMutexGuard<()> {
         let lock = {
             let mut locks = self.0.lock();
