@@ -107,12 +107,6 @@ impl S3 {
     /// Kills it.
     pub fn stop(&self) {
         self.process.lock().take();
-        // No option moves these sockets.
-        for (name, port) in INNER_PORTS.iter().zip(&self.inner_ports) {
-            if let Some(part) = name.strip_suffix(".port.grpc") {
-                let _ = fs::remove_file(format!("/tmp/seaweedfs-{part}-grpc-{}.sock", port.number));
-            }
-        }
     }
 
     /// Stops it if it runs, starts it, and waits until it stores an object.
@@ -133,6 +127,8 @@ impl S3 {
         server.env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1");
         server.args(["-logtostderr", "server", "-dir=.", "-ip=127.0.0.1"]);
         server.args(["-master.telemetry=false", "-volume.max=64", "-volume.minFreeSpace=0"]);
+        // Without this it waits 20 seconds for other masters.
+        server.arg("-master.peers=none");
         server.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"]);
         server.args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
         server.args([format!("-s3.ip.bind={}", self.ip), format!("-s3.port={}", self.port())]);
@@ -156,11 +152,5 @@ impl S3 {
         };
         curl.arg(format!("http://{}/{BUCKET}{path}", self.address()));
         curl.output().expect("curl is missing; run `make setup-tests`").status.success()
-    }
-}
-
-impl Drop for S3 {
-    fn drop(&mut self) {
-        self.stop();
     }
 }

@@ -2,11 +2,11 @@
 
 use caisson_catalog::records::HostRecord;
 use caisson_catalog::sandboxes::Holder;
-use caisson_catalog::{holders, hosts, locks, objects, pins, sandboxes, segments, uploads};
+use caisson_catalog::{holders, hosts, images, locks, objects, pins, sandboxes, segments, uploads};
 use caisson_model::HostState::{Draining, Lost, Ready};
 use caisson_model::{Owner, Time};
 
-use crate::fixture::{Hosts, on_both, sandbox};
+use crate::fixture::{Hosts, image, on_both, sandbox};
 
 fn record() -> HostRecord {
     let record = serde_json::json!({
@@ -132,5 +132,15 @@ fn an_object_falls_due_when_it_is_abandoned_or_nothing_names_it() {
         assert_eq!(all[3..], ["layer", "segment"]);
         fleet.write(|db| objects::remove(db, &all, at(9)));
         assert!(!fleet.read(objects::any));
+    });
+}
+
+#[test]
+fn a_release_is_listed_once_its_image_is_built() {
+    on_both(|fleet| {
+        let (release, image) = (Owner::release("assets"), image("busybox", &fleet.add_layer()));
+        fleet.write(|db| images::put(db, &Owner::operator(), &image));
+        fleet.write(|db| images::put(db, &release, &image));
+        assert_eq!(fleet.read(hosts::releases), [release]);
     });
 }

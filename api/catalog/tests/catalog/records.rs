@@ -30,7 +30,7 @@ fn a_sandbox_is_found_by_id_and_name_until_it_is_purged() {
             assert_eq!(sandboxes::list(db, None, 0, 10)?.len(), 2);
             assert_eq!(sandboxes::list(db, None, seq, 10)?[0].id, theirs.info.id);
             assert_eq!(sandboxes::list(db, Some(&owner), 0, 10)?.len(), 1);
-            assert!(sandboxes::is_live(db, &id)?);
+            assert!(sandboxes::is_live(db, &id)? && sandboxes::live_row(db, &id)?.is_some());
             Ok(())
         });
 
