@@ -1,6 +1,8 @@
 //! A running daemon, and its HTTP API.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
@@ -92,7 +94,10 @@ impl Daemon {
             lines.find_map(|line| Some(line["address"].as_str()?.to_owned()))
         });
         daemon.url = format!("http://{address}");
-        daemon.token = fs::read_to_string(world.data().join("token")).unwrap();
+        daemon.token = match command.get_envs().find(|(name, _)| *name == "CAISSON_TOKEN") {
+            Some((_, Some(token))) => token.to_str().unwrap().into(),
+            _ => fs::read_to_string(world.data().join("token")).unwrap(),
+        };
         daemon
     }
 
@@ -119,6 +124,11 @@ impl Daemon {
         Pid::from_child(&self.process.lock().unwrap())
     }
 
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
     /// Sends SIGTERM, and checks that it ends well.
     pub fn stop(&self) {
         self.stop_by(Signal::TERM);
@@ -126,7 +136,7 @@ impl Daemon {
 
     /// The same with another signal.
     pub fn stop_by(&self, signal: Signal) {
-        kill_process(self.pid(), signal).unwrap();
+        self.signal(signal);
         let status = self.process.lock().unwrap().wait().unwrap();
         assert!(status.success(), "{status}: {}", self.log());
     }
@@ -189,6 +199,46 @@ impl Daemon {
     #[track_caller]
     pub fn post(&self, route: &str, body: Value) -> Reply {
         self.call("POST", route, body.to_string())
+    }
+
+    /// Sends a `GET` for a route under `/v1`, with these further header lines. Gives the status, and
+    /// the connection after the answer's head.
+    pub fn open(&self, route: &str, headers: &str) -> (u16, BufReader<TcpStream>) {
+        let mut stream = TcpStream::connect(self.url.trim_start_matches("http://")).unwrap();
+        stream.set_read_timeout(Some(DEADLINE)).unwrap();
+        let bearer = format!("Authorization: Bearer {}", self.token);
+        let head = format!("GET /v1{route} HTTP/1.1\r\nHost: api\r\n{bearer}\r\n{headers}\r\n");
+        stream.write_all(head.as_bytes()).unwrap();
+        let mut stream = BufReader::new(stream);
+        let head = caisson_rig::read_head(&mut stream).unwrap();
+        (head.split(' ').nth(1).unwrap().parse().unwrap(), stream)
+    }
+
+    /// The name and the data of each server-sent event of a route under `/v1`, as it comes.
+    pub fn follow(&self, route: &str) -> impl Iterator<Item = (String, Value)> + Send + use<> {
+        let request = self.agent.get(format!("{}/v1{route}", self.url));
+        let answer = request.header("authorization", format!("Bearer {}", self.token)).call();
+        let answer = answer.unwrap();
+        assert_eq!(answer.status(), 200);
+        let mut name = String::new();
+        BufReader::new(answer.into_body().into_reader()).lines().filter_map(move |line| {
+            let line = line.unwrap();
+            if let Some(given) = line.strip_prefix("event: ") {
+                name = given.into();
+            }
+            let data = serde_json::from_str(line.strip_prefix("data: ")?).unwrap();
+            Some((std::mem::take(&mut name), data))
+        })
+    }
+
+    /// The value of a metric that has no labels.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> u64 {
+        let bearer = format!("Bearer {}", self.token);
+        let reply = self.try_send("GET", "/metrics", &[("authorization", &bearer)], b"");
+        let all = String::from_utf8(reply.unwrap().bytes(200)).unwrap();
+        let value = all.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("{name} in {all}")).parse().unwrap()
     }
 
     /// Creates a sandbox.

@@ -1,8 +1,9 @@
-//! What the guest tests share: a data folder, the daemon, and a sandbox's routes.
+//! What the guest tests share: a data folder, the daemon, a sandbox's routes, and a fleet.
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::expect_used, reason = "only tests use this")]
 
 mod daemon;
+mod fleet;
 mod image;
 mod mount;
 mod sandbox;
@@ -11,6 +12,7 @@ mod world;
 use std::time::{Duration, Instant};
 
 pub use daemon::{Daemon, Reply};
+pub use fleet::{Fleet, Host, HostSetup, Upstream, take_over};
 pub use mount::{Mount, Stall};
 pub use sandbox::Sandbox;
 use serde_json::Value;

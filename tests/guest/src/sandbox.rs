@@ -114,6 +114,12 @@ impl Sandbox<'_> {
         }
     }
 
+    /// How many events of its trace have this reason.
+    #[track_caller]
+    pub fn count_events(&self, reason: &str) -> usize {
+        self.trace("").iter().filter(|event| event["reason"] == reason).count()
+    }
+
     /// The features of its processor, as Linux names them.
     #[track_caller]
     pub fn cpu_flags(&self) -> Vec<String> {

@@ -10,7 +10,7 @@ use caisson_rig::{Site, TestCa};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::Daemon;
+use crate::{Daemon, eventually};
 
 /// The checkout.
 pub fn root() -> PathBuf {
@@ -195,6 +195,24 @@ impl World {
     /// Runs the binary to its end.
     pub fn cli(&self, arguments: &[&str]) -> Ran {
         Ran::of(&mut self.command(arguments), b"")
+    }
+
+    /// Adds `serve` to a command that runs the binary, and checks that the daemon refuses to start,
+    /// with each of these words. Gives all that it printed.
+    #[track_caller]
+    pub fn refuses_to_serve(&self, command: &mut Command, words: &[&str]) -> String {
+        let log = self.path("refusal.log");
+        command.args(["serve", "--listen", "127.0.0.1:0"]).stderr(File::create(&log).unwrap());
+        let mut daemon = command.stdin(Stdio::null()).spawn().unwrap();
+        let status = eventually("the daemon to end", || {
+            if fs::read_to_string(&log).unwrap().contains("\"address\"") {
+                daemon.kill().unwrap();
+            }
+            daemon.try_wait().unwrap()
+        });
+        let (status, stderr) = (status.code().unwrap_or(-1), fs::read_to_string(log).unwrap());
+        Ran { status, stdout: String::new(), stderr: stderr.clone() }.refused(1, words);
+        stderr
     }
 
     /// Starts the daemon, and waits until it is healthy.
