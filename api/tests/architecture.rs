@@ -17,7 +17,7 @@ const LAYERS: [&[&str]; 14] = [
     &["e2b"],
     &["http"],
     &["service"],
-    &["host", "registries"],
+    &["host", "join", "registries"],
     &["machine", "journal", "blobs", "credentials", "egress", "peers"],
     &["bucket"],
     &["catalog", "assets"],

@@ -8,6 +8,8 @@ use object_store::path::Path;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::hmac;
 
+use crate::damage::damaged;
+
 pub(crate) const CHUNK: u64 = 1 << 20;
 pub(crate) const HEADER_BYTES: usize = 16;
 /// A chunk that does not compress grows by far less than this allows.
@@ -27,10 +29,6 @@ pub(crate) struct Format {
 /// Two digits of the name make a folder, so that none grows huge in a `file://` bucket.
 pub(crate) fn path(name: &str) -> Path {
     Path::from_iter(["objects", name.get(..2).unwrap_or(name), name])
-}
-
-pub(crate) fn corrupt(how: &str) -> Error {
-    Error::new(Code::Corrupt, how.to_owned())
 }
 
 impl Format {
@@ -73,9 +71,9 @@ impl Format {
         match version {
             _ if header == self.header() => Ok(()),
             Some(newer) if newer > VERSION && newer.iter().all(u8::is_ascii_digit) => {
-                Err(corrupt("it is from a newer caisson; upgrade caisson"))
+                Err(Error::new(Code::Corrupt, "it is from a newer caisson; upgrade caisson"))
             }
-            _ => Err(corrupt("its header is damaged")),
+            _ => Err(damaged("its header is damaged")),
         }
     }
 
@@ -91,7 +89,7 @@ impl Format {
     pub(crate) fn body_length(prefix: &[u8]) -> Result<usize> {
         let length = prefix.try_into().map(u32::from_le_bytes).ok();
         let length = length.filter(|&length| u64::from(length) <= MAX_FRAME);
-        length.map(|length| length as usize).ok_or_else(|| corrupt("it is damaged"))
+        length.map(|length| length as usize).ok_or_else(|| damaged("it is damaged"))
     }
 
     /// The chunk in the `body` of a frame.
@@ -99,7 +97,7 @@ impl Format {
         let length = self.chunk_length(number);
         let opened = self.cipher.open_in_place(nonce(number), Aad::from(self.header()), body).ok();
         let chunk = opened.and_then(|compressed| zstd::bulk::decompress(compressed, length).ok());
-        chunk.filter(|chunk| chunk.len() == length).ok_or_else(|| corrupt("it is damaged"))
+        chunk.filter(|chunk| chunk.len() == length).ok_or_else(|| damaged("it is damaged"))
     }
 }
 

@@ -7,6 +7,7 @@
 #![allow(missing_docs, reason = "only the daemon's own crates use this")]
 
 mod bucket;
+mod damage;
 mod format;
 mod marker;
 mod multipart;
@@ -17,5 +18,6 @@ mod send;
 mod upload;
 
 pub use bucket::Bucket;
+pub use damage::is_damage;
 pub use objects::Objects;
 pub use upload::Upload;

@@ -5,14 +5,15 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use caisson_catalog::{Catalog, objects};
+use caisson_catalog::{Catalog, object_keys, objects, staged};
 use caisson_model::{Code, Error, Result, Time, random};
 use caisson_sql::Sql;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::bucket::Bucket;
-use crate::format::{self, CHUNK, Format, corrupt};
+use crate::damage::damaged;
+use crate::format::{self, CHUNK, Format};
 use crate::receive::receive;
 use crate::send::Source;
 use crate::upload::{Upload, Uploads};
@@ -58,13 +59,26 @@ impl Objects {
 
     /// Sends all of `file`, whatever its position. It must not change meanwhile.
     pub async fn upload(&self, file: File) -> Result<Upload> {
+        self.send(file, |_, _| Ok(())).await
+    }
+
+    /// The same for a process that has no lease: see [`staged`]. Gives the object's name. Such a
+    /// process must not call [`Self::tidy`].
+    pub async fn stage(&self, file: File) -> Result<String> {
+        Ok(self.send(file, staged::begin).await?.name().into())
+    }
+
+    /// `also` runs in the transaction that adds the object's row.
+    async fn send(&self, file: File, also: fn(&Sql, &str) -> Result<()>) -> Result<Upload> {
         let (key, length) = (random::<32>()?, file.metadata()?.len());
         let source = Arc::new(Source { file, format: Format::new(&key, length)? });
         let _turn = self.wait_for_turn(length).await?;
         let upload = Upload::new(source.name().await?, self.uploads.clone());
         let (keyring, host) = (self.catalog.keyring.clone(), self.host.clone());
         let (name, key) = (upload.name().to_owned(), hex::encode(key));
-        let add = move |db: &Sql| objects::add(db, &keyring, &name, &key, length, &host);
+        let add = move |db: &Sql| {
+            objects::add(db, &keyring, &name, &key, length, &host).and_then(|()| also(db, &name))
+        };
         self.catalog.records.write(add).await?;
         upload.note_sending();
         source.send(&self.bucket, upload.name()).await?;
@@ -75,9 +89,18 @@ impl Objects {
     pub async fn download(&self, name: &str, into: File) -> Result<()> {
         let download = async {
             let (keyring, wanted) = (self.catalog.keyring.clone(), name.to_owned());
-            let row = self.catalog.records.read(move |db| objects::get(db, &keyring, &wanted));
-            let (key, length) = row.await?.ok_or_else(|| corrupt("the catalog lacks it"))?;
-            let key = hex::decode(key).map_err(|_| corrupt("its key is damaged"))?;
+            let row =
+                self.catalog.records.read(move |db| match objects::get(db, &keyring, &wanted) {
+                    Err(error)
+                        if error.code() == Code::Corrupt
+                            && !object_keys::is_foreign(db, &keyring, &wanted)? =>
+                    {
+                        Err(damaged(&error.to_string()))
+                    }
+                    row => row,
+                });
+            let (key, length) = row.await?.ok_or_else(|| damaged("the catalog lacks it"))?;
+            let key = hex::decode(key).map_err(|_| damaged("its key is damaged"))?;
             let _turn = self.wait_for_turn(length).await?;
             receive(&self.bucket, name, Format::new(&key, length)?, into).await
         };

@@ -12,7 +12,8 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::bucket::Bucket;
-use crate::format::{self, CHUNK, Format, HEADER_BYTES, corrupt};
+use crate::damage::damaged;
+use crate::format::{self, CHUNK, Format, HEADER_BYTES};
 
 const RANGE: u64 = 4 << 20;
 const PARALLEL_RANGES: usize = 6;
@@ -43,7 +44,7 @@ pub(crate) async fn receive(bucket: &Bucket, name: &str, format: Format, into: F
     while let Some(written) = writing.join_next().await {
         written??;
     }
-    if reader.is_at_end() { Ok(()) } else { Err(corrupt("it is too long")) }
+    if reader.is_at_end() { Ok(()) } else { Err(damaged("it is too long")) }
 }
 
 /// An object's bytes in order, from ranges that are fetched ahead.
@@ -61,7 +62,7 @@ impl Reader {
     async fn open(bucket: &Bucket, path: Path, max_size: u64) -> Result<Self> {
         let asked = RANGE.min(max_size);
         let found = bucket.get(&path, 0..asked).await?;
-        let (ready, size) = found.ok_or_else(|| corrupt("it is missing"))?;
+        let (ready, size) = found.ok_or_else(|| damaged("it is missing"))?;
         let (bucket, fetching) = (bucket.clone(), VecDeque::new());
         let mut reader = Self { bucket, path, size, asked, fetching, ready };
         reader.fetch_ahead();
@@ -72,7 +73,7 @@ impl Reader {
         let mut bytes = Vec::with_capacity(length);
         while bytes.len() < length {
             if self.ready.is_empty() {
-                let next = self.fetching.pop_front().ok_or_else(|| corrupt("it is cut short"))?;
+                let next = self.fetching.pop_front().ok_or_else(|| damaged("it is cut short"))?;
                 self.ready = next.await??;
                 self.fetch_ahead();
             }
@@ -88,7 +89,7 @@ impl Reader {
             self.asked = range.end;
             let (bucket, path) = (self.bucket.clone(), self.path.clone());
             self.fetching.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
-                Ok(bucket.get(&path, range).await?.ok_or_else(|| corrupt("it is missing"))?.0)
+                Ok(bucket.get(&path, range).await?.ok_or_else(|| damaged("it is missing"))?.0)
             })));
         }
     }

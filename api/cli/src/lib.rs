@@ -13,6 +13,7 @@ mod copy;
 mod doctor;
 mod each;
 mod flags;
+mod fleet;
 mod forward;
 mod host;
 mod hosts;
@@ -88,6 +89,9 @@ enum Action {
     /// List and drain the hosts of a fleet
     #[command(subcommand)]
     Host(hosts::Action),
+    /// Move a single host into a fleet
+    #[command(subcommand)]
+    Fleet(fleet::Action),
     /// Check, explain and write policies
     #[command(subcommand)]
     Policy(policy::Action),
@@ -177,6 +181,7 @@ async fn perform(action: Action, host: &Host) -> Result<u8> {
         Action::Secret(action) => action.perform(host).await?,
         Action::Key(action) => action.perform(host).await?,
         Action::Host(action) => action.perform(host).await?,
+        Action::Fleet(action) => action.perform(host).await?,
         Action::Mcp(mcp) => mcp.perform(host).await?,
         Action::Completions { shell } => {
             let mut script = Vec::new();

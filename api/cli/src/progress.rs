@@ -59,7 +59,7 @@ pub(crate) async fn building<T>(client: &Client, what: &str, work: impl Future<O
     showing(what, work, news).await
 }
 
-async fn showing<T>(
+pub(crate) async fn showing<T>(
     what: &str,
     work: impl Future<Output = T>,
     news: impl AsyncFn() -> Option<String>,

@@ -96,6 +96,27 @@ impl Folder {
         root.join("journal.db").exists()
     }
 
+    /// The file by which `caisson fleet join` keeps others out, while it is locked or has content.
+    pub fn joining(root: &Path) -> PathBuf {
+        root.join("joining")
+    }
+
+    /// Refuses a folder whose records are on their way into a fleet, or may have got there.
+    pub fn check_not_joining(&self) -> Result<()> {
+        let file = match File::open(Self::joining(&self.root)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            opened => opened?,
+        };
+        let problem = match file.try_lock() {
+            Ok(()) if file.metadata()?.len() == 0 => return Ok(()),
+            Ok(()) => {
+                "was joining a fleet, and that was broken off; run `caisson fleet join` again"
+            }
+            Err(_) => "is joining a fleet; wait for `caisson fleet join` to end",
+        };
+        Err(Error::conflict(format!("{} {problem}", self.root.display())))
+    }
+
     pub fn layers(&self) -> PathBuf {
         self.root.join("layers")
     }

@@ -9,7 +9,8 @@ use std::path::Path;
 const STICKY: u32 = 0o1000;
 /// Each has logs beside it, whose names begin with its own.
 const DATABASES: [&str; 3] = ["caisson.db", "journal.db", "secrets.db"];
-const OTHERS: [&str; 7] = ["authority.pem", "blobs", "layers", "local", "output", "run", "token"];
+const OTHERS: [&str; 8] =
+    ["authority.pem", "blobs", "joining", "layers", "local", "output", "run", "token"];
 /// What may be there besides, and is the user's or the file system's.
 const TOLERATED: [&str; 2] = ["grants", "lost+found"];
 

@@ -78,6 +78,7 @@ impl Resources {
         let reserve_mib = limits.free_disk_mib;
         let open = move || {
             let (folder, _opening) = Folder::open(root, is_daemon, reserve_mib)?;
+            folder.check_not_joining()?;
             let folder = Arc::new(folder);
             let fleet = fleet.map(|fleet| Membership::open(&folder, &name, fleet)).transpose()?;
             let (catalog, authority) = match &fleet {

@@ -21,6 +21,7 @@ pub mod fleet;
 mod fleet_settings;
 mod hosts;
 mod idempotency;
+pub mod join;
 mod keys;
 mod learn;
 mod lookup;

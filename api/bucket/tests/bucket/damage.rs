@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 
+use caisson_bucket::is_damage;
 use caisson_catalog::objects;
 use caisson_model::Code;
 
@@ -31,7 +32,26 @@ async fn an_object_of_version_1_opens_and_a_newer_one_is_refused() {
 
     bytes[7] = b'2';
     fs::write(&path, &bytes).unwrap();
-    assert!(world.load("abc").await.unwrap_err().to_string().contains("upgrade caisson"));
+    let refusal = world.load("abc").await.unwrap_err();
+    assert!(refusal.to_string().contains("upgrade caisson") && !is_damage(&refusal));
+}
+
+#[tokio::test]
+async fn a_damaged_key_is_damage_and_one_that_this_host_cannot_open_is_not() {
+    for (change, expected) in [
+        ("UPDATE objects SET key = substr(key, 1, 60)", true),
+        ("UPDATE objects SET key = ''", true),
+        ("UPDATE objects SET key = 'sealed:1:0123456789abcdef:' || substr(key, 27)", false),
+        ("UPDATE objects SET key = 'sealed:2' || substr(key, 9)", false),
+    ] {
+        // The bucket's name is in each message.
+        let folder = tempfile::TempDir::with_prefix("key file").unwrap();
+        let world = World::in_folder(folder.path());
+        let name = world.store(b"content").await;
+        world.execute(change).await;
+        let error = world.load(&name).await.unwrap_err();
+        assert_eq!((error.code(), is_damage(&error)), (Code::Corrupt, expected), "{error}");
+    }
 }
 
 #[tokio::test]
@@ -61,7 +81,7 @@ async fn each_kind_of_damage_is_corrupt() {
         fs::write(&path, bytes).unwrap();
         let error = world.load(&name).await.map(drop).unwrap_err();
         assert!(
-            error.code() == Code::Corrupt && error.to_string().contains(&name),
+            error.code() == Code::Corrupt && is_damage(&error) && error.to_string().contains(&name),
             "{how}: {error}"
         );
     }

@@ -1,7 +1,8 @@
 //! Brings a sandbox's journal to this host, from the segments that the catalog lists.
 
+use caisson_bucket::is_damage;
 use caisson_catalog::segments;
-use caisson_model::{Code, Error, Event, EventKind, Result, SandboxId};
+use caisson_model::{Error, Event, EventKind, Result, SandboxId};
 use caisson_sql::Sql;
 
 use super::copies::{self, Base, State};
@@ -105,6 +106,7 @@ impl Archive {
         let scratch = self.folder.run();
         let file = turn.blocking(|| Ok(tempfile::tempfile_in(scratch)?)).await?;
         match self.objects.download(object, file.try_clone()?).await {
+            // To go on without a sound segment would have the next upload discard it.
             Err(error) if is_damage(&error) => return Ok((unpacker, None)),
             downloaded => downloaded?,
         };
@@ -132,14 +134,6 @@ struct Fetched {
     base: Base,
     /// How many segments could not be read to their end.
     damaged: u64,
-}
-
-/// An object that needs a newer release or another key is `Corrupt` too. But it is sound, and to go
-/// on without it would have the next upload discard it.
-fn is_damage(error: &Error) -> bool {
-    let message = error.to_string();
-    error.code() == Code::Corrupt
-        && !["upgrade caisson", "key file"].iter().any(|remedy| message.contains(remedy))
 }
 
 fn finish(

@@ -10,7 +10,7 @@ use caisson_folder::Folder;
 use caisson_model::{Event, Result, SandboxId, Time, random_hex};
 use caisson_sql::{Database, Pending, Sql, inspect};
 
-use super::copies::{self, Base, State};
+use super::copies::{self, State};
 use super::turns::{Turn, Turns};
 use super::{changes, rows};
 use crate::trace::Trace;
@@ -68,30 +68,6 @@ impl Archive {
             Ok(())
         };
         self.database.write_lazily(begin).await
-    }
-
-    /// Copies a sandbox's rows from a single host's database in the same folder, as a journal that
-    /// is held at epoch 0 and has yet to be uploaded. If this is broken off, call it again.
-    pub async fn adopt(&self, from: &Database, id: &SandboxId) -> Result<()> {
-        let turn = self.turns.take(id).await;
-        self.write(&turn, |db, id| copies::set_state(db, id, State::Partial)).await?;
-        while self.write(&turn, rows::remove_some).await? {}
-        let sandbox = id.clone();
-        let mut keys = from.read(move |db| rows::keys(db, &sandbox)).await?;
-        while !keys.is_empty() {
-            let sandbox = id.clone();
-            let batch = move |db: &Sql| Ok((rows::take_batch(db, &sandbox, &mut keys)?, keys));
-            let (rows, rest) = from.read(batch).await?;
-            keys = rest;
-            self.write(&turn, move |db, id| rows.iter().try_for_each(|it| rows::apply(db, id, it)))
-                .await?;
-        }
-        let id = id.clone();
-        let hold = move |db: &Sql| {
-            copies::set_base(db, &id, &Base::default(), true)?;
-            copies::set_state(db, &id, State::Held(0))
-        };
-        self.database.write(hold).await
     }
 
     /// Makes a held journal a mere copy, which a later load may build on.

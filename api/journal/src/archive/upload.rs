@@ -55,6 +55,14 @@ impl Archive {
         self.upload_and(journal, holder, Some(Box::new(also))).await
     }
 
+    /// All of a journal as one segment. For this alone, the archive's database may be a single
+    /// host's `caisson.db`.
+    pub async fn pack_whole(&self, journal: &Arc<Journal>) -> Result<File> {
+        let (turn, id) = (self.turns.take(&journal.sandbox).await, journal.sandbox.clone());
+        let keys = self.database.read(move |db| rows::keys(db, &id)).await?;
+        Ok(self.pack(&turn, journal, keys, true).await?.0)
+    }
+
     async fn upload_and(
         &self,
         journal: &Arc<Journal>,

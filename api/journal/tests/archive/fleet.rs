@@ -37,7 +37,7 @@ pub struct Host {
     pub archive: Arc<Archive>,
     pub folder: Arc<Folder>,
     pub database: Database,
-    objects: Arc<Objects>,
+    pub objects: Arc<Objects>,
 }
 
 /// The sandbox, on the host that holds it.

@@ -1,7 +1,9 @@
 //! What an upload sends, and when it is refused.
 
+use std::io::{BufReader, Read};
+
 use caisson_catalog::{Catalog, segments};
-use caisson_journal::Journal;
+use caisson_journal::{Archive, Journal};
 use caisson_keyring::Keyring;
 use caisson_model::{Error, Time};
 use caisson_sql::Sql;
@@ -105,7 +107,7 @@ async fn a_commit_that_its_host_never_learns_of_harms_nothing() {
 }
 
 #[tokio::test]
-async fn a_single_hosts_journal_is_adopted_whole() {
+async fn a_single_hosts_journal_is_packed_whole() {
     let fleet = Fleet::empty();
     let host = &fleet.hosts[0];
     let single = Catalog::open(&host.folder, Keyring::default()).unwrap();
@@ -117,11 +119,11 @@ async fn a_single_hosts_journal_is_adopted_whole() {
     before.end(&done).await;
     before.write(&run, 1, 30).await;
 
-    for _ in 0..2 {
-        host.archive.adopt(&single.records, &fleet.id).await.unwrap();
-    }
-    assert_eq!(host.archive.changed().await.unwrap().len(), 1);
-    host.archive.upload(&fleet.journal(0), &before.holder).await.unwrap();
+    let (records, objects) = (fleet.catalog.records.clone(), host.objects.clone());
+    let archive = Archive::new(host.folder.clone(), single.records.clone(), records, objects);
+    let segment = archive.pack_whole(&before.journal).await.unwrap();
+    let segment: Vec<_> = BufReader::new(segment).bytes().map(Result::unwrap).collect();
+    fleet.add_segment(&segment, Keyring::default()).await;
     let moved = fleet.take(1, None).await;
     assert_eq!(everything(&moved.journal).await, everything(&before.journal).await);
 }
