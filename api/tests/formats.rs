@@ -1,14 +1,19 @@
-//! What the first release stored still opens. These fixtures never change.
+//! What each release stored still opens. These fixtures never change.
 
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use caisson_model::{Code, ListFilter, SandboxState, TraceFilter};
+use caisson_service::fleet::Subject;
 use caisson_service::{Caisson, Config};
+use caisson_test_servers::Postgres;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tempfile::TempDir;
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(name)
@@ -129,4 +134,66 @@ async fn an_export_of_version_1_is_imported_with_its_taint_and_its_layer() {
     let again: Vec<_> = snapshot.export().await.unwrap().try_collect().await.unwrap();
     assert_eq!(layer(&again.concat()), layer(&archive));
     caisson.close().await;
+}
+
+/// The folder of version 1, joined to a fleet whose host `a` was then killed with one event not yet
+/// uploaded. Each layer is an empty disk's, and the two CAs are left out.
+fn fleet_of_version_1() -> (Postgres, TempDir, Config) {
+    let (postgres, folder) = (Postgres::start(), tempfile::tempdir().unwrap());
+    let (root, fixtures) = (folder.path(), fixture("../fleet1"));
+    postgres.query(&fs::read_to_string(fixtures.join("postgres.sql")).unwrap());
+    let copied = Command::new("cp").arg("-r").arg(fixtures.join("bucket")).arg(root).status();
+    assert!(copied.unwrap().success());
+    fs::write(root.join("key"), "11".repeat(32)).unwrap();
+    let fleet = json!({
+        "database": postgres.url(),
+        "bucket": format!("file://{}/bucket", root.display()),
+        "key_file": root.join("key"),
+        "advertise": "127.0.0.1:1",
+        "name": "a",
+    });
+    let config = json!({ "data_dir": root.join("data"), "fleet": fleet });
+    (postgres, folder, serde_json::from_value(config).unwrap())
+}
+
+/// Has this host take `job`, and gives the reason of its last event and its command's output.
+async fn journal_of_job(caisson: &Caisson) -> (String, String) {
+    let _visit = caisson.route(&Subject::Sandbox("job".into()), true).await.unwrap();
+    let sandbox = caisson.sandbox("job").await.unwrap();
+    let mut trace = sandbox.trace(&TraceFilter::default()).await.unwrap().items;
+    assert_eq!(trace[4].facts.host.as_deref(), Some("denied.test"));
+    let command = sandbox.command("cmd_3e18af5d912e92b4c62b").await.unwrap().info().await;
+    (trace.pop().unwrap().facts.reason.unwrap(), command.unwrap().stdout)
+}
+
+#[tokio::test]
+async fn a_fleet_of_version_1_opens_with_its_sealed_values_objects_and_segments() {
+    let (postgres, _folder, config) = fleet_of_version_1();
+    postgres.query("UPDATE sandboxes SET runtime = ''; DELETE FROM hosts");
+    let caisson = Caisson::open_daemon(config, 1).await.unwrap();
+    assert_eq!(journal_of_job(&caisson).await, ("suspended".into(), "hello\n".into()));
+    let info = caisson.sandbox("job").await.unwrap().info().await.unwrap();
+    assert_eq!((info.state, info.tainted, info.spent.requests), (SandboxState::Suspended, true, 1));
+    assert_eq!(caisson.secrets().await.unwrap()[0].hosts, ["allowed.test"]);
+    assert_eq!(caisson.keys().await.unwrap()[0].name.as_deref(), Some("team"));
+    let export = caisson.snapshot("disk").await.unwrap().export().await.unwrap();
+    export.try_collect::<Vec<_>>().await.unwrap();
+    caisson.close().await;
+}
+
+#[tokio::test]
+async fn a_journal_db_of_version_1_keeps_what_the_bucket_lacks_and_a_newer_one_is_refused() {
+    let (_postgres, folder, config) = fleet_of_version_1();
+    let database = folder.path().join("data/journal.db");
+    let output = folder.path().join("data/output/sbx_2b1d0de3792025dd5979");
+    fs::create_dir_all(&output).unwrap();
+    fs::copy(fixture("stdout"), output.join("cmd_3e18af5d912e92b4c62b.out")).unwrap();
+    execute(&database, &fs::read_to_string(fixture("../fleet1/journal.sql")).unwrap());
+    let caisson = Caisson::open_daemon(config.clone(), 1).await.unwrap();
+    assert_eq!(journal_of_job(&caisson).await, ("replaced".into(), "hello\n".into()));
+    caisson.close().await;
+
+    execute(&database, "PRAGMA user_version = 9999");
+    let refusal = Caisson::open_daemon(config, 1).await.unwrap_err();
+    assert!(refusal.to_string().contains("upgrade caisson"), "{refusal}");
 }
