@@ -9,7 +9,7 @@ use crate::{Sandbox, until};
 
 /// Calls `silence`, which must keep `old` from renewing its lease and give the moment from which it
 /// has. Waits until `new` runs the sandbox, then calls `restore`, and checks that `old` has had no
-/// effect since. `command` is that of [`Upstream::call_from`].
+/// effect since. The last checkpoint must have `command`, and the loops of [`Upstream::call_from`].
 pub fn take_over(
     (fleet, upstream): (&Fleet, &Upstream),
     (old, new): (&Host, &Host),
@@ -28,8 +28,9 @@ pub fn take_over(
     upstream.await_calls(new);
     let calls_at_takeover = upstream.count(old);
     assert_eq!(new.view_of(&old.name)["state"], "lost");
+    until("the wake to be stored", || sandbox.info()["state"] == "running");
     let taken = sandbox.info();
-    assert_eq!((&taken["host"], &taken["state"]), (&json!(new.name), &json!("running")));
+    assert_eq!(taken["host"], new.name);
     assert!(taken["rolled_back_to"].as_str() > info["rolled_back_to"].as_str(), "{taken:#}");
     assert!(taken["rolled_back_to"].as_str() > taken["created_at"].as_str(), "{taken:#}");
     assert_eq!(events(), events_before.map(|count| count + 1));

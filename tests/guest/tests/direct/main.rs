@@ -7,6 +7,7 @@ mod bad_input;
 mod boundary;
 mod commands;
 mod damage;
+mod fleet;
 mod full_host;
 mod lifetime;
 mod long;

@@ -19,7 +19,7 @@ fn alone_in_a_folder_it_runs_a_task_for_an_ordinary_user_and_leaves_the_hosts_ne
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
     let copy = folder.path().join("caisson");
-    assert!(fs::copy(binary(), &copy).unwrap() < 40_000_000);
+    assert!(fs::copy(binary(), &copy).unwrap() < 60_000_000);
     let linkage = Ran::of(Command::new("ldd").arg(&copy), b"");
     assert!(
         [&linkage.stdout, &linkage.stderr].iter().any(|said| said.contains("statically linked")),

@@ -5,12 +5,15 @@
 mod audit;
 mod base_image;
 mod chains;
+mod checkpoints;
 mod command_line;
 mod copies;
 mod e2b;
 mod file_calls;
+mod fleet;
 mod fronts;
 mod hosts;
+mod key_file;
 mod keys;
 mod limits;
 mod mcp;

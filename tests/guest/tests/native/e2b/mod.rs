@@ -1,26 +1,36 @@
 //! E2B's own SDKs against the daemon, and what of that API they cannot show.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use caisson_guest_tests::{Daemon, Ran, Reply, World, root, text};
 use serde_json::{Value, json};
 
-/// A daemon whose default policy opens `allowed.test`, and whose `base` is busybox with a stand-in
-/// for bash. It is called with a key, as the docs advise.
-fn serve() -> (World, Daemon) {
-    let world = World::new();
+/// Makes the default policy open `allowed.test`.
+pub fn configure(world: &World) {
     let allowed = world.host("allowed.test");
     world.configure(&format!("[e2b]\ndefault_policy = {{ allow = ['{allowed}'] }}\n"));
     // A key reaches only the ports that an entry of `[upstream.hosts]` names.
     let config = std::fs::read_to_string(world.path("config.toml")).unwrap();
     let site = format!("'127.0.0.1:{}'", world.site.port());
     world.write("config.toml", config.replace("'127.0.0.1'", &site));
-    let mut daemon = world.serve();
-    daemon.token = world.cli(&["key", "create", "--name", "e2b"]).ok().trim().into();
+}
+
+/// Makes the caller's `base` busybox, with a stand-in for bash.
+pub fn make_base(daemon: &Daemon) {
     let sandbox = daemon.create(json!({}));
     sandbox.sh(r#"printf '#!/bin/sh\nexec /bin/sh "$@"\n' >/bin/bash && chmod 755 /bin/bash"#);
     sandbox.snapshot(json!({ "name": "base" }));
     sandbox.delete();
+}
+
+/// A daemon with both. It is called with a key, as the docs advise.
+fn serve() -> (World, Daemon) {
+    let world = World::new();
+    configure(&world);
+    let mut daemon = world.serve();
+    daemon.token = world.cli(&["key", "create", "--name", "e2b"]).ok().trim().into();
+    make_base(&daemon);
     (world, daemon)
 }
 
@@ -28,13 +38,20 @@ fn script(name: &str) -> PathBuf {
     root().join("tests/guest/tests/native/e2b").join(name)
 }
 
-/// Runs a script, and checks that of what its sandboxes sent, only the allowed arrived.
-fn drive(world: &World, daemon: &Daemon, program: &Path, script: &Path) {
-    let mut command = world.program(program);
-    command.arg(script).env("SITE_PORT", world.site.port().to_string());
+fn run_script(world: &World, daemon: &Daemon, command: &mut Command) {
+    command.env("SITE_PORT", world.site.port().to_string());
     // Without both URLs, an SDK would call E2B's hosted service.
     command.env("E2B_API_URL", &daemon.url).env("E2B_SANDBOX_URL", &daemon.url);
     Ran::of(command.env("E2B_API_KEY", format!("e2b_{}", daemon.token)), b"").ok();
+}
+
+/// Runs these steps of the Python script, or with none, all.
+pub fn run_python_sdk(world: &World, daemon: &Daemon, steps: &[&str]) {
+    let mut python = world.program(caisson_rig::python_tools().join("python"));
+    run_script(world, daemon, python.arg(script("python_sdk.py")).args(steps));
+}
+
+fn only_the_allowed_arrived(world: &World) {
     let arrived: Vec<_> = world.site.requests().into_iter().map(|seen| seen.target).collect();
     assert!(!arrived.is_empty() && arrived.iter().all(|it| it == "/?allowed"), "{arrived:?}");
 }
@@ -42,19 +59,20 @@ fn drive(world: &World, daemon: &Daemon, program: &Path, script: &Path) {
 #[test]
 fn the_python_sdk_works_unmodified() {
     let (world, daemon) = serve();
-    drive(&world, &daemon, &caisson_rig::python_tools().join("python"), &script("python_sdk.py"));
+    run_python_sdk(&world, &daemon, &[]);
+    only_the_allowed_arrived(&world);
 }
 
 #[test]
 fn the_javascript_sdk_works_unmodified() {
     let (world, daemon) = serve();
-    let installed =
-        Ran::of(&mut std::process::Command::new(root().join("tests/rig/setup-node")), b"");
+    let installed = Ran::of(&mut Command::new(root().join("tests/rig/setup-node")), b"");
     // Node looks for packages beside the script.
     let packages = Path::new(installed.ok().trim()).join("node_modules");
     std::os::unix::fs::symlink(packages, world.path("node_modules")).unwrap();
     let copy = world.write("sdk.mjs", std::fs::read(script("javascript_sdk.mjs")).unwrap());
-    drive(&world, &daemon, Path::new("node"), &copy);
+    run_script(&world, &daemon, world.program("node").arg(copy));
+    only_the_allowed_arrived(&world);
 }
 
 fn control(daemon: &Daemon, key: &str, method: &str, path: &str, body: Value) -> Reply {

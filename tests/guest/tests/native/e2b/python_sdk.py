@@ -1,9 +1,10 @@
-"""Drives E2B's Python SDK through every call that caisson supports."""
+"""Drives E2B's Python SDK through every call that caisson supports, or the steps that are named."""
 
 import asyncio
 import gzip
 import io
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -301,4 +302,13 @@ def main() -> None:
     assert listed() == []
 
 
-main()
+def only(steps: list[str]) -> None:
+    with create(envs={"A": "1"}) as box:
+        for step in steps:
+            globals()[step](box)
+
+
+if sys.argv[1:]:
+    only(sys.argv[1:])
+else:
+    main()
