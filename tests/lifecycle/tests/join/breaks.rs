@@ -91,8 +91,11 @@ fn a_transaction_that_fails_adds_nothing_and_gives_the_folder_back() {
 fn with_the_database_away_at_the_transaction_the_folder_stays_barred() {
     let (fleet, mut host) = (Fleet::new(), with_image());
     fill(&mut host);
-    let stop =
-        |progress| (progress == Progress::Records).then(|| fleet.postgres.stop()).unwrap_or(());
+    let stop = |progress| {
+        if progress == Progress::Records {
+            fleet.postgres.stop();
+        }
+    };
     let error = fleet.join_watched(&host, stop).unwrap_err().to_string();
     assert!(error.contains("run `caisson fleet join` again"), "{error}");
     assert!(refusal(&host.config).unwrap().contains("broken off"));
