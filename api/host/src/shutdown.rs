@@ -20,8 +20,12 @@ impl Host {
         resources.closing.cancel();
         let _closed = resources.shutdown_gate.write().await;
         let stop = async |sandbox: Arc<LiveSandbox>| {
-            let is_daemon = resources.config.is_daemon;
-            let stopped = if is_daemon { sandbox.stop().await } else { sandbox.delete().await };
+            let stopped = match (&resources.fleet, resources.config.is_daemon) {
+                // What a drain could not move stays in its VMM, for this folder's next daemon.
+                (Some(_), _) => Ok(()),
+                (None, true) => sandbox.stop().await,
+                (None, false) => sandbox.delete().await,
+            };
             if let Err(error) = stopped {
                 tracing::error!(sandbox = %sandbox.id, %error, "cannot stop a sandbox cleanly");
             }

@@ -74,6 +74,7 @@ impl Caisson {
         let key = key.to_owned();
         let remove = move |db: &Sql| {
             let id = keys::find(db, &key)?.ok_or_else(|| Error::not_found("key", &key))?;
+            keys::lock(db, &id)?;
             let owner = Owner::from(id.clone());
             for image in images::list(db, &owner)? {
                 images::remove(db, &owner, &image.info.name)?;

@@ -7,7 +7,7 @@ use caisson_service::{Authenticator, Caisson};
 use serde_json::Value;
 use tower::ServiceExt;
 
-const OPERATOR_TOKEN: &str = "the-operators-token";
+pub(crate) const OPERATOR_TOKEN: &str = "the-operators-token";
 
 /// A client that sends the same headers with each call.
 #[derive(Clone)]
@@ -20,6 +20,7 @@ pub struct Api {
 #[derive(Debug)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Reply {
+    /// 0 if the body broke off.
     pub status: u16,
     pub body: Vec<u8>,
 }
@@ -55,9 +56,9 @@ impl Api {
         }
         let response = self.router.clone().oneshot(request.body(body.into()).unwrap()).await;
         let (parts, body) = response.unwrap().into_parts();
-        Reply {
-            status: parts.status.as_u16(),
-            body: to_bytes(body, usize::MAX).await.unwrap().into(),
+        match to_bytes(body, usize::MAX).await {
+            Ok(body) => Reply { status: parts.status.as_u16(), body: body.into() },
+            Err(error) => Reply { status: 0, body: format!("it broke off: {error}").into() },
         }
     }
 

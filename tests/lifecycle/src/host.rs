@@ -19,7 +19,7 @@ use crate::stand_in::StandIn;
 
 /// How long a guest may leave a request unanswered.
 pub const GUEST_TIMEOUT_SECONDS: u64 = 20;
-const LONGEST_LIFE: Duration = Duration::from_secs(7200);
+pub(crate) const LONGEST_LIFE: Duration = Duration::from_secs(7200);
 
 /// Everything around one test.
 pub struct TestHost {
@@ -86,7 +86,7 @@ impl TestHost {
 }
 
 impl DataDisk {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         // Mounts in this thread's own namespace end with the test, even if it is killed.
         // SAFETY: only unsharing the table of descriptors is unsafe.
         unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.expect("a tmpfs needs root");
@@ -128,7 +128,7 @@ impl DataDisk {
         found.map(|(name, _)| name.display().to_string()).collect()
     }
 
-    fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+    pub(crate) fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let (mut files, mut folders) = (BTreeMap::new(), vec![self.path().to_owned()]);
         while let Some(folder) = folders.pop() {
             for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {

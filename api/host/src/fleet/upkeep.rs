@@ -125,6 +125,7 @@ async fn collect_garbage(host: Arc<Host>) -> Result<()> {
         return Ok(());
     }
     let purge = |db: &Sql| {
+        db.lock("purge")?;
         let (now, mut count) = (Time::now(), 0);
         replies::remove_before(db, oldest_reply(now))?;
         for id in sandboxes::past_retention(db, now)? {

@@ -67,9 +67,9 @@ impl Bases {
         }
         let (key, broken) = (self.key(image, size).await?, Some(base.clone()));
         // Another call may have replaced it already.
-        let remove = move |db: &caisson_sql::Sql| match images::base(db, &key)? == broken {
-            true => images::remove_base(db, &key),
-            false => Ok(()),
+        let remove = move |db: &caisson_sql::Sql| {
+            images::lock(db)?;
+            if images::base(db, &key)? == broken { images::remove_base(db, &key) } else { Ok(()) }
         };
         self.resources.records().write(remove).await?;
         Vm::start(&self.resources, size, &self.get(image, size).await?).await

@@ -2,11 +2,14 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod checkpoints;
+mod fleet;
 mod full_host;
 mod model;
 mod races;
 mod records;
 mod restarts;
+mod seeds;
 
 use caisson_model::{NewCommand, NewSandbox};
 use caisson_policy::PolicySpec;

@@ -10,9 +10,8 @@ mod script;
 mod state;
 
 use std::cell::RefCell;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::resume_unwind;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use caisson_lifecycle_tests::{Conditions, TestHost, pass};
 use caisson_model::Code;
@@ -21,32 +20,15 @@ use tokio::task::{JoinError, JoinSet, LocalSet};
 use self::calls::Client;
 use self::script::{PLENTY_MIB, Script};
 use self::state::Model;
+use crate::seeds::each_seed;
 
 const STEPS_PER_DAEMON: std::ops::Range<usize> = 5..30;
 
 #[test]
 fn each_acknowledged_call_holds_and_nothing_leaks() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let count = if std::env::var_os("CAISSON_TEST_LONG").is_some() { 10_000 } else { 200 };
-    let seeds = number("CAISSON_TEST_SEED").map_or(0..count, |seed| seed..seed + 1);
-    let (threads, has_failed) =
-        (std::thread::available_parallelism().unwrap().get(), AtomicBool::new(false));
-    std::thread::scope(|scope| {
-        for thread in 0..threads {
-            let (seeds, has_failed) = (seeds.clone().skip(thread).step_by(threads), &has_failed);
-            scope.spawn(move || {
-                for seed in seeds.take_while(|_| !has_failed.load(Relaxed)) {
-                    let model = Rc::<RefCell<Model>>::default();
-                    if catch_unwind(AssertUnwindSafe(|| run(seed, &model))).is_err() {
-                        println!("{}\nCAISSON_TEST_SEED={seed}", model.borrow().history.join("\n"));
-                        has_failed.store(true, Relaxed);
-                    }
-                }
-            });
-        }
+    each_seed(200, |seed, history| {
+        run(seed, &Rc::new(Model { history, ..Model::default() }.into()))
     });
-    assert!(!has_failed.into_inner(), "a seed failed");
-    println!("{} seeds ran clean", seeds.count());
 }
 
 fn run(seed: u64, model: &Rc<RefCell<Model>>) {

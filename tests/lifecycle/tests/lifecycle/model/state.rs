@@ -3,6 +3,7 @@
 use caisson_model::{Code, CommandId, Error, SandboxId, SnapshotId, Time};
 
 use super::register::{Register, Tick};
+use crate::seeds::History;
 
 /// The requests that a sandbox and all that descends from it may send.
 pub const BUDGET: u64 = 20;
@@ -10,7 +11,7 @@ pub const BUDGET: u64 = 20;
 #[derive(Debug, Default)]
 pub struct Model {
     /// What has happened. A line's position is its tick.
-    pub history: Vec<String>,
+    pub history: History,
     pub sandboxes: Vec<Known>,
     pub snapshots: Vec<Saved>,
     /// For each budget, the requests that were sent.
@@ -82,8 +83,10 @@ impl Model {
     /// Adds to the history, and gives the tick.
     pub fn note(&mut self, what: impl std::fmt::Display) -> Tick {
         // The first two ticks stand for what a sandbox is made with.
-        let tick = self.history.len() + 2;
-        self.history.push(format!("{tick:4} {} {what}", &Time::now().to_string()[11..23]));
+        let tick = self.history.borrow().len() + 2;
+        self.history
+            .borrow_mut()
+            .push(format!("{tick:4} {} {what}", &Time::now().to_string()[11..23]));
         tick
     }
 
