@@ -6,6 +6,9 @@ use std::{fmt, fs, io};
 
 use serde::Serialize;
 
+/// The unit of the times in `/proc/PID/stat`.
+const TICK: Duration = Duration::from_millis(10);
+
 #[derive(Serialize)]
 pub struct Machine {
     cpu: String,
@@ -60,6 +63,26 @@ pub fn cpu_of_group(group: u32) -> io::Result<Duration> {
     };
     let members = entries(Path::new("/proc")).filter(is_member);
     cpu_of(members.flat_map(|process| entries(&process.join("task"))))
+}
+
+/// The same for the processes that run in these folders, with their threads and children that have
+/// ended. It is exact only to a tick.
+pub fn cpu_in_folders(folders: &[PathBuf]) -> io::Result<Duration> {
+    let folders = folders.iter().map(fs::canonicalize).collect::<io::Result<Vec<_>>>()?;
+    let runs_there = |process: &PathBuf| {
+        let folder = fs::read_link(process.join("cwd")).unwrap_or_default();
+        folders.iter().any(|it| folder.starts_with(it))
+    };
+    let ticks = |process: PathBuf| {
+        let stat = fs::read_to_string(process.join("stat")).ok()?;
+        // User and kernel mode, of itself and then of its children.
+        let times = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(4);
+        times.map(|it| it.parse::<u32>().ok()).sum::<Option<u32>>()
+    };
+    match entries(Path::new("/proc")).filter(runs_there).filter_map(ticks).reduce(|a, b| a + b) {
+        Some(ticks) => Ok(TICK * ticks),
+        None => Err(io::Error::other(format!("no process runs in {folders:?}; has it ended?"))),
+    }
 }
 
 /// `schedstat` counts nanoseconds, where `stat` has only ticks of 10 ms.

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod figures;
+mod fleet;
 mod machine;
 mod network;
 mod plot;
@@ -41,6 +42,9 @@ fn run(arguments: &[String]) -> io::Result<()> {
         && flag == vm::FLAG
     {
         return vm::measure(&among(chosen), file);
+    }
+    if arguments.first().is_some_and(|it| it == fleet::daemon::COMMAND) {
+        return fleet::daemon::serve();
     }
     let Some((output, chosen)) = arguments.split_first().filter(|it| !it.0.starts_with('-')) else {
         return Err(io::Error::other("usage: caisson-bench OUTPUT.json [ROW...]"));

@@ -4,6 +4,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::figures::{Comparison, Target};
+use crate::fleet;
 use crate::network::peers::{Chain, MITMPROXY, NGINX, Peer, SLIRP};
 use crate::network::{self, downloads};
 use crate::report::Finding;
@@ -20,7 +21,7 @@ pub struct Row {
     pub on_kvm: Option<fn(&Host) -> Measured>,
 }
 
-pub static ROWS: [Row; 13] = [
+pub static ROWS: [Row; 15] = [
     machines("create", Some(1.0), vm::create),
     machines("create_vs_boot", Some(0.2), vm::create_vs_boot),
     machines("create_pooled", Some(0.25), vm::create_pooled),
@@ -39,10 +40,16 @@ pub static ROWS: [Row; 13] = [
     },
     machines("idle_cpu", None, vm::idle_cpu),
     machines("from_a_guest", None, vm::from_a_guest),
+    native("fleet_create", Target::AtMost(1.25), fleet::create),
+    native("fleet_rate", Target::AtLeast(0.25), fleet::rate),
 ];
 
+const fn native(name: &'static str, target: Target, run: fn() -> Measured) -> Row {
+    Row { name, target: Some(target), needs: &[], natively: Some(run), on_kvm: None }
+}
+
 const fn rig(name: &'static str, least: f64, needs: &'static [Peer], run: fn() -> Measured) -> Row {
-    Row { name, target: Some(Target::AtLeast(least)), needs, natively: Some(run), on_kvm: None }
+    Row { needs, ..native(name, Target::AtLeast(least), run) }
 }
 
 const fn machines(name: &'static str, most: Option<f64>, run: fn(&Host) -> Measured) -> Row {

@@ -11,12 +11,11 @@ use super::agent::Agent;
 use super::firecracker::Vm;
 use super::{COMMAND, Host, check, command, serve, start, time_start, usual};
 use crate::figures::{Comparison, Round};
-use crate::rounds::{ROUNDS, compare, timed};
+use crate::rounds::{MANY_ROUNDS, ROUNDS, compare, timed};
 
 const FORKS: usize = 20;
 /// For the rows whose rounds are long.
 const FEW_ROUNDS: u32 = 3;
-const MANY_ROUNDS: u32 = 21;
 /// Writes 32 MiB that are not zeros to the guest's memory.
 const WRITE: &str = "cd /dev/shm; [ -e one ] || head -c 1048576 /dev/urandom >one; \
     cat $(yes one | head -n 32) >many";

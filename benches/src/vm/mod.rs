@@ -103,7 +103,7 @@ fn serve(settings: &str) -> (World, Daemon) {
     (world, daemon)
 }
 
-fn check(output: &str) -> io::Result<()> {
+pub fn check(output: &str) -> io::Result<()> {
     (output == "ok\n").then_some(()).ok_or_else(|| io::Error::other(format!("it said {output:?}")))
 }
 
@@ -112,18 +112,18 @@ fn command(sandbox: &Sandbox) -> io::Result<()> {
 }
 
 /// Creates a sandbox as `body` says, and runs the command in it.
-fn start<'a>(daemon: &'a Daemon, body: &Value) -> io::Result<Sandbox<'a>> {
+pub fn start<'a>(daemon: &'a Daemon, body: &Value) -> io::Result<Sandbox<'a>> {
     let sandbox = daemon.create(body.clone());
     command(&sandbox).map(|()| sandbox)
 }
 
 /// How long that takes.
-fn time_start(daemon: &Daemon, body: &Value) -> io::Result<Round> {
+pub fn time_start(daemon: &Daemon, body: &Value) -> io::Result<Round> {
     let (round, sandbox) = timed(|| start(daemon, body))?;
     sandbox.delete();
     Ok(round)
 }
 
-fn usual() -> Value {
+pub fn usual() -> Value {
     json!({ "vcpus": 1, "memory_mib": MEMORY_MIB, "disk_mib": DISK_MIB })
 }
