@@ -4,14 +4,18 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade model power chains copies stalls soak openapi differential intel systemd guards fuzz install)
+LONG := $(addprefix test-,upgrade model power chains copies stalls soak openapi differential intel systemd kubernetes guards fuzz install)
 
-.PHONY: run build assets setup setup-tests lint test test-long $(LONG) bench dist
+.PHONY: run fleet build assets setup setup-tests lint test test-long $(LONG) bench dist image
 .NOTPARALLEL:
 
 run: build
 	guest-kernel/install-packages examples/packages.txt
 	CAISSON_DATA_DIR=target/sample python3 examples/first_task.py target/caisson
+
+fleet: build
+	guest-kernel/install-packages examples/packages.txt examples/fleet_packages.txt
+	python3 examples/fleet.py target/caisson
 
 build: assets
 	cargo build --locked --release --package caisson
@@ -27,6 +31,7 @@ setup-tests:
 	guest-kernel/install-packages examples/packages.txt tests/packages.txt
 	tests/rig/setup
 	tests/rig/setup-node
+	tests/servers/install
 	cargo nextest --version >/dev/null 2>&1 || cargo install --locked cargo-nextest
 
 lint: assets setup-tests
@@ -34,7 +39,7 @@ lint: assets setup-tests
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	shellcheck $(SCRIPTS)
 	"$$(tests/rig/setup)/ruff" check --no-cache .
-	"$$(tests/rig/setup)/mypy" --strict --cache-dir target/mypy examples
+	"$$(tests/rig/setup)/mypy" --strict --cache-dir target/mypy examples tests/kubernetes
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings
 
@@ -70,6 +75,9 @@ test-intel: build setup-tests
 test-systemd: build setup-tests
 	tests/systemd
 
+test-kubernetes: build setup-tests
+	tests/kubernetes/run
+
 test-guards: build setup-tests
 	tests/guards
 
@@ -84,3 +92,7 @@ bench: build setup-tests
 
 dist: build
 	api/dist target/caisson target/dist
+
+image: build
+	guest-kernel/install-packages deploy/packages.txt
+	deploy/image target/caisson target/caisson-image.tar
