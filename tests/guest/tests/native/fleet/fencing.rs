@@ -66,6 +66,14 @@ fn a_host_that_is_cut_off_or_frozen_is_taken_over_and_its_guest_is_heard_no_more
         Instant::now()
     };
     take_over((&fleet, &upstream), (&b, &a), (&id, &command), freeze, || b.signal(Signal::CONT));
+
+    // The old host's own copy of the journal went on, and must give way to the stored one.
+    a.sandbox(&id).change("suspend");
+    let journal =
+        |host: &Host| (host.sandbox(&id).trace(""), host.sandbox(&id).get("/commands").json(200));
+    let stored = journal(&a);
+    a.stop();
+    assert_eq!(journal(&b), stored);
 }
 
 #[test]
