@@ -78,7 +78,14 @@ impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "\n{}", self.machine)?;
         for Entry { name, finding, .. } in &self.rows {
-            finding.comparisons().iter().try_for_each(|it| write_comparison(out, name, it))?;
+            let is_alike = |a: &Comparison, b: &Comparison| {
+                (&a.work, &a.unit) == (&b.work, &b.unit) && a.peer.is_none()
+            };
+            for alike in finding.comparisons().chunk_by(is_alike) {
+                let Comparison { work, unit, .. } = &alike[0];
+                writeln!(out, "\n{:44}{unit}, median (min-max)", format!("{name}: {work}"))?;
+                alike.iter().try_for_each(|it| write_comparison(out, it))?;
+            }
         }
         writeln!(out, "\n{:20}{:9}{:7}result", "row", "target", "ratio")?;
         for Entry { name, target, finding } in &self.rows {
@@ -98,8 +105,7 @@ impl fmt::Display for Report {
     }
 }
 
-fn write_comparison(out: &mut fmt::Formatter<'_>, row: &str, it: &Comparison) -> fmt::Result {
-    writeln!(out, "\n{:44}{}, median (min-max)", format!("{row}: {}", it.work), it.unit)?;
+fn write_comparison(out: &mut fmt::Formatter<'_>, it: &Comparison) -> fmt::Result {
     for side in [&it.ours].into_iter().chain(&it.peer) {
         let cpu = side.cpu.as_ref().map(|cpu| format!("on {:.0}% of a core", cpu.median));
         writeln!(out, "  {:42}{:26}{}", side.name, side.value, cpu.unwrap_or_default())?;

@@ -30,9 +30,9 @@ impl<'a> Meter<'a> {
         fleet: &'a [PathBuf],
         single: &'a [PathBuf],
     ) -> io::Result<Self> {
-        // Measuring the rows is work for the database, so it stays outside the other counts.
         let row_bytes_before = stores.row_bytes()?;
         let mut meter = Self { stores, fleet, single, before: Vec::new(), row_bytes_before };
+        // Before the CPU time, of which these queries are no part.
         let stored = meter.stored()?;
         meter.before = meter.cpu()?.into_iter().chain(stored).collect();
         Ok(meter)
@@ -42,6 +42,8 @@ impl<'a> Meter<'a> {
     pub fn finish(self, lifecycles: u32) -> io::Result<Vec<Comparison>> {
         let mut counts: Vec<_> = self.cpu()?.into_iter().chain(self.stored()?).collect();
         counts.iter_mut().zip(&self.before).for_each(|(now, before)| now.value -= before.value);
+        // This is work for the database, so it comes after the other counts.
+        self.stores.compact();
         let value = self.stores.row_bytes()? - self.row_bytes_before;
         counts.push(Count { name: "rows that stay, with their indexes", unit: "bytes", value });
         let mean = |Count { name, unit, value }| {

@@ -49,9 +49,14 @@ impl Stores {
         self.number("SELECT pg_current_wal_insert_lsn() - '0/0'")
     }
 
-    /// The tables and their indexes. It first rewrites them without their dead rows.
-    pub fn row_bytes(&self) -> io::Result<f64> {
+    /// Rewrites the tables without their dead rows. Before a row, this would make PostgreSQL plan
+    /// for empty tables.
+    pub fn compact(&self) {
         self.fleet.database.query("VACUUM FULL");
+    }
+
+    /// The tables and their indexes.
+    pub fn row_bytes(&self) -> io::Result<f64> {
         self.number("SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")
     }
 
