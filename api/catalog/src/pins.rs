@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use caisson_model::{Error, LayerId, Result};
-use caisson_sql::Sql;
+use caisson_sql::{Sql, Value};
 
 /// Pins the layers whose files are being removed. No other holder can pin those.
 const REMOVING: &str = "removing";
@@ -18,16 +18,32 @@ pub fn set<'a>(
     let old = db.rows("SELECT layer FROM pins WHERE holder = $1", &[&holder])?;
     let old: BTreeSet<LayerId> = old.into_iter().collect();
     let new: BTreeSet<LayerId> = layers.into_iter().cloned().collect();
-    new.difference(&old).try_for_each(|layer| add(db, holder, layer))?;
+    add_all(db, holder, &Vec::from_iter(new.difference(&old)))?;
     old.difference(&new).try_for_each(|layer| db.execute(UNPIN, &[&holder, layer]).map(drop))
 }
 
 pub fn add(db: &Sql, holder: &str, layer: &LayerId) -> Result<()> {
-    let sql = "INSERT INTO pins SELECT $1, id FROM layers
-               WHERE id = $2 AND NOT EXISTS (SELECT 1 FROM pins WHERE holder = $3 AND layer = id)
-               ON CONFLICT DO NOTHING";
-    if db.execute(sql, &[&holder, layer, &REMOVING])? == 0 && layer_bytes(db, layer)?.is_none() {
-        return Err(deleted_meanwhile());
+    add_all(db, holder, &[layer])
+}
+
+/// In one statement, since each is a round trip to a fleet's database.
+fn add_all(db: &Sql, holder: &str, layers: &[&LayerId]) -> Result<()> {
+    if layers.is_empty() {
+        return Ok(());
+    }
+    let places: Vec<_> = (3..).take(layers.len()).map(|place| format!("${place}")).collect();
+    let sql = format!(
+        "INSERT INTO pins SELECT $1, id FROM layers
+         WHERE NOT EXISTS (SELECT 1 FROM pins WHERE holder = $2 AND layer = id) AND id IN ({})
+         ON CONFLICT DO NOTHING",
+        places.join(", ")
+    );
+    let mut values: Vec<&dyn Value> = vec![&holder, &REMOVING];
+    values.extend(layers.iter().map(|layer| layer as &dyn Value));
+    if db.execute(&sql, &values)? < layers.len() {
+        for layer in layers {
+            layer_bytes(db, layer)?.ok_or_else(deleted_meanwhile)?;
+        }
     }
     Ok(())
 }

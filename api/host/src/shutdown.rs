@@ -22,7 +22,7 @@ impl Host {
         let stop = async |sandbox: Arc<LiveSandbox>| {
             let stopped = match (&resources.fleet, resources.config.is_daemon) {
                 // What a drain could not move stays in its VMM, for this folder's next daemon.
-                (Some(_), _) => Ok(()),
+                (Some(_), _) => sandbox.release().await,
                 (None, true) => sandbox.stop().await,
                 (None, false) => sandbox.delete().await,
             };

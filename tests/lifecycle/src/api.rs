@@ -5,6 +5,7 @@ use axum::body::{Body, to_bytes};
 use axum::http::Request;
 use caisson_service::{Authenticator, Caisson};
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 pub(crate) const OPERATOR_TOKEN: &str = "the-operators-token";
@@ -14,13 +15,15 @@ pub(crate) const OPERATOR_TOKEN: &str = "the-operators-token";
 pub struct Api {
     router: Router,
     headers: Vec<(&'static str, String)>,
+    /// Breaks each call off, as the daemon's exit does.
+    pub(crate) exited: CancellationToken,
 }
 
 /// An answer of the API.
 #[derive(Debug)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Reply {
-    /// 0 if the body broke off.
+    /// 0 if it broke off.
     pub status: u16,
     pub body: Vec<u8>,
 }
@@ -30,22 +33,19 @@ impl Api {
     pub fn new(caisson: &Caisson) -> Self {
         let authenticator = Authenticator::new(caisson.clone(), Some(OPERATOR_TOKEN.into()));
         let router = caisson_daemon::fronts(caisson, &authenticator.unwrap());
-        Self { router, headers: Vec::new() }
+        Self { router, headers: Vec::new(), exited: CancellationToken::new() }
             .with("authorization", format!("Bearer {OPERATOR_TOKEN}"))
     }
 
     /// The operator's, as a client of E2B.
     pub fn e2b(&self) -> Self {
-        Self { router: self.router.clone(), headers: Vec::new() }.with("x-api-key", OPERATOR_TOKEN)
+        Self { headers: Vec::new(), ..self.clone() }.with("x-api-key", OPERATOR_TOKEN)
     }
 
     /// The same client with this header too, or with another value for it.
     pub fn with(&self, name: &'static str, value: impl Into<String>) -> Self {
         let others = self.headers.iter().filter(|(other, _)| *other != name).cloned();
-        Self {
-            router: self.router.clone(),
-            headers: others.chain([(name, value.into())]).collect(),
-        }
+        Self { headers: others.chain([(name, value.into())]).collect(), ..self.clone() }
     }
 
     /// Sends a request.
@@ -54,12 +54,14 @@ impl Api {
         for (name, value) in &self.headers {
             request = request.header(*name, value);
         }
-        let response = self.router.clone().oneshot(request.body(body.into()).unwrap()).await;
-        let (parts, body) = response.unwrap().into_parts();
-        match to_bytes(body, usize::MAX).await {
-            Ok(body) => Reply { status: parts.status.as_u16(), body: body.into() },
-            Err(error) => Reply { status: 0, body: format!("it broke off: {error}").into() },
-        }
+        let call = async {
+            let response = self.router.clone().oneshot(request.body(body.into()).unwrap()).await;
+            let (parts, body) = response.unwrap().into_parts();
+            let body = to_bytes(body, usize::MAX).await.ok()?;
+            Some(Reply { status: parts.status.as_u16(), body: body.into() })
+        };
+        let reply = self.exited.run_until_cancelled(call).await.flatten();
+        reply.unwrap_or_else(|| Reply { status: 0, body: "it broke off".into() })
     }
 
     /// Sends a `GET`.

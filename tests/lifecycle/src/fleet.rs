@@ -169,6 +169,7 @@ impl Fleet {
         member.caisson().drain_to_stop().await;
         crate::pass(1).await;
         self.listeners.lock().remove(&member.address);
+        member.api().exited.cancel();
         member.caisson().close().await;
         member.isolate();
     }

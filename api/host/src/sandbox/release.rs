@@ -46,7 +46,8 @@ impl LiveSandbox {
         }
     }
 
-    async fn release(&self) -> Result<()> {
+    /// It stays here if it has a machine.
+    pub(crate) async fn release(&self) -> Result<()> {
         // The task uploads what is left, and serves no request meanwhile.
         self.upload_layers().await?;
         self.request(Op::Release, None).await.map(drop)

@@ -112,7 +112,7 @@ impl Session {
         let fetch = format!("FETCH {FETCH_ROWS} FROM page");
         let fetch = async |client: &Client| client.query_typed(&fetch, &[]).await;
         'fetching: loop {
-            let rows = self.call(|connection| self.send(connection, &fetch)).map_err(explain)?;
+            let rows = self.call(|connection| self.send(connection, fetch)).map_err(explain)?;
             for row in &rows {
                 if visit(row)?.is_break() {
                     break 'fetching;

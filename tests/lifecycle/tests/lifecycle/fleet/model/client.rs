@@ -55,7 +55,7 @@ pub async fn create(world: &Rc<World>, from: Option<Saved>, mut body: Value) -> 
             }
             429 => return None,
             404 if expires_at.is_some_and(|end| end <= Time::now()) => return None,
-            503 if world.may_be_unavailable.get() => pass(2).await,
+            0 | 503 if world.may_be_unavailable.get() => pass(2).await,
             _ => panic!("nothing explains the answer to create {key}"),
         }
     }

@@ -18,7 +18,8 @@ const LONGEST_SECONDS: u64 = 20 * LEASE_SECONDS;
 
 pub async fn check(world: &Rc<World>) {
     world.note("no more failures begin");
-    timeout(Duration::from_secs(LONGEST_SECONDS), world.join(true)).await.expect("a call hangs");
+    let joined = timeout(Duration::from_secs(LONGEST_SECONDS), world.join(true)).await;
+    assert!(joined.is_ok(), "a call hangs");
     let hosts = world.hosts.borrow().clone();
     until("the hosts to be ready", async || {
         for host in &hosts {
@@ -86,7 +87,9 @@ async fn check_sandboxes(world: &Rc<World>) {
 
 async fn check_snapshots(world: &Rc<World>) {
     for saved in world.snapshots.take() {
-        let known = create(world, Some(saved), json!({})).await.expect("the quota is not free");
+        let Some(known) = create(world, Some(saved), json!({})).await else {
+            panic!("the quota is not free");
+        };
         let client = Client { world: world.clone(), known };
         until("a snapshot's file", async || client.call(Call::Read).await).await;
         delete_all(world, "sandboxes").await;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use caisson_lifecycle_tests::{LEASE_SECONDS, Member, pass};
+use caisson_lifecycle_tests::{Faults, LEASE_SECONDS, Member, pass};
 use fastrand::Rng;
 use serde_json::json;
 use tokio::time::sleep;
@@ -169,8 +169,12 @@ impl Script {
             }
             sleep(lasts).await;
             if owned.hosts.borrow().iter().any(|it| Rc::ptr_eq(it, &host)) {
-                owned.note(format!("{} is mended", host.name));
-                host.mend();
+                owned.note(format!("{failure:?} of {} has ended", host.name));
+                // To mend one host's database alone would turn its restart into a partition.
+                let database = !matches!(failure, Partition | NoDatabase);
+                host.set(|it| {
+                    *it = Faults { database: database && it.database, ..Faults::default() }
+                });
             }
         });
     }
@@ -180,7 +184,7 @@ async fn drain(world: &World, host: &Member) {
     for verb in ["drain", "undrain"] {
         let reply = host.api().post(&format!("/v1/hosts/{}/{verb}", host.name), json!({})).await;
         world.note(format!("{verb} of {}: {}", host.name, String::from_utf8_lossy(&reply.body)));
-        assert!([200, 404, 409, 503].contains(&reply.status));
+        assert!([0, 200, 404, 409, 503].contains(&reply.status));
     }
 }
 
