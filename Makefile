@@ -4,7 +4,7 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade model power chains copies stalls soak openapi differential intel systemd kubernetes guards fuzz install)
+LONG := $(addprefix test-,upgrade model power chains copies fleet stalls soak openapi differential intel systemd kubernetes guards fuzz install)
 
 .PHONY: run fleet build assets setup setup-tests lint test test-long $(LONG) bench dist image
 .NOTPARALLEL:
@@ -52,6 +52,7 @@ test-long: $(LONG)
 
 test-model: assets setup-tests
 	CAISSON_TEST_LONG=1 cargo nextest run --locked --workspace --no-capture each_acknowledged_call
+	CAISSON_TEST_LONG=1 cargo nextest run --locked --release --package caisson-lifecycle-tests --no-capture across_hosts_no_sandbox
 	tests/lifecycle/faults
 
 test-stalls: build setup-tests
@@ -60,7 +61,7 @@ test-stalls: build setup-tests
 test-soak: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=direct tests/guest/run long::
 
-test-openapi test-power test-chains test-copies: test-%: build setup-tests
+test-openapi test-power test-chains test-copies test-fleet: test-%: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=native tests/guest/run $*::
 
 test-upgrade: build setup-tests

@@ -45,7 +45,8 @@ impl Member {
         let delay = self.faults.borrow().bucket_delay;
         self.bucket.config_mut(|config| {
             (config.wait_put_per_call, config.wait_get_per_call) = (delay, delay);
-            config.wait_delete_per_call = delay;
+            // This is for each object of a batch, and a batch keeps it to its end.
+            config.wait_delete_per_call = delay / 16;
         });
     }
 
@@ -57,7 +58,13 @@ impl Member {
         });
     }
 
-    /// Mends them all.
+    /// Isolates it for good, and breaks its clients' calls off.
+    pub fn kill(&self) {
+        self.isolate();
+        self.api().exited.cancel();
+    }
+
+    /// Mends all its connections.
     pub fn mend(&self) {
         self.set(|faults| *faults = Faults::default());
     }

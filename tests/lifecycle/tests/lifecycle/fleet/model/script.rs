@@ -128,8 +128,11 @@ impl Script {
             .choose(if self.random.u8(..4) > 0 && !busy.is_empty() { &busy } else { &hosts })
             .unwrap();
         let lasts = Duration::from_millis(self.random.u64(..LEASE_SECONDS * 2500));
-        if matches!(failure, Kill | Stop) && hosts.len() < 3 {
-            return;
+        if matches!(failure, Kill | Stop) {
+            if hosts.len() < 3 {
+                return;
+            }
+            world.hosts.borrow_mut().retain(|other| !Rc::ptr_eq(other, &host));
         }
         world.note(format!("{failure:?} of {} for {lasts:?}", host.name));
         world.may_be_unavailable.update(|may| may || failure != SlowBucket);
@@ -189,9 +192,8 @@ async fn drain(world: &World, host: &Member) {
 }
 
 async fn replace(world: &World, old: &Rc<Member>, is_killed: bool, keeps_name: bool) {
-    world.hosts.borrow_mut().retain(|host| !Rc::ptr_eq(host, old));
     match is_killed {
-        true => old.isolate(),
+        true => old.kill(),
         false => world.fleet.stop(old).await,
     }
     let line = world.note(format!("{} has gone", old.name));
