@@ -19,10 +19,13 @@ use crate::membership::Membership;
 const WAKE_DELAY: Duration = Duration::from_secs(2);
 
 impl LiveSandbox {
-    /// Whether it has no machine, and no caller keeps it on this host.
+    /// Whether it has no machine, and no caller keeps it on this host. None keeps one that has failed
+    /// to wake here, since the caller may be waiting for just that.
     pub fn is_unused(&self) -> bool {
-        let is_at_rest = self.view.borrow().phase.vm().is_none() && !self.ended.is_cancelled();
-        is_at_rest && self.callers.zero_since().is_some()
+        let view = self.view.borrow();
+        let is_at_rest = view.phase.vm().is_none() && !self.ended.is_cancelled();
+        let is_stuck = view.record.must_wake && view.job.is_none();
+        is_at_rest && (is_stuck || self.callers.zero_since().is_some())
     }
 
     pub async fn release_if_unused(&self) -> Result<()> {

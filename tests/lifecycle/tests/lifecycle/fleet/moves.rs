@@ -168,3 +168,23 @@ fn a_full_cache_drops_what_is_not_in_use_and_fetches_it_again() {
         running.change("suspend").await;
     });
 }
+
+#[test]
+fn a_moved_sandbox_whose_first_wake_fails_wakes_later_though_a_caller_waits_for_it() {
+    TestFleet::new().run(async |fleet| {
+        fleet.config.borrow_mut().limits.memory_mib = Some(512);
+        let (a, b) = (fleet.start("a").await, fleet.start("b").await);
+        let sandbox = create(&b, json!({ "host": "a" })).await;
+        let in_the_way = create(&b, json!({ "host": "b" })).await;
+        let waiting = sandbox.post("/commands", json!({ "shell": "sleep 20; exit 8" }));
+        let moves = async {
+            pass(1).await;
+            a.api().post("/v1/hosts/a/drain", json!({})).await.json(200);
+            pass(3).await;
+            assert_eq!(sandbox.get("").await["state"], "suspended");
+            in_the_way.change("suspend").await;
+        };
+        let (result, ()) = tokio::join!(waiting, moves);
+        assert_eq!(result.json(200)["exit_code"], 8);
+    });
+}
