@@ -144,13 +144,14 @@ fn every_route_refuses_no_key_a_wrong_key_a_revoked_key_and_another_owners() {
     inject(&stranger).problem(400, "invalid_policy", &["no secret"]);
     inject(&owner).json(200);
 
-    let routes = routes(&daemon);
+    let (routes, hosts) = (routes(&daemon), operator.get("/hosts").json(200));
     let mut owned = 0;
     for (method, route) in &routes {
         let (id, name) = match route.split(['/', '?']).nth(2) {
             Some("snapshots") => (&*snapshot, ""),
             Some("keys") => (&*spare.id, ""),
             Some("images") => ("", "busybox"),
+            Some("hosts") => ("", text(&hosts["items"][0]["name"])),
             _ => (sandbox, "mine"),
         };
         let path = route.replace("{id}", id).replace("{name}", name);
@@ -164,8 +165,9 @@ fn every_route_refuses_no_key_a_wrong_key_a_revoked_key_and_another_owners() {
         let ask = |holder: &Holder| status(&holder.send(method, &path, headers, body));
         assert_eq!([&nobody, &wrong, &revoked].map(ask), [401; 3], "{method} {route}");
 
-        let operators =
-            ["/v1/keys", "/metrics", "/v1/images/{"].iter().any(|it| route.starts_with(it));
+        let operators = ["/v1/keys", "/v1/hosts", "/metrics", "/v1/images/{"]
+            .iter()
+            .any(|it| route.starts_with(it));
         // Each owner has its own names for secrets, so a `PUT` of one touches no other's.
         if operators {
             assert_eq!(ask(&owner), 403, "{method} {route}");
