@@ -79,6 +79,7 @@ fn view(daemon: &Daemon) -> BTreeMap<String, Value> {
         } else {
             // Its machine ends with the power.
             (info["state"], info["error"]) = (json!("running or failed"), Value::Null);
+            info["host"].take();
         }
         // A cut may waste a part of the budget, so `check` wants only a lower bound.
         info["spent"].take();
