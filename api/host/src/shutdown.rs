@@ -13,15 +13,15 @@ use crate::sandbox::LiveSandbox;
 const PARALLEL_STOPS: usize = 8;
 
 impl Host {
-    /// Suspends a daemon's sandboxes, or deletes an embedding program's. A sandbox that cannot be
-    /// saved keeps its VMM, for the next daemon to adopt. No other VMM is left.
+    /// Suspends a single host's sandboxes, releases those that a fleet's host still holds after its
+    /// drain, or deletes an embedding program's. One that cannot be saved or moved keeps its VMM, for
+    /// the next daemon to adopt. No other VMM is left.
     pub async fn close(&self) {
         let resources = &self.resources;
         resources.closing.cancel();
         let _closed = resources.shutdown_gate.write().await;
         let stop = async |sandbox: Arc<LiveSandbox>| {
             let stopped = match (&resources.fleet, resources.config.is_daemon) {
-                // What a drain could not move stays in its VMM, for this folder's next daemon.
                 (Some(_), _) => sandbox.release().await,
                 (None, true) => sandbox.stop().await,
                 (None, false) => sandbox.delete().await,
