@@ -61,7 +61,7 @@ impl PinGuard {
         let chains = chains.clone();
         let pin = move |database: Blocking| {
             let pin = |db: &Sql| {
-                chains.layers().try_for_each(|id| pins::add(db, &guard.0.name, id))?;
+                pins::add_all(db, &guard.0.name, &Vec::from_iter(chains.layers()))?;
                 ids.iter().try_for_each(|id| add_row(db, &guard.0.name, id))
             };
             if count == 0 { database.write_lazily(pin) } else { database.write(pin) }?;

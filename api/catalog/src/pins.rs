@@ -27,7 +27,7 @@ pub fn add(db: &Sql, holder: &str, layer: &LayerId) -> Result<()> {
 }
 
 /// In one statement, since each is a round trip to a fleet's database.
-fn add_all(db: &Sql, holder: &str, layers: &[&LayerId]) -> Result<()> {
+pub fn add_all(db: &Sql, holder: &str, layers: &[&LayerId]) -> Result<()> {
     if layers.is_empty() {
         return Ok(());
     }
