@@ -10,7 +10,11 @@ use crate::PolicySpec;
 /// Everything that a gateway needs to judge one sandbox.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct GatewayConfig {
-    /// The rules, with grants already expanded.
+    /// The rules, as `Policy::spec` gives them.
+    #[cfg_attr(
+        feature = "authoring",
+        serde(serialize_with = "crate::authoring::spec::without_short_forms")
+    )]
     pub policy: PolicySpec,
     /// Whether the sandbox is tainted.
     pub tainted: bool,

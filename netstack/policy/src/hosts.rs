@@ -7,7 +7,6 @@ use std::str::FromStr;
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use crate::text::shown;
 use crate::{Host, HostName, PolicyError};
 
 /// A set of names.
@@ -31,16 +30,6 @@ impl HostPattern {
             Self::Any => true,
         }
     }
-
-    /// Whether every name of `other` is in the set.
-    pub fn covers(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Any, _) => true,
-            (_, Self::Exact(name)) => self.matches(name),
-            (Self::Below(own), Self::Below(name)) => own == name || self.matches(name),
-            _ => false,
-        }
-    }
 }
 
 impl FromStr for HostPattern {
@@ -53,25 +42,9 @@ impl FromStr for HostPattern {
         }
         let below = text.strip_prefix("*.");
         let name = below.unwrap_or(text);
-        let advice = if let Some((_, rest)) = text.split_once("://") {
-            // Only the host is repeated: a URL may hold a password.
-            let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
-            let host = authority.rsplit('@').next().unwrap_or(authority);
-            let host = shown(host.split(':').next().unwrap_or(host));
-            return Err(PolicyError::new(format!(
-                "this is a URL, where a host belongs; write `{host}` \
-                 (a rule takes a port in `ports` and a path in `paths`)"
-            )));
-        } else if name.contains('*') {
-            "a `*` stands only for the whole start of a name, as in `*.example.com`".to_owned()
-        } else if let Some(rest) = text.strip_prefix('.') {
-            format!("write `*.{}` for its subdomains", shown(rest))
-        } else if name.contains([':', '/']) {
-            "write the name alone (a rule takes a port in `ports` and a path in `paths`)".to_owned()
-        } else {
-            return name.parse().map(if below.is_some() { Self::Below } else { Self::Exact });
-        };
-        Err(PolicyError::new(format!("`{}` is not a host name: {advice}", shown(text))))
+        #[cfg(feature = "authoring")]
+        crate::authoring::spec::advise(text, name)?;
+        name.parse().map(if below.is_some() { Self::Below } else { Self::Exact })
     }
 }
 
@@ -93,17 +66,6 @@ pub enum Hosts {
     Names(HostPattern),
     /// An address or a CIDR range.
     Addresses(IpNet),
-}
-
-impl Hosts {
-    /// Whether every host of `other` is in the set.
-    pub fn covers(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Names(own), Self::Names(other)) => own.covers(other),
-            (Self::Addresses(own), Self::Addresses(other)) => own.contains(other),
-            _ => false,
-        }
-    }
 }
 
 impl From<Host> for Hosts {

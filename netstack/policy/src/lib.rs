@@ -22,10 +22,7 @@ mod text;
 mod url;
 
 #[cfg(feature = "authoring")]
-pub use authoring::{
-    DecodedText, Expansion, Explanation, Finding, Grants, Learned, Level, Refused, Registries,
-    Registry, Site, check, check_addition, decode_text, expand, explain, learn, learn_under,
-};
+pub use authoring::*;
 pub use challenge::Challenge;
 pub use config::{GatewayConfig, Secret, Spend};
 pub use enforce::{
@@ -36,9 +33,5 @@ pub use hosts::{HostPattern, Hosts};
 pub use name::{Host, HostName, Target};
 pub use reason::{Denial, DialError, Reason};
 pub use record::{Attempt, Facts, Record, Verdict};
-pub use spec::{
-    BudgetSpec, GrantSpec, InjectSpec, Mode, PolicySpec, QuerySpec, REGISTRY_SECRET_PREFIX,
-    RuleSpec, WhenTainted,
-};
-pub use text::nearest;
+pub use spec::{BudgetSpec, InjectSpec, Mode, PolicySpec, QuerySpec, RuleSpec, WhenTainted};
 pub use url::escape_target;

@@ -1,7 +1,7 @@
 //! Splits an `http` or `https` URL. The path is kept as written, since that is what gets judged:
 //! a general URL library would resolve its dot segments first.
 
-use std::fmt::{self, Write};
+use std::fmt::Write;
 
 use http::uri::PathAndQuery;
 
@@ -44,21 +44,6 @@ impl Url {
         let rest = rest.map_err(|_| refuse("has characters that must be percent-encoded"))?;
         Ok(Self { secure, target: Target { host: host.parse()?, port }, rest })
     }
-
-    /// The same for a URL whose host may start with `*.`, and whether it does.
-    pub fn parse_wildcard(text: &str) -> Result<(Self, bool), PolicyError> {
-        match text.split_once("://").and_then(|(a, b)| Some((a, b.strip_prefix("*.")?))) {
-            Some((scheme, rest)) => Ok((Self::parse(&format!("{scheme}://{rest}"))?, true)),
-            None => Ok((Self::parse(text)?, false)),
-        }
-    }
-
-    /// The scheme and authority, without a default port.
-    pub fn origin(&self) -> String {
-        let (scheme, default) = if self.secure { ("https", ":443") } else { ("http", ":80") };
-        let target = self.target.to_string();
-        format!("{scheme}://{}", target.strip_suffix(default).unwrap_or(&target))
-    }
 }
 
 /// Percent-encodes what clients send as it is, but a [`http::Uri`] cannot hold: `<` and `>`, a
@@ -82,10 +67,4 @@ pub fn escape_target(target: &[u8]) -> Option<String> {
         chunk.invalid().iter().try_for_each(|byte| write!(escaped, "%{byte:02X}")).ok()?;
     }
     (escaped.len() > target.len()).then_some(escaped)
-}
-
-impl fmt::Display for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.origin(), self.rest)
-    }
 }

@@ -31,7 +31,7 @@ pub async fn enforce(
     for error in missing {
         tracing::warn!(sandbox = %sandbox.id, %error, "requests that need a secret will fail");
     }
-    let (policy, tainted) = (view.record.effective_policy(), view.record.info.tainted);
+    let (policy, tainted) = (view.policy.spec(), view.record.info.tainted);
     let outcome = vm.send(Order::Enforce(GatewayConfig { policy, tainted, secrets }), Vec::new());
     let (sandbox, vm) = (sandbox.clone(), vm.clone());
     tokio::spawn(async move {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::grant_index;
 use super::shadows::ShadowSearch;
+use crate::authoring::limits::{MAX_ACCOUNT_NAMES, MAX_SHADOW_STEPS};
 use crate::enforce::Rule;
-use crate::limits::{MAX_ACCOUNT_NAMES, MAX_SHADOW_STEPS};
 use crate::text::shown;
 use crate::{
     GrantSpec, Hosts, Policy, PolicyError, PolicySpec, QuerySpec, REGISTRY_SECRET_PREFIX, RuleSpec,

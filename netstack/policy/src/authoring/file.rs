@@ -6,7 +6,7 @@ use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::limits::MAX_FILE;
+use crate::authoring::limits::MAX_FILE;
 use crate::{PolicyError, PolicySpec};
 
 impl PolicySpec {

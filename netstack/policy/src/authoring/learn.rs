@@ -12,8 +12,8 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::{Grants, admission, grant_index, looks_private};
+use crate::authoring::limits::{MAX_LIST, MAX_TEXT};
 use crate::enforce::Glob;
-use crate::limits::{MAX_LIST, MAX_TEXT};
 use crate::text::shown;
 use crate::{
     Attempt, Facts, InjectSpec, Mode, Passage, Permit, Policy, PolicySpec, Record, RequestHead,

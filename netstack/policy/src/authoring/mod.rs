@@ -5,11 +5,16 @@
 
 mod admission;
 mod check;
+mod compiled;
 mod explain;
 mod file;
 mod grants;
 mod learn;
+mod limits;
 mod shadows;
+pub(crate) mod spec;
+mod spelling;
+mod url;
 
 pub use admission::check_addition;
 pub use check::{Finding, Level, check};
@@ -17,6 +22,8 @@ pub use explain::{Explanation, explain};
 pub use file::{DecodedText, decode_text};
 pub use grants::{Expansion, Grants, Registries, Registry, Site, expand};
 pub use learn::{Learned, Refused, learn, learn_under};
+pub use spec::{GrantSpec, REGISTRY_SECRET_PREFIX};
+pub use spelling::nearest;
 
 use std::net::IpAddr;
 

@@ -5,8 +5,8 @@
 
 use std::cell::Cell;
 
+use crate::authoring::limits::MAX_SHADOW_STEPS;
 use crate::enforce::Rule;
-use crate::limits::MAX_SHADOW_STEPS;
 use crate::{Mode, QuerySpec};
 
 /// Bytes of text, or of a list of ports, that are compared in one step.

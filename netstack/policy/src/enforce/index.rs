@@ -11,7 +11,7 @@ use crate::{Host, HostName, HostPattern, Hosts, PolicyError};
 
 /// A list of rules, in order.
 #[derive(Debug, Default)]
-pub(super) struct Index {
+pub(crate) struct Index {
     pub rules: Vec<Arc<Rule>>,
     exact: HashMap<String, Vec<usize>>,
     below: HashMap<String, Vec<usize>>,
@@ -59,6 +59,7 @@ impl Index {
     }
 
     /// The rules that name every one of `hosts`, in order.
+    #[cfg(feature = "authoring")]
     pub fn covering(&self, hosts: &Hosts) -> Vec<&Arc<Rule>> {
         match hosts {
             Hosts::Names(HostPattern::Exact(name)) => self.of_name(name),

@@ -21,12 +21,10 @@ mod tokens;
 
 pub use body::BodyGuard;
 pub use judge::Passage;
-pub(crate) use path::Glob;
 pub use permit::{Injection, Permit};
 pub use policy::Policy;
-pub(crate) use push::is_ref_pattern;
 pub use redirects::Redirects;
 pub use request::RequestHead;
-#[cfg(feature = "authoring")]
-pub(crate) use rule::Rule;
 pub use tokens::TokenRequest;
+#[cfg(feature = "authoring")]
+pub(crate) use {path::Glob, policy::SANDBOX_ACCOUNT, push::is_ref_pattern, rule::Rule};

@@ -110,6 +110,7 @@ fn is_ref(name: &str) -> bool {
 }
 
 /// Whether `text` is a full ref, in which `*` stands for any text, slashes too.
+#[cfg(feature = "authoring")]
 pub(crate) fn is_ref_pattern(text: &str) -> bool {
     is_ref(&text.replace('*', "x"))
 }

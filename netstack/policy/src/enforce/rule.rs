@@ -30,7 +30,9 @@ impl Rule {
         (list, position): (&str, usize),
         patterns: &mut Patterns,
     ) -> Result<Self, PolicyError> {
-        let spec = spec.clone().tidied()?;
+        let spec = spec.clone();
+        #[cfg(feature = "authoring")]
+        let spec = spec.tidied()?;
         let globs = spec.paths.as_ref().map(|paths| paths.iter().map(|it| Glob::new(it)).collect());
         let restricts = spec.restrictions().next().is_some();
         Ok(Self {

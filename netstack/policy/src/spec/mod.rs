@@ -1,28 +1,26 @@
-//! A policy as its author writes it, the same in a request and in a file.
+//! A policy's fields. A VMM gets each rule whole and tidied, and reads it as serde does. The forms
+//! that people may write, and their checks, are in `authoring/spec`.
 
-mod grant;
+mod fields;
 mod rule;
-mod short;
-pub(crate) mod table;
-mod tidy;
 
 use serde::{Deserialize, Serialize};
 
-pub use grant::GrantSpec;
+#[cfg(feature = "authoring")]
+pub(crate) use fields::given;
+pub(crate) use fields::{header_name, settable_header};
 pub use rule::{InjectSpec, Mode, QuerySpec, RuleSpec, WhenTainted};
-use table::{Table, tables};
-pub(crate) use tidy::{header_name, settable_header};
 
-use crate::Hosts;
-
-/// How the names of secrets begin that the daemon takes from a registry's configured URL.
-pub const REGISTRY_SECRET_PREFIX: &str = "registry:";
+#[cfg(feature = "schema")]
+use crate::authoring::spec::forms;
 
 /// What a sandbox may reach. `deny` beats all; then the first rule that matches decides, with
 /// `allow` before `grants`. The empty policy allows nothing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[serde(remote = "Self", default)]
+#[cfg_attr(feature = "authoring", serde(remote = "Self"))]
+#[cfg_attr(not(feature = "authoring"), serde(deny_unknown_fields))]
+#[serde(default)]
 #[non_exhaustive]
 pub struct PolicySpec {
     /// What may be reached.
@@ -30,55 +28,26 @@ pub struct PolicySpec {
     #[cfg_attr(feature = "schema", schema(value_type = Vec<forms::RuleOrHost>))]
     pub allow: Vec<RuleSpec>,
     /// What may not, whatever else allows it.
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "short::denied")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "authoring", serde(deserialize_with = "crate::authoring::spec::denied"))]
     #[cfg_attr(feature = "schema", schema(value_type = Vec<forms::RuleOrHost>))]
     pub deny: Vec<RuleSpec>,
     /// Tools that may work. Each expands to rules.
+    #[cfg(feature = "authoring")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[cfg_attr(feature = "schema", schema(value_type = Vec<forms::GrantOrTool>))]
-    pub grants: Vec<GrantSpec>,
+    pub grants: Vec<crate::GrantSpec>,
     /// The most that the sandbox may send in its whole life.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<BudgetSpec>,
 }
 
-impl PolicySpec {
-    /// The policy that has just these rules.
-    pub fn of_rules(allow: Vec<RuleSpec>, deny: Vec<RuleSpec>) -> Self {
-        Self { allow, deny, ..Self::default() }
-    }
-
-    /// Why only the operator may set this policy, if that is so. Ask before grants are expanded:
-    /// a registry's rules are private by the operator's own setting.
-    pub fn needs_operator(&self) -> Option<String> {
-        let rule = self.allow.iter().enumerate().find_map(|(index, rule)| {
-            let why = if rule.private {
-                "is `private`"
-            } else if matches!(rule.host, Hosts::Addresses(_)) {
-                "names an address"
-            } else if rule.inject.iter().any(|it| it.secret.starts_with(REGISTRY_SECRET_PREFIX)) {
-                "injects a registry's credential"
-            } else {
-                return None;
-            };
-            Some(format!("allow[{index}] ({}) {why}", rule.host))
-        });
-        rule.or_else(|| {
-            self.grants.iter().enumerate().find_map(|(index, grant)| {
-                Some(format!("grants[{index}] ({}) {}", grant.tool, grant.needs_operator()?))
-            })
-        })
-    }
-}
-
-impl Table for PolicySpec {
-    const EXPECTED: &'static str = "a policy: a table with `allow`, `deny`, `grants` or `budget`";
-}
-
 /// A limit on what is sent. What is left out is not limited.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[serde(remote = "Self", default)]
+#[cfg_attr(feature = "authoring", serde(remote = "Self"))]
+#[cfg_attr(not(feature = "authoring"), serde(deny_unknown_fields))]
+#[serde(default)]
 #[non_exhaustive]
 pub struct BudgetSpec {
     /// Requests, and connections in the modes `tls` and `tcp`.
@@ -92,32 +61,6 @@ pub struct BudgetSpec {
     pub account: Option<String>,
 }
 
-impl Table for BudgetSpec {
-    const EXPECTED: &'static str = "a budget, such as { requests = 5000, bytes_out = 1048576 }";
-}
-
-tables!(PolicySpec, BudgetSpec, RuleSpec, InjectSpec, GrantSpec);
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-#[cfg(feature = "schema")]
-#[allow(dead_code, reason = "these only describe the short forms to OpenAPI")]
-mod forms {
-    /// A rule, or `HOST[:PORT]` for short.
-    #[derive(serde::Serialize, utoipa::ToSchema)]
-    #[serde(untagged)]
-    pub enum RuleOrHost {
-        Host(String),
-        Rule(Box<super::RuleSpec>),
-    }
-
-    /// A grant, or the name of its tool for short.
-    #[derive(serde::Serialize, utoipa::ToSchema)]
-    #[serde(untagged)]
-    pub enum GrantOrTool {
-        Tool(String),
-        Grant(Box<super::GrantSpec>),
-    }
 }

@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::DeserializeSeed;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-use super::table::{SplitHost, Table, Word};
 use super::{BudgetSpec, is_default};
-use crate::{Hosts, PolicyError};
+use crate::Hosts;
 
 /// Which traffic a rule is about, and for an `allow` rule how it is treated.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[serde(remote = "Self")]
+#[cfg_attr(feature = "authoring", serde(remote = "Self"))]
+#[cfg_attr(not(feature = "authoring"), serde(deny_unknown_fields))]
 #[non_exhaustive]
 pub struct RuleSpec {
     /// A name, `*.name`, `*`, an address or a CIDR range. It may be written with `:PORT`.
@@ -77,6 +76,12 @@ pub struct RuleSpec {
     /// Credentials that are added outside the guest.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inject: Vec<InjectSpec>,
+    /// Whether each request, or connection, waits for an approval.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ask: bool,
+    /// How long it waits; by default 60.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ask_seconds: Option<u32>,
     /// Whether a response taints the sandbox.
     #[serde(default, skip_serializing_if = "is_default")]
     pub taints: bool,
@@ -89,41 +94,6 @@ pub struct RuleSpec {
 }
 
 impl RuleSpec {
-    /// The rule that says nothing but `host`.
-    pub fn new(host: Hosts) -> Self {
-        Self {
-            host,
-            name: None,
-            ports: None,
-            mode: Mode::Http,
-            private: false,
-            methods: None,
-            paths: None,
-            path_pattern: None,
-            query: QuerySpec::default(),
-            headers: None,
-            header_patterns: BTreeMap::new(),
-            set_headers: BTreeMap::new(),
-            max_body: None,
-            push: None,
-            redirects: false,
-            only_redirects: false,
-            registry_login: false,
-            tokens_for: None,
-            websocket: false,
-            inject: Vec::new(),
-            taints: false,
-            when_tainted: WhenTainted::Drop,
-            budget: None,
-        }
-    }
-
-    /// Whether the guest cannot choose what is asked under it.
-    #[cfg(feature = "authoring")]
-    pub(crate) fn is_reserved(&self) -> bool {
-        self.only_redirects || self.tokens_for.is_some()
-    }
-
     /// The ports that the rule opens when it stands in `allow`.
     pub(crate) fn allowed_ports(&self) -> &[u16] {
         match &self.ports {
@@ -134,40 +104,10 @@ impl RuleSpec {
     }
 }
 
-impl Table for RuleSpec {
-    const EXPECTED: &'static str = "a host, or a rule such as { host = \"example.com\" }";
-
-    fn from_short(text: &str) -> Option<Result<Self, PolicyError>> {
-        Some(text.parse())
-    }
-
-    fn to_short(&self) -> Option<String> {
-        (*self == Self::new(self.host.clone())).then(|| self.host.to_string())
-    }
-
-    fn split_host(text: &str) -> Result<SplitHost, PolicyError> {
-        text.parse().map(Self::into_host)
-    }
-
-    fn with_port(self, port: u16) -> Result<Self, PolicyError> {
-        if self.ports.as_ref().is_some_and(|ports| *ports != [port]) {
-            return Err(PolicyError::new(format!(
-                "`host` names port {port}, and `ports` says otherwise; write `host = \"{}\"`, \
-                 and list each port in `ports`",
-                self.host
-            )));
-        }
-        Ok(Self { ports: Some(vec![port]), ..self })
-    }
-
-    fn finish(self) -> Result<Self, PolicyError> {
-        self.tidied()
-    }
-}
-
 /// How much of a connection the gateway reads.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[cfg_attr(not(feature = "authoring"), derive(Deserialize))]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// TLS is terminated, and each request is judged.
@@ -180,7 +120,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    const WORDS: &[&str] = &["http", "tls", "tcp"];
+    pub(crate) const WORDS: &[&str] = &["http", "tls", "tcp"];
 }
 
 impl fmt::Display for Mode {
@@ -189,16 +129,10 @@ impl fmt::Display for Mode {
     }
 }
 
-impl<'de> Deserialize<'de> for Mode {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let index = Word { kind: "mode", known: Self::WORDS }.deserialize(from)?;
-        Ok([Self::Http, Self::Tls, Self::Tcp][index])
-    }
-}
-
 /// What taint does to a rule.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[cfg_attr(not(feature = "authoring"), derive(Deserialize))]
 #[serde(rename_all = "snake_case")]
 pub enum WhenTainted {
     /// It no longer applies.
@@ -206,13 +140,6 @@ pub enum WhenTainted {
     Drop,
     /// It still applies.
     Keep,
-}
-
-impl<'de> Deserialize<'de> for WhenTainted {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let index = Word { kind: "value", known: &["drop", "keep"] }.deserialize(from)?;
-        Ok([Self::Drop, Self::Keep][index])
-    }
 }
 
 /// What passes of a request's query.
@@ -235,7 +162,8 @@ impl Default for QuerySpec {
 /// A credential that the gateway adds to a request.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-#[serde(remote = "Self")]
+#[cfg_attr(feature = "authoring", serde(remote = "Self"))]
+#[cfg_attr(not(feature = "authoring"), serde(deny_unknown_fields))]
 #[non_exhaustive]
 pub struct InjectSpec {
     /// The name of a stored secret.
@@ -259,8 +187,4 @@ pub struct InjectSpec {
     /// That value.
     #[serde(default, skip_serializing_if = "is_default")]
     pub placeholder: Option<String>,
-}
-
-impl Table for InjectSpec {
-    const EXPECTED: &'static str = "a table such as { secret = \"name\", header = \"X-Api-Key\" }";
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::oci::PublicRegistry;
 use crate::authoring::file;
-use crate::limits::MAX_LIST;
-use crate::spec::table::{Table, tables};
+use crate::authoring::limits::MAX_LIST;
+use crate::authoring::spec::table::{Table, tables};
 use crate::text::shown;
 use crate::{PolicyError, Site};
 

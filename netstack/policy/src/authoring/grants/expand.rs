@@ -9,8 +9,8 @@ use toml::Value;
 use super::definition::{Definition, Kind};
 use super::template::Variables;
 use super::{Grants, Registries, Registry, Site, oci};
+use crate::authoring::spec::table::Table;
 use crate::authoring::{admission, is_guest_loopback};
-use crate::spec::table::Table;
 use crate::url::Url;
 use crate::{GrantSpec, Host, InjectSpec, Policy, PolicyError, PolicySpec, RuleSpec};
 

@@ -13,8 +13,9 @@ use std::sync::{Arc, LazyLock};
 use definition::{Definition, Kind};
 pub use expand::{Expansion, expand};
 
-use crate::limits::MAX_LIST;
-use crate::text::{shown, suggestion};
+use crate::authoring::limits::MAX_LIST;
+use crate::authoring::spelling::suggestion;
+use crate::text::shown;
 use crate::{Facts, GrantSpec, InjectSpec, PolicyError, Target};
 
 const BUILT_IN: [(&str, &str); 6] = [

@@ -9,8 +9,8 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::{Registry, Site};
-use crate::limits::MAX_LIST;
-use crate::spec::table::{Table, tables};
+use crate::authoring::limits::MAX_LIST;
+use crate::authoring::spec::table::{Table, tables};
 use crate::text::shown;
 use crate::url::Url;
 use crate::{GrantSpec, PolicyError, Target};

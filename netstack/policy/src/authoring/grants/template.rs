@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use toml::Value;
 
 use crate::PolicyError;
-use crate::text::{shown, suggestion};
+use crate::authoring::spelling::suggestion;
+use crate::text::shown;
 
 /// Regular expressions for the values of the headers that most tools need.
 const HEADER_PATTERNS: [(&str, &str); 4] = [

@@ -4,11 +4,12 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::REGISTRY_SECRET_PREFIX;
 use super::table::Table;
-use super::{BudgetSpec, REGISTRY_SECRET_PREFIX, WhenTainted, is_default};
+use crate::spec::is_default;
 use crate::text::shown;
 use crate::url::Url;
-use crate::{Host, PolicyError};
+use crate::{BudgetSpec, Host, PolicyError, WhenTainted};
 
 /// Leave for a tool to work. It expands to the narrowest rules that the tool needs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

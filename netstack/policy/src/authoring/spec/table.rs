@@ -7,7 +7,8 @@ use std::marker::PhantomData;
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, Visitor};
 
 use crate::PolicyError;
-use crate::text::{shown, suggestion};
+use crate::authoring::spelling::suggestion;
+use crate::text::shown;
 
 pub(crate) type SplitHost = (String, Option<u16>);
 
@@ -50,7 +51,7 @@ pub(crate) trait Derived: Table {
 /// Implements serde's traits for each [`Table`].
 macro_rules! tables {
     ($($type:ty),*) => {$(
-        impl $crate::spec::table::Derived for $type {
+        impl $crate::authoring::spec::table::Derived for $type {
             fn from_fields<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
                 <$type>::deserialize(from)
             }
@@ -58,13 +59,13 @@ macro_rules! tables {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                from.deserialize_any($crate::spec::table::TableVisitor(std::marker::PhantomData))
+                from.deserialize_any($crate::authoring::spec::table::TableVisitor(std::marker::PhantomData))
             }
         }
 
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                match $crate::spec::table::Table::to_short(self) {
+                match $crate::authoring::spec::table::Table::to_short(self) {
                     Some(text) => to.serialize_str(&text),
                     None => <$type>::serialize(self, to),
                 }

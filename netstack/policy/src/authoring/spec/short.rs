@@ -3,12 +3,11 @@
 use std::marker::PhantomData;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::RuleSpec;
 use super::table::{Derived, SplitHost, Table, TableVisitor};
-use crate::PolicyError;
 use crate::text::shown;
+use crate::{BudgetSpec, PolicyError, PolicySpec, RuleSpec};
 
 impl FromStr for RuleSpec {
     type Err = PolicyError;
@@ -78,7 +77,7 @@ fn bare_url<'a>(scheme: &str, rest: &'a str) -> Result<(&'a str, Option<u16>), P
 }
 
 /// Reads the list `deny`.
-pub(super) fn denied<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RuleSpec>, D::Error> {
+pub(crate) fn denied<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RuleSpec>, D::Error> {
     Ok(Vec::<Denied>::deserialize(from)?.into_iter().map(|rule| rule.0).collect())
 }
 
@@ -115,4 +114,23 @@ impl<'de> Deserialize<'de> for Denied {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_any(TableVisitor(PhantomData))
     }
+}
+
+/// Writes a policy for a VMM, which reads no short form and no grant.
+pub(crate) fn without_short_forms<S: Serializer>(
+    spec: &PolicySpec,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Rule<'a>(#[serde(serialize_with = "RuleSpec::serialize")] &'a RuleSpec);
+
+    #[derive(Serialize)]
+    struct Policy<'a> {
+        allow: Vec<Rule<'a>>,
+        deny: Vec<Rule<'a>>,
+        budget: &'a Option<BudgetSpec>,
+    }
+
+    let [allow, deny] = [&spec.allow, &spec.deny].map(|rules| rules.iter().map(Rule).collect());
+    Policy { allow, deny, budget: &spec.budget }.serialize(to)
 }

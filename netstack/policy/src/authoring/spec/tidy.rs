@@ -1,17 +1,11 @@
 //! Gives a rule one spelling, and refuses fields that are malformed or contradict each other.
 
-use http::{HeaderName, HeaderValue};
-
-use super::{InjectSpec, Mode, QuerySpec, RuleSpec};
+use crate::authoring::limits::{MAX_LIST, MAX_TEXT};
 use crate::enforce::{Glob, is_ref_pattern};
-use crate::limits::{MAX_LIST, MAX_TEXT};
+use crate::spec::{given, header_name, settable_header};
 use crate::text::shown;
 use crate::url::Url;
-use crate::{Hosts, PolicyError};
-
-/// Headers that say where a request goes and where it ends, which only the gateway writes.
-const RESERVED: &[&str] =
-    &["host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "trailer"];
+use crate::{Hosts, InjectSpec, Mode, PolicyError, QuerySpec, RuleSpec, WhenTainted};
 
 fn refuse<T>(message: impl Into<String>) -> Result<T, PolicyError> {
     Err(PolicyError::new(message))
@@ -144,47 +138,13 @@ impl RuleSpec {
         }
     }
 
-    /// The fields given that choose among a host's requests.
-    pub(crate) fn request_fields(&self) -> impl Iterator<Item = &'static str> {
-        given([
-            ("methods", self.methods.is_some()),
-            ("paths", self.paths.is_some()),
-            ("path_pattern", self.path_pattern.is_some()),
-        ])
-    }
-
-    /// The fields given that say what happens to an allowed request.
-    fn treatment_fields(&self) -> impl Iterator<Item = &'static str> {
-        given([
-            ("query", self.query != QuerySpec::Whole(true)),
-            ("headers", self.headers.is_some()),
-            ("header_patterns", !self.header_patterns.is_empty()),
-            ("set_headers", !self.set_headers.is_empty()),
-            ("max_body", self.max_body.is_some()),
-            ("push", self.push.is_some()),
-            ("redirects", self.redirects),
-            ("only_redirects", self.only_redirects),
-            ("registry_login", self.registry_login),
-            ("tokens_for", self.tokens_for.is_some()),
-            ("websocket", self.websocket),
-            ("inject", !self.inject.is_empty()),
-        ])
-    }
-
-    /// The fields given that bind the traffic which the rule matches.
-    pub(crate) fn restrictions(&self) -> impl Iterator<Item = &'static str> {
-        let others = ["redirects", "only_redirects", "registry_login", "tokens_for", "websocket"];
-        let treatment = self.treatment_fields().filter(move |it| !others.contains(it));
-        given([("taints", self.taints), ("budget", self.budget.is_some())]).chain(treatment)
-    }
-
     /// Refuses what has no meaning in `deny`, where ignoring it would hide a misunderstanding.
     pub(crate) fn check_as_deny(&self) -> Result<(), PolicyError> {
         let others = given([
             ("mode", self.mode != Mode::Http),
             ("private", self.private),
             ("taints", self.taints),
-            ("when_tainted", self.when_tainted != super::WhenTainted::Drop),
+            ("when_tainted", self.when_tainted != WhenTainted::Drop),
             ("budget", self.budget.is_some()),
         ]);
         match self.treatment_fields().chain(others).next() {
@@ -197,41 +157,7 @@ impl RuleSpec {
     }
 }
 
-fn given<const N: usize>(fields: [(&'static str, bool); N]) -> impl Iterator<Item = &'static str> {
-    fields.into_iter().filter_map(|(name, given)| given.then_some(name))
-}
-
-pub(crate) fn header_name(name: &str) -> Result<HeaderName, PolicyError> {
-    match name.trim().parse() {
-        Ok(parsed) if !name.contains('*') => Ok(parsed),
-        _ => refuse(format!("`{}` is not a header's name; write it as in `Accept`", shown(name))),
-    }
-}
-
-pub(crate) fn settable_header(
-    name: &str,
-    value: &str,
-) -> Result<(HeaderName, HeaderValue), PolicyError> {
-    let name = header_name(name)?;
-    match value.parse() {
-        _ if RESERVED.contains(&name.as_str()) => {
-            refuse(format!("the gateway writes `{name}` itself; a rule cannot set it"))
-        }
-        Ok(value) => Ok((name, value)),
-        Err(_) => refuse(format!("the value for `{name}` cannot be sent in a header")),
-    }
-}
-
 impl InjectSpec {
-    /// The header to set, and its format unless that is Basic.
-    pub(crate) fn header_and_format(&self) -> (&str, &str) {
-        let default = if self.header.is_some() { "{}" } else { "Bearer {}" };
-        (
-            self.header.as_deref().unwrap_or("Authorization"),
-            self.format.as_deref().unwrap_or(default),
-        )
-    }
-
     fn check(&self) -> Result<(), PolicyError> {
         let (header, format) = self.header_and_format();
         settable_header(header, format)?;
