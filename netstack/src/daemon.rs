@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
 
-use caisson_policy::{DialError, HostName, Spend, Target};
+use caisson_policy::{DialError, HostName, Question, Spend, Target};
 
 /// The daemon is not there, or will not do what was asked. The text gives the cause.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -27,6 +27,9 @@ pub trait Daemon: 'static {
 
     /// Stores the taint that a response from `host` brings.
     async fn taint(&self, host: &HostName) -> Result<(), Unavailable>;
+
+    /// Waits until `question` is approved. Dropping the future withdraws it.
+    async fn approve(&self, question: Question) -> Result<(), DialError>;
 }
 
 type Answer<'a, T, E = Unavailable> = Pin<Box<dyn Future<Output = Result<T, E>> + 'a>>;
@@ -42,6 +45,7 @@ pub(crate) trait AnyDaemon {
     fn roots(&self) -> Answer<'_, Vec<Vec<u8>>>;
     fn lease<'a>(&'a self, account: &'a str, need: Spend) -> Answer<'a, Spend>;
     fn taint<'a>(&'a self, host: &'a HostName) -> Answer<'a, ()>;
+    fn approve(&self, question: Question) -> Answer<'_, (), DialError>;
 }
 
 impl<D: Daemon> AnyDaemon for D {
@@ -67,5 +71,9 @@ impl<D: Daemon> AnyDaemon for D {
 
     fn taint<'a>(&'a self, host: &'a HostName) -> Answer<'a, ()> {
         Box::pin(Daemon::taint(self, host))
+    }
+
+    fn approve(&self, question: Question) -> Answer<'_, (), DialError> {
+        Box::pin(Daemon::approve(self, question))
     }
 }

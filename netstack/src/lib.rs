@@ -12,7 +12,7 @@
 //! | `tls` | whether the server name is the name that was looked up |
 //! | `wire`, `http2` | how bytes become requests; a target that the parsers would refuse is percent-encoded first |
 //! | `http` or `tunnel` | whether a request is allowed, and what is sent for it |
-//! | `exchange` | whether it may go on: room in the trace, budget, taint and new rules |
+//! | `exchange` | whether it may go on: room in the trace, budget, approval, taint and new rules |
 //! | `upstream` | whether a socket may stay open and be written to; it holds the one call of [`Daemon::dial`], and verifies certificates |
 //! | `mask` | what of a response the guest may not see |
 

@@ -55,6 +55,8 @@ pub(crate) const ATTEMPTS: usize = 4;
 /// What is kept of a request's body, in case it must be sent again, and of all requests' bodies.
 pub(crate) const REPLAY_BYTES: usize = 2 << 20;
 pub(crate) const ALL_REPLAY_BYTES: usize = 64 << 20;
+/// How long the start of a body with no length is awaited, to be shown for an approval.
+pub(crate) const BODY_START: Duration = Duration::from_secs(2);
 /// Requests under way, on all connections together.
 pub(crate) const REQUESTS: usize = 2048;
 /// Sockets to upstreams, idle ones included.

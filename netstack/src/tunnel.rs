@@ -32,7 +32,7 @@ pub(crate) async fn serve(origin: Origin, mut stream: Stream, mode: Mode, permit
     let exchange = Exchange::open(&origin.core, permit, Subject::Tunnel(mode), record);
     // The rules may have changed since the SYN.
     exchange.judge_again();
-    if exchange.watch(relay(&exchange, &stream, &hello)).await.is_err() {
+    if exchange.watch(relay(&exchange, protocol, &stream, &hello)).await.is_err() {
         stream.flow().cut();
     }
 }
@@ -54,10 +54,16 @@ async fn check_hello(
     }
 }
 
-async fn relay(exchange: &Exchange, guest: &Stream, hello: &[u8]) -> Result<(), Fault> {
+async fn relay(
+    exchange: &Exchange,
+    protocol: &str,
+    guest: &Stream,
+    hello: &[u8],
+) -> Result<(), Fault> {
     let to_fault =
         |error| Fault::upstream(format_args!("{} broke the connection", exchange.target), &error);
     exchange.begin(exchange.target.host.to_string().len() + hello.len()).await?;
+    exchange.await_approval(protocol, None).await?;
     let socket = upstream::dial(exchange, exchange.permit().private()).await?;
     guest.accept();
     let mut upstream = &*socket.dialled;

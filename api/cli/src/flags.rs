@@ -35,6 +35,9 @@ pub(crate) struct Shape {
     /// Mount a volume, as its one writer, or with :ro as one of many readers
     #[arg(short, long, value_name = "NAME:PATH[:ro]")]
     volume: Vec<VolumeMount>,
+    /// Hold each request that no rule allows until it is approved; `run` asks on the terminal
+    #[arg(long)]
+    pub ask: bool,
     #[command(flatten)]
     reach: Reach,
 }
@@ -88,9 +91,16 @@ impl Shape {
             memory_mib,
             disk_mib,
             volume,
+            ask,
             reach,
         } = self;
-        let (policy, env) = (reach.network.policy()?, reach.env.into_iter().collect());
+        let (mut policy, env) = (reach.network.policy()?, reach.env.into_iter().collect());
+        if ask {
+            let rules = &mut policy.get_or_insert_default().allow;
+            if !rules.last().is_some_and(RuleSpec::asks_about_everything) {
+                rules.push(RuleSpec::asking());
+            }
+        }
         Ok(NewSandbox {
             image,
             snapshot,
@@ -122,7 +132,7 @@ impl Network {
         let mut policy = self.policy.as_deref().map(policy::read).transpose()?;
         if !self.allow.is_empty() || !self.grant.is_empty() {
             let policy = policy.get_or_insert_default();
-            policy.allow.extend(self.allow.iter().cloned());
+            policy.add_rules(self.allow.iter().cloned());
             policy.grants.extend(self.grant.iter().cloned());
         }
         Ok(policy)

@@ -13,7 +13,7 @@ use crate::print;
 pub(crate) enum Action {
     /// Create a key, and print its token, which cannot be had again
     #[command(after_help = "\
-Any of --allow, --mode, --grant and --offline sets a ceiling, above which no policy of the key goes.
+Any of --allow, --ask, --mode, --grant and --offline sets a ceiling, above which no policy of the key goes.
 
 Example:
   caisson key create --name ci --sandboxes 8 --allow '*.example.com' --grant pip")]
@@ -48,6 +48,9 @@ pub(crate) struct Create {
     /// A host that its policies may name; `*.example.com` covers subdomains
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     allow: Vec<HostPattern>,
+    /// A host that its policies may name only with `ask`, so that each request needs an approval
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    ask: Vec<HostPattern>,
     /// A mode that its rules may have: http, tls or tcp [default under a ceiling: http]
     #[arg(long, value_delimiter = ',', value_parser = mode)]
     mode: Vec<Mode>,
@@ -55,8 +58,11 @@ pub(crate) struct Create {
     #[arg(long, value_name = "TOOL", value_delimiter = ',')]
     grant: Vec<String>,
     /// Let its policies allow nothing
-    #[arg(long, conflicts_with_all = ["allow", "mode", "grant"])]
+    #[arg(long, conflicts_with_all = ["allow", "ask", "mode", "grant"])]
     offline: bool,
+    /// A key whose sandboxes' approvals it may answer; `*` is every sandbox but its own
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    approves: Vec<String>,
 }
 
 impl Action {
@@ -78,6 +84,7 @@ impl Action {
                     "SNAPSHOTS",
                     "VOLUME_MIB",
                     "CEILING",
+                    "APPROVES",
                     "CREATED",
                 ];
                 print::table(headings, page.items.iter().map(row));
@@ -102,20 +109,34 @@ impl Create {
             mode,
             grant,
             offline,
+            ask,
+            approves,
         } = self;
-        let bounded = offline || !(allow.is_empty() && mode.is_empty() && grant.is_empty());
+        let bounded =
+            offline || !(allow.is_empty() && ask.is_empty() && mode.is_empty() && grant.is_empty());
         let modes = if mode.is_empty() { Ceiling::default().modes } else { mode };
-        let ceiling = bounded.then_some(Ceiling { hosts: allow, modes, grants: grant });
-        NewKey { name, quota: Quota { sandboxes, memory_mib, snapshots, volume_mib }, ceiling }
+        let ceiling = bounded.then_some(Ceiling { hosts: allow, ask, modes, grants: grant });
+        NewKey {
+            name,
+            quota: Quota { sandboxes, memory_mib, snapshots, volume_mib },
+            ceiling,
+            approves,
+        }
     }
 }
 
-fn row(key: &KeyInfo) -> [String; 8] {
+fn row(key: &KeyInfo) -> [String; 9] {
     let limit = |limit: Option<u64>| limit.map(|limit| limit.to_string()).unwrap_or_default();
-    let ceiling = |Ceiling { hosts, modes, grants }: &Ceiling| {
+    let ceiling = |Ceiling { hosts, ask, modes, grants }: &Ceiling| {
+        let ask: String = ask.iter().map(|host| format!(" ask={host}")).collect();
         let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
         let modes: Vec<_> = modes.iter().map(ToString::to_string).collect();
-        format!("hosts={} modes={} grants={}", hosts.join(","), modes.join(","), grants.join(","))
+        format!(
+            "hosts={} modes={} grants={}{ask}",
+            hosts.join(","),
+            modes.join(","),
+            grants.join(",")
+        )
     };
     [
         key.id.to_string(),
@@ -125,6 +146,7 @@ fn row(key: &KeyInfo) -> [String; 8] {
         limit(key.quota.snapshots),
         limit(key.quota.volume_mib),
         key.ceiling.as_ref().map(ceiling).unwrap_or_default(),
+        key.approves.join(","),
         print::age(key.created_at),
     ]
 }

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod approvals;
 mod archive;
 mod attach;
 mod audit;
@@ -80,6 +81,9 @@ enum Action {
     Snapshot(snapshots::Snapshot),
     Trace(trace::Trace),
     Capture(capture::Capture),
+    /// List and answer the requests that wait for an approval
+    #[command(subcommand)]
+    Approval(approvals::Action),
     /// Build, list and delete images
     #[command(subcommand)]
     Image(images::Action),
@@ -186,6 +190,7 @@ async fn perform(action: Action, host: &Host) -> Result<u8> {
         Action::Snapshot(snapshot) => snapshot.perform(host).await?,
         Action::Trace(trace) => trace.perform(host).await?,
         Action::Capture(capture) => capture.perform(host).await?,
+        Action::Approval(action) => action.perform(host).await?,
         Action::Image(action) => action.perform(host).await?,
         Action::Build(action) => action.perform(host).await?,
         Action::Volume(action) => action.perform(host).await?,

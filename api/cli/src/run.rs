@@ -4,6 +4,7 @@ use caisson_client as client;
 use caisson_model::{Error, NewCommand, Result, SandboxInfo};
 use caisson_policy::GrantSpec;
 
+use crate::approvals::Prompter;
 use crate::attach::{self, Signals};
 use crate::copy::Mounts;
 use crate::flags::{Shape, variable};
@@ -98,7 +99,9 @@ impl How {
 
 impl Run {
     pub async fn perform(self, host: &Host) -> Result<u8> {
+        let must_ask = self.shape.ask;
         let new = self.shape.request()?;
+        let prompter = Prompter::for_run(&new, must_ask)?;
         self.mounts.check()?;
         let mut signals = Signals::listen()?;
         let client = host.own().await?;
@@ -123,7 +126,8 @@ impl Run {
             }
         };
         let route = client::sandbox(&id);
-        let status = attach::run(&client, &route, self.how.applied_to(command), signals).await?;
+        let attached = attach::run(&client, &route, self.how.applied_to(command), signals);
+        let status = prompter.beside(&client, &id, attached).await?;
         if self.trace {
             let events = client.list(&format!("{route}/trace")).await?.items;
             timeline::gathered(&events).iter().for_each(|line| print::aside(line));

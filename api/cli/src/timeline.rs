@@ -37,7 +37,10 @@ pub(crate) fn lines(event: &Event, current: &mut Option<CommandId>) -> Vec<Strin
     let body = match event.verdict {
         Some(verdict) => verdict_line(event, verdict),
         None if event.count > 1 => format!("{} {} times", reason.replace('_', " "), event.count),
-        None if event.kind == EventKind::Policy && event.command_id.is_none() => {
+        None if event.kind == EventKind::Policy
+            && event.command_id.is_none()
+            && detail.is_empty() =>
+        {
             format!("policy {reason}")
         }
         None => format!("{} {detail}", reason.replace('_', " ")),

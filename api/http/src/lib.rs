@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only the daemon's own crates use this")]
 
+mod approvals;
 pub mod auth;
 pub mod backlog;
 mod bodies;

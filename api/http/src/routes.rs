@@ -3,8 +3,8 @@
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
-    builds, commands, files, hosts, images, keys, policy, ports, sandboxes, secrets, snapshots,
-    terminal, trace, volumes,
+    approvals, builds, commands, files, hosts, images, keys, policy, ports, sandboxes, secrets,
+    snapshots, terminal, trace, volumes,
 };
 
 /// Each finds its caller's `Caisson` among the request's extensions.
@@ -18,6 +18,7 @@ pub fn routes() -> OpenApiRouter {
         .merge(snapshots::routes())
         .merge(volumes::routes())
         .merge(policy::routes())
+        .merge(approvals::routes())
         .merge(trace::routes())
         .merge(keys::routes())
         .merge(secrets::routes())

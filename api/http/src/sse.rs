@@ -1,4 +1,4 @@
-//! Server-sent events: a command's output, the trace, and a build's log.
+//! Server-sent events: a command's output, the trace, a build's log, and approvals.
 
 use axum::body::Body;
 use axum::http::HeaderMap;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use caisson_model::text::unfinished;
 use caisson_model::wire::{Piece, Problem};
 use caisson_model::{self as model, ByteStream, CommandInfo, Error, Output, Result, TraceFilter};
-use caisson_service::{Build, Command, Sandbox};
+use caisson_service::{ApprovalChange, Build, Caisson, Command, Sandbox};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +105,17 @@ pub(crate) fn build_log(build: Build, headers: &HeaderMap, after: Option<u64>) -
     let each = |piece: model::LogPiece| Ok(event("log", &piece)?.id(piece.seq.to_string()));
     let pieces = build.follow_log(after).map(move |piece| each(piece?));
     Ok(respond(pieces.chain(stream::once(async { event("end", &build.ended().await?) }))))
+}
+
+/// Its events have no ids: a client that connects again is told of all that wait.
+pub(crate) fn approvals(caisson: &Caisson, filter: model::ApprovalFilter) -> Result<Response> {
+    if filter.after.is_some() || filter.limit.is_some() {
+        return Err(Error::invalid("`after` and `limit` are for pages; a stream takes neither"));
+    }
+    Ok(respond(caisson.follow_approvals(filter.sandbox_id).map(|change| match change? {
+        ApprovalChange::Waiting(it) => Event::default().json_data(it).map_err(Error::internal),
+        ApprovalChange::Ended(id) => event("ended", &serde_json::json!({ "id": id })),
+    })))
 }
 
 pub(crate) fn is_wanted(headers: &HeaderMap) -> bool {

@@ -215,6 +215,8 @@ async fn write(
 async fn read(socket: OwnedReadHalf, shared: &Shared, mut lease: DiskLease) -> Option<String> {
     let mut socket = BufReader::new(socket);
     let asks = Arc::new(Semaphore::new(MAX_ASKS));
+    // What ends the wait for each approval.
+    let mut questions = HashMap::<u64, CancellationToken>::new();
     loop {
         let message = match stream::read(&mut socket).await {
             Ok((message, _)) => message,
@@ -250,10 +252,20 @@ async fn read(socket: OwnedReadHalf, shared: &Shared, mut lease: DiskLease) -> O
                     let limit = *space.insert(lease.renew(used, need));
                     shared.health.note_space(limit < used.saturating_add(need));
                 }
+                let mut ended = CancellationToken::new();
+                if let Ask::Approve(_) = ask {
+                    ended = shared.closed.child_token();
+                    questions.retain(|_, it| !it.is_cancelled());
+                    questions.insert(id, ended.clone());
+                }
                 tokio::spawn(async move {
+                    let _ending = ended.clone().drop_guard();
                     let Response { answer, body, socket } = match (space, handler) {
                         (Some(limit), _) => Answer::DiskSpace { limit }.into(),
-                        (_, Some(handler)) => handler.answer(ask).await,
+                        (_, Some(handler)) => (ended
+                            .run_until_cancelled(handler.answer(ask))
+                            .await)
+                            .unwrap_or_else(|| Answer::Refused("it was withdrawn".into()).into()),
                         _ => Answer::Refused("this machine has no policy".into()).into(),
                     };
                     let socket = socket.filter(|socket| mark_upstream(socket).is_ok());
@@ -262,6 +274,7 @@ async fn read(socket: OwnedReadHalf, shared: &Shared, mut lease: DiskLease) -> O
                     let _ = outbox.send(Outgoing { message, body, descriptors, _ask: permit });
                 });
             }
+            FromVmm::Withdraw { id } => questions.remove(&id).iter().for_each(|it| it.cancel()),
             FromVmm::Ended { reason, console } => {
                 shared.health.stop(Some(explain(&reason, &console)))
             }

@@ -84,6 +84,8 @@ ids! {
     CommandId = "cmd";
     /// Names a build.
     BuildId = "bld";
+    /// Names a request that waits for an approval.
+    ApprovalId = "apr";
     /// Names an API key.
     KeyId = "key";
     /// Names a layer, and its file.

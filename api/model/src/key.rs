@@ -17,6 +17,9 @@ pub struct NewKey {
     pub quota: Quota,
     /// The most that its policies may allow; by default, any public host.
     pub ceiling: Option<Ceiling>,
+    /// The ids or names of the keys whose sandboxes' approvals it may answer, or `*` for all
+    /// sandboxes. No key answers for its own.
+    pub approves: Vec<String>,
 }
 
 /// How much a key may hold at once. What is absent has only the host's limit.
@@ -40,6 +43,9 @@ pub struct Ceiling {
     /// What rules, and the URLs of grants, may name: names, `*.example.com` or `*`.
     #[schema(value_type = Vec<String>)]
     pub hosts: Vec<HostPattern>,
+    /// What rules may also name if they say `ask`.
+    #[schema(value_type = Vec<String>)]
+    pub ask: Vec<HostPattern>,
     /// The modes that rules may have; `http` alone by default.
     pub modes: Vec<Mode>,
     /// The tools that may be granted. Their registries on this host need no entry in `hosts`.
@@ -48,7 +54,7 @@ pub struct Ceiling {
 
 impl Default for Ceiling {
     fn default() -> Self {
-        Self { hosts: Vec::new(), modes: vec![Mode::Http], grants: Vec::new() }
+        Self { hosts: Vec::new(), ask: Vec::new(), modes: vec![Mode::Http], grants: Vec::new() }
     }
 }
 
@@ -64,6 +70,9 @@ pub struct KeyInfo {
     pub quota: Quota,
     /// The most that its policies may allow.
     pub ceiling: Option<Ceiling>,
+    /// The ids of the keys whose sandboxes' approvals it may answer, or `*`.
+    #[serde(default)]
+    pub approves: Vec<String>,
     /// When it was created.
     pub created_at: Time,
 }

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod approval;
 mod build;
 mod checks;
 mod command;
@@ -30,6 +31,7 @@ mod time;
 mod volume;
 pub mod wire;
 
+pub use approval::{Approval, ApprovalAnswer, ApprovalFilter, ApprovalScope, Decision};
 pub use build::{BuildInfo, BuildState, LogPiece, NewBuild};
 pub use checks::{check_env, check_labels, check_name, check_seconds, check_stored_env};
 pub use command::{CommandInfo, CommandState, NewCommand, Output, Stream, TerminalSize};
@@ -38,8 +40,8 @@ pub use event::{Attribution, Event, EventKind, TraceFilter};
 pub use file::{ByteStream, Change, ChangeKind, FileInfo, FileKind};
 pub use host::{HostInfo, HostState};
 pub use id::{
-    BuildId, CommandId, KeyId, LayerId, MachineId, SandboxId, SnapshotId, VariablesId, VolumeId,
-    digest, random, random_hex,
+    ApprovalId, BuildId, CommandId, KeyId, LayerId, MachineId, SandboxId, SnapshotId, VariablesId,
+    VolumeId, digest, random, random_hex,
 };
 pub use image::{ImageInfo, ImageState, ImageUpdate, NewImage};
 pub use image_config::{Healthcheck, ImageConfig};

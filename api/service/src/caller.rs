@@ -4,12 +4,14 @@ use caisson_model::{Ceiling, Owner, Result};
 use caisson_policy::{Grants, PolicySpec};
 use tokio_util::sync::CancellationToken;
 
+use crate::approver::Approver;
 use crate::ceiling;
 
 #[derive(Debug)]
 pub struct Caller {
     pub owner: Owner,
     pub ceiling: Option<Ceiling>,
+    pub approves: Vec<String>,
     /// Fires when its key is revoked. The operator has none.
     pub revoked: Option<CancellationToken>,
 }
@@ -17,7 +19,11 @@ pub struct Caller {
 impl Caller {
     /// The holder of the daemon's token, or an embedding program.
     pub fn operator() -> Self {
-        Self { owner: Owner::operator(), ceiling: None, revoked: None }
+        Self { owner: Owner::operator(), ceiling: None, approves: Vec::new(), revoked: None }
+    }
+
+    pub fn approver(&self) -> Approver {
+        Approver { owner: self.owner.clone(), approves: self.approves.clone() }
     }
 
     /// Refuses a policy that this caller may not put in force.

@@ -1,14 +1,16 @@
 //! Decides whether a policy stays under a key's ceiling.
 
 use caisson_model::{Ceiling, Code, Error, Result};
-use caisson_policy::{GrantSpec, Grants, Hosts, PolicySpec, Registries, RuleSpec};
+use caisson_policy::{GrantSpec, Grants, HostPattern, Hosts, PolicySpec, Registries, RuleSpec};
 
 /// The entries of one ceiling, each of which every rule is compared with.
 const MAX_ENTRIES: usize = 4096;
 
 /// `ceiling`, with each tool known to be real and called by its first name.
 pub fn tidied(mut ceiling: Ceiling, grants: &Grants) -> Result<Ceiling> {
-    if ceiling.hosts.len() + ceiling.modes.len() + ceiling.grants.len() > MAX_ENTRIES {
+    if ceiling.hosts.len() + ceiling.ask.len() + ceiling.modes.len() + ceiling.grants.len()
+        > MAX_ENTRIES
+    {
         return Err(Error::invalid(format!("a ceiling has at most {MAX_ENTRIES} entries")));
     }
     for tool in &mut ceiling.grants {
@@ -37,9 +39,16 @@ pub fn check(ceiling: &Ceiling, policy: &PolicySpec, grants: &Grants) -> Result<
 }
 
 fn check_rule(ceiling: &Ceiling, rule: &RuleSpec) -> Result<()> {
-    let covered = matches!(&rule.host, Hosts::Names(names)
-            if ceiling.hosts.iter().any(|allowed| allowed.covers(names)));
-    if !covered {
+    let is_in = |hosts: &[HostPattern]| matches!(&rule.host, Hosts::Names(names) if hosts.iter().any(|it| it.covers(names)));
+    if !is_in(&ceiling.hosts) && is_in(&ceiling.ask) {
+        if !rule.ask {
+            let message = format!(
+                "the key's ceiling allows {} only with an approval; add ask = true to its rule",
+                rule.host
+            );
+            return Err(Error::new(Code::Forbidden, message));
+        }
+    } else if !is_in(&ceiling.hosts) {
         return Err(above("host", &rule.host, &ceiling.hosts));
     }
     if !ceiling.modes.contains(&rule.mode) {

@@ -11,6 +11,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+use crate::approvals::{answer_here, list_here};
 use crate::caisson::Caisson;
 use crate::fleet::{place_due, take};
 use crate::keys::enforce_revocations;
@@ -98,6 +99,12 @@ impl Caisson {
         match serde_json::from_slice(call).map_err(unknown)? {
             Call::Offer { layers } => return Ok(json!(peers.offer(&layers))),
             Call::Take { sandbox } => take(peers, &sandbox).await?,
+            Call::Approvals { approver, filter } => {
+                return Ok(json!(list_here(host, &approver, &filter)?));
+            }
+            Call::Answer { approver, id, answer } => {
+                answer_here(host, approver, &id, answer).await?
+            }
             Call::Changed(Change::Hosts) => {
                 fleet.read_peers().await?;
                 host.forbid_fleet().await;

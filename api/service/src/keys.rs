@@ -22,8 +22,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::caisson::Caisson;
 use crate::caller::Caller;
-use crate::ceiling;
 use crate::peers::Change;
+use crate::{approver, ceiling};
 
 const MANAGING: &str = "managing keys";
 /// How often to look for keys that another process has revoked.
@@ -33,7 +33,8 @@ type Admitted = Arc<Mutex<HashMap<KeyId, CancellationToken>>>;
 
 impl Caisson {
     /// Creates a key for the HTTP API. Its token cannot be had again.
-    pub async fn create_key(&self, NewKey { name, quota, ceiling }: NewKey) -> Result<IssuedKey> {
+    pub async fn create_key(&self, new: NewKey) -> Result<IssuedKey> {
+        let NewKey { name, quota, ceiling, approves } = new;
         self.owner().require_operator(MANAGING)?;
         if let Some(id) = self.made_before().first().cloned().map(KeyId::from) {
             let find =
@@ -45,10 +46,18 @@ impl Caisson {
         }
         name.iter().try_for_each(|name| check_name("a key", name))?;
         let ceiling = ceiling.map(|it| ceiling::tidied(it, &self.shared.grants)).transpose()?;
-        let key = KeyRecord { id: KeyId::random()?, name, quota, ceiling, created_at: Time::now() };
+        let mut key = KeyRecord {
+            id: KeyId::random()?,
+            name,
+            quota,
+            ceiling,
+            approves,
+            created_at: Time::now(),
+        };
         let token = random_hex::<32>()?;
         let (digest, receipt) = (digest(token.as_bytes()), self.receipt());
         let add = move |db: &Sql| {
+            key.approves = approver::resolved(db, &key.approves)?;
             keys::add(db, &digest, &key)?;
             replies::put_made(db, &receipt, &[&key.id]).map(|()| key)
         };
@@ -104,10 +113,10 @@ impl Caisson {
         // the next look for revoked keys finds one that has.
         let admit = move |db: &Sql| {
             let wrong = || Error::new(Code::Unauthorized, "the token is wrong or revoked");
-            let KeyRecord { id, ceiling, .. } =
+            let KeyRecord { id, ceiling, approves, .. } =
                 keys::with_digest(db, &digest)?.ok_or_else(wrong)?;
             let revoked = Some(admitted.lock().entry(id.clone()).or_default().clone());
-            Ok(Caller { owner: id.into(), ceiling, revoked })
+            Ok(Caller { owner: id.into(), ceiling, approves, revoked })
         };
         Ok(Self { caller: self.records().read(admit).await?.into(), ..self.clone() })
     }

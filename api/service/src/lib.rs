@@ -8,6 +8,8 @@
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only the daemon's own crates use this")]
 
+mod approvals;
+mod approver;
 mod auth;
 mod builds;
 mod caisson;
@@ -39,6 +41,7 @@ pub mod tls;
 pub mod uploads;
 mod volumes;
 
+pub use approvals::ApprovalChange;
 pub use auth::{Authenticator, token_from_environment};
 pub use builds::{Build, StartedBuild};
 pub use caisson::Caisson;

@@ -9,7 +9,9 @@ use axum::body::{Body, to_bytes};
 use axum::http::{Request, Response};
 use caisson_host::{Host, Membership, Peer};
 use caisson_model::wire::Problem;
-use caisson_model::{Code, Error, HostState, LayerId, Result, SandboxId};
+use caisson_model::{
+    ApprovalAnswer, ApprovalFilter, Code, Error, HostState, LayerId, Result, SandboxId,
+};
 use caisson_peers::SendError;
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
@@ -17,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::approver::Approver;
 use crate::fleet_settings::Stores;
 
 /// The path, on a host's address for peers, that takes a [`Call`].
@@ -38,6 +41,17 @@ pub enum Call {
         sandbox: SandboxId,
     },
     Changed(Change),
+    /// Its part of a page of approvals.
+    Approvals {
+        approver: Approver,
+        filter: ApprovalFilter,
+    },
+    /// Answers an approval, if that waits there.
+    Answer {
+        approver: Approver,
+        id: String,
+        answer: ApprovalAnswer,
+    },
     /// `host` is its id, as another may have got its address.
     Drain {
         host: String,

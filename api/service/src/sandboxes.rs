@@ -158,12 +158,11 @@ fn changed_policy(fork: &Fork, inherited: &PolicySpec) -> Option<PolicySpec> {
         return None;
     }
     let mut policy = fork.policy.as_ref().unwrap_or(inherited).clone();
-    add_new(&mut policy.allow, &fork.allow);
-    add_new(&mut policy.grants, &fork.grants);
+    policy.add_rules(not_in(&policy.allow, &fork.allow));
+    policy.grants.extend(not_in(&policy.grants, &fork.grants));
     Some(policy)
 }
 
-fn add_new<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
-    let new: Vec<_> = more.iter().filter(|item| !list.contains(item)).cloned().collect();
-    list.extend(new);
+fn not_in<T: Clone + PartialEq>(list: &[T], more: &[T]) -> Vec<T> {
+    more.iter().filter(|item| !list.contains(item)).cloned().collect()
 }

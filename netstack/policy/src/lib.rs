@@ -15,6 +15,7 @@ mod error;
 mod hosts;
 mod limits;
 mod name;
+mod question;
 mod reason;
 mod record;
 mod spec;
@@ -31,6 +32,7 @@ pub use enforce::{
 pub use error::PolicyError;
 pub use hosts::{HostPattern, Hosts};
 pub use name::{Host, HostName, Target};
+pub use question::{Question, ShownRequest};
 pub use reason::{Denial, DialError, Reason};
 pub use record::{Attempt, Facts, Record, Verdict};
 pub use spec::{BudgetSpec, InjectSpec, Mode, PolicySpec, QuerySpec, RuleSpec, WhenTainted};

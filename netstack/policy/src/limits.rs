@@ -18,3 +18,5 @@ pub(crate) const MAX_PUSH_COMMANDS: usize = 1 << 20;
 pub(crate) const MAX_REDIRECTS: usize = 256;
 /// Bytes in the URL of one.
 pub(crate) const MAX_LOCATION: usize = 8192;
+/// How long a request waits for an approval, unless its rule says.
+pub(crate) const ASK_SECONDS: u32 = 60;

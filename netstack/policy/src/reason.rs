@@ -56,6 +56,8 @@ reasons! {
     ForbiddenAddress = "forbidden_address",
     /// Only a rule that taint has closed would allow it.
     Tainted = "tainted",
+    /// Its rule says `ask`, and the answer was no, or none came in time.
+    NotApproved = "not_approved",
     /// The sandbox's budget, or the rule's, is used up.
     BudgetSpent = "budget_spent",
     /// The request's rule became stricter before all of the request was sent.

@@ -4,6 +4,7 @@
 //! It charges the budget, brings the taint, is judged again when the rules change, and ends as a
 //! record.
 
+mod approval;
 mod rules;
 
 use std::cell::{Cell, Ref, RefCell};
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use caisson_policy::{
-    Facts, Host, HostName, Mode, Permit, Reason, Record, Spend, Target, TokenRequest,
+    Facts, Host, HostName, Mode, Permit, Reason, Record, Spend, Target, TokenRequest, Verdict,
 };
 use http::{HeaderMap, Method, Uri};
 use tokio::time::Instant;
@@ -60,6 +61,8 @@ pub(crate) struct Exchange {
     pub masked: Rc<Cell<u64>>,
     /// The last of its request has been given to a connection.
     pub is_request_queued: Cell<bool>,
+    /// Its rule says `ask`, and no approval has come. Nothing leaves, and it has no verdict yet.
+    pub is_held: Cell<bool>,
     id: u64,
     began: Instant,
     subject: Subject,
@@ -99,6 +102,7 @@ impl Exchange {
             target: permit.target().clone(),
             masked: Rc::default(),
             is_request_queued: Cell::new(false),
+            is_held: Cell::new(permit.asks().is_some()),
             id,
             began: Instant::now(),
             subject,
@@ -153,6 +157,11 @@ impl Exchange {
 
     /// Fails unless the rules still let bytes go out.
     pub fn may_send(&self) -> Result<(), Fault> {
+        self.check_faults()?;
+        if self.is_held.get() { Err(approval::unanswered()) } else { Ok(()) }
+    }
+
+    fn check_faults(&self) -> Result<(), Fault> {
         self.fault().clone().or_else(|| self.send_fault.borrow().clone()).map_or(Ok(()), Err)
     }
 
@@ -177,9 +186,9 @@ impl Exchange {
 
     async fn charge(&self, cost: Spend) -> Result<(), Fault> {
         let core = &self.core;
-        self.may_send()?;
+        self.check_faults()?;
         core.ledger.charge(&*core.daemon, self.permit().accounts(), cost).await?;
-        self.may_send()
+        self.check_faults()
     }
 
     pub fn will_taint(&self) -> bool {
@@ -206,9 +215,12 @@ impl Exchange {
     }
 
     /// Ends the exchange, and gives the first fault that did so.
-    pub fn fail(&self, fault: Fault) -> Fault {
+    pub fn fail(&self, mut fault: Fault) -> Fault {
         if let Some(first) = &*self.fault() {
             return first.clone();
+        }
+        if self.is_held.replace(false) {
+            fault.verdict = Verdict::Deny;
         }
         let mut record = self.record.borrow_mut();
         let verdict = record.verdict;
@@ -249,7 +261,7 @@ impl Exchange {
         if let masked @ 1.. = self.masked.take() {
             self.note(|facts| facts.masked_bytes = Some(masked));
         }
-        if self.has_unreported.replace(false) {
+        if !self.is_held.get() && self.has_unreported.replace(false) {
             let mut record = self.record.borrow_mut();
             self.core.trace.push(record.clone());
             record.count = 0;
@@ -262,6 +274,9 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        if self.is_held.get() {
+            self.fail(approval::unanswered());
+        }
         self.report();
         self.core.exchanges.open.borrow_mut().remove(&self.id);
     }
@@ -273,7 +288,7 @@ async fn report_long_running(core: Rc<Core>) {
         tokio::time::sleep(REPORT_AFTER).await;
         let unreported = core.exchanges.all().into_iter().filter(|it| it.record.borrow().count > 0);
         let (long, young): (Vec<_>, Vec<_>) =
-            unreported.partition(|it| it.began.elapsed() >= REPORT_AFTER);
+            unreported.partition(|it| it.began.elapsed() >= REPORT_AFTER && !it.is_held.get());
         long.iter().for_each(|exchange| exchange.report());
         core.exchanges.is_watched.set(!young.is_empty());
     }

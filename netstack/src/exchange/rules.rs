@@ -19,7 +19,10 @@ impl Exchange {
             Ok(new) => {
                 // A rule filters only a WebSocket's handshake, and none of a tunnel.
                 let is_switched = self.record.borrow().facts.status == Some(101);
-                if new.is_stricter_than(&old) && !is_switched {
+                if new.asks().is_some() && old.asks().is_none() {
+                    let detail = "the rule now asks for an approval; try again";
+                    self.stop_sending(Fault::denied(Reason::NotApproved, detail));
+                } else if new.is_stricter_than(&old) && !is_switched {
                     let detail =
                         "the rule changed before the request was sent whole; send it again";
                     self.stop_sending(Fault::denied(Reason::RuleChanged, detail));

@@ -107,7 +107,13 @@ async fn forward(
     let head_size = head::size(&head) + exchange.target.host.to_string().len();
     let length = body.length().map_or(0, |it| usize::try_from(it).unwrap_or(usize::MAX));
     exchange.begin(head_size.saturating_add(length)).await?;
-    let upload = Upload::start(exchange, body).await?;
+    let mut upload = Upload::start(exchange, body).await?;
+    if exchange.is_held.get() {
+        let scheme = connection.scheme();
+        let protocol = if checked.websocket { scheme.replace("http", "ws") } else { scheme.into() };
+        let request = Box::pin(upload.show(&head)).await?;
+        Box::pin(exchange.await_approval(&protocol, Some(request))).await?;
+    }
 
     let mut masks = core.secrets.borrow_mut().masks(&exchange.target.host, exchange.masked.clone());
     let mut range = None;

@@ -88,7 +88,13 @@ async fn probe_once_half_closed(connection: &Connection) -> Infallible {
         tokio::time::sleep(wait).await;
         wait = limits::PROBE.min(2 * wait);
         // A client that closes without waiting for a response still means its request to arrive.
-        if connection.latest.borrow().upgrade().is_some_and(|it| it.has_sent_all()) {
+        // But nobody is to be asked about a request that has been given up.
+        if connection
+            .latest
+            .borrow()
+            .upgrade()
+            .is_some_and(|it| it.has_sent_all() || it.is_held.get())
+        {
             connection.flow.probe();
         }
     }

@@ -1,5 +1,7 @@
 //! A request's body on its way out: guarded by its rule, and paid for before each piece leaves.
 
+mod show;
+
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;

@@ -6,6 +6,7 @@
 mod bench;
 mod packet;
 
+mod approvals;
 mod arbitrary;
 mod budget;
 mod deadline;

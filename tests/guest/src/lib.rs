@@ -7,6 +7,7 @@ mod fleet;
 mod image;
 mod mount;
 mod sandbox;
+mod terminal;
 mod world;
 
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ pub use fleet::{Fleet, Host, HostSetup, Upstream, take_over};
 pub use mount::{Mount, Stall};
 pub use sandbox::Sandbox;
 use serde_json::Value;
+pub use terminal::Terminal;
 pub use world::{Ran, World, binary, debian_tar, files_holding, root};
 
 /// Longer than anything takes on a slow and busy machine.

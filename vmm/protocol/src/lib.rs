@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use caisson_policy::{DialError, GatewayConfig, HostName, Record, Spend, Target};
+use caisson_policy::{DialError, GatewayConfig, HostName, Question, Record, Spend, Target};
 pub use caisson_wire::descriptors::{KVM_FD, LINK_FD, LISTENER_FD, SCRATCH_FD};
 use serde::{Deserialize, Serialize};
 
@@ -171,6 +171,8 @@ pub enum FromVmm {
     Done { id: u64, result: Result<Outcome, Refusal> },
     /// Something that the gateway or the disk needs.
     Ask { id: u64, ask: Ask },
+    /// Nobody waits for the [`Ask::Approve`] with this `id` any more. It is still answered.
+    Withdraw { id: u64 },
     /// Verdicts, oldest first.
     Trace(Vec<Record>),
     /// The machine has stopped for good, for this reason. `console` is the end of what the guest
@@ -225,6 +227,8 @@ pub enum Ask {
     Lease { account: String, need: Spend },
     /// Stores the taint that a response from `host` brings. Answered by [`Answer::Done`].
     Taint { host: HostName },
+    /// Answered by [`Answer::Done`] once it is approved, or by [`Answer::NotApproved`].
+    Approve(Box<Question>),
     /// A new limit for the scratch file, which holds `used` bytes. Answered by
     /// [`Answer::DiskSpace`]. There is one such ask at a time.
     ///
@@ -245,6 +249,8 @@ pub enum Answer {
     Connected { address: String },
     /// Why there is no connection.
     NotConnected(DialError),
+    /// Why the request may not go on.
+    NotApproved(DialError),
     /// The body is a leaf certificate of `certificate_len` bytes in DER, then its PKCS #8 key.
     Certificate { certificate_len: usize },
     /// The body is the certificates that upstreams are verified against, in DER, of these lengths.

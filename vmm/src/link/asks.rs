@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use caisson_netstack::{Daemon, Unavailable};
-use caisson_policy::{DialError, HostName, Reason, Spend, Target};
+use caisson_policy::{DialError, HostName, Question, Reason, Spend, Target};
 use caisson_vmm_protocol::{Answer, Ask, FromVmm};
 use tokio::sync::oneshot;
 
@@ -56,7 +56,8 @@ impl Asks {
         let gone =
             || Unavailable("the caisson daemon is not running; start it and try again".into());
         let (asker, answered) = oneshot::channel();
-        {
+        let is_question = matches!(ask, Ask::Approve(_));
+        let id = {
             let state = &mut *self.0.borrow_mut();
             if state.waiting.len() >= MAX_ASKS {
                 return Err(Unavailable("the caisson daemon is not answering".into()));
@@ -65,12 +66,30 @@ impl Asks {
             let message = FromVmm::Ask { id: state.last_id, ask };
             state.outbox.as_ref().and_then(|outbox| outbox.send(message).ok()).ok_or_else(gone)?;
             state.waiting.insert(state.last_id, asker);
-        }
+            state.last_id
+        };
+        let _withdrawal = is_question.then(|| Withdrawal(self, id));
         match answered.await.map_err(|_| gone())? {
             (Answer::Refused(cause), ..) => Err(Unavailable(cause)),
             answered => Ok(answered),
         }
     }
+}
+
+/// Tells the daemon if the ask with this id is given up before its answer.
+struct Withdrawal<'a>(&'a Asks, u64);
+
+impl Drop for Withdrawal<'_> {
+    fn drop(&mut self) {
+        let (state, id) = (self.0.0.borrow(), self.1);
+        if let Some(outbox) = state.outbox.as_ref().filter(|_| state.waiting.contains_key(&id)) {
+            let _ = outbox.send(FromVmm::Withdraw { id });
+        }
+    }
+}
+
+fn unavailable(Unavailable(message): Unavailable) -> DialError {
+    DialError { reason: Reason::DaemonUnavailable, message }
 }
 
 fn wrong_answer() -> Unavailable {
@@ -79,13 +98,19 @@ fn wrong_answer() -> Unavailable {
 
 impl Daemon for Asks {
     async fn dial(&self, target: &Target, private: bool) -> Result<(OwnedFd, String), DialError> {
-        let unavailable =
-            |Unavailable(message)| DialError { reason: Reason::DaemonUnavailable, message };
         let (answer, _, mut sockets) =
             self.ask(Ask::Dial { target: target.clone(), private }).await.map_err(unavailable)?;
         match (answer, sockets.pop()) {
             (Answer::Connected { address }, Some(socket)) => Ok((socket, address)),
             (Answer::NotConnected(error), _) => Err(error),
+            _ => Err(unavailable(wrong_answer())),
+        }
+    }
+
+    async fn approve(&self, question: Question) -> Result<(), DialError> {
+        match self.ask(Ask::Approve(Box::new(question))).await.map_err(unavailable)? {
+            (Answer::Done, ..) => Ok(()),
+            (Answer::NotApproved(error), ..) => Err(error),
             _ => Err(unavailable(wrong_answer())),
         }
     }

@@ -9,12 +9,14 @@ pub struct KeyRecord {
     pub name: Option<String>,
     pub quota: Quota,
     pub ceiling: Option<Ceiling>,
+    #[serde(default)]
+    pub approves: Vec<String>,
     pub created_at: Time,
 }
 
 impl From<KeyRecord> for KeyInfo {
     fn from(stored: KeyRecord) -> Self {
-        let KeyRecord { id, name, quota, ceiling, created_at } = stored;
-        Self { id, name, quota, ceiling, created_at }
+        let KeyRecord { id, name, quota, ceiling, approves, created_at } = stored;
+        Self { id, name, quota, ceiling, approves, created_at }
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use caisson_model::{
-    CommandId, LayerId, MachineId, Owner, SandboxId, SandboxInfo, SandboxState, Size, SnapshotId,
-    Spent, Time, VariablesId,
+    CommandId, Decision, LayerId, MachineId, Owner, SandboxId, SandboxInfo, SandboxState, Size,
+    SnapshotId, Spent, Time, VariablesId,
 };
 use caisson_policy::PolicySpec;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,9 @@ pub struct SandboxRecord {
     pub expanded: Expanded,
     #[serde(rename = "windows")]
     pub command_grants: Vec<CommandGrant>,
+    /// The answers with the scope `host`, by `HOST:PORT`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub host_decisions: BTreeMap<String, Decision>,
     pub accounts: Accounts,
     /// Its key is revoked, so no policy is in force.
     #[serde(default)]
@@ -178,6 +181,7 @@ impl SandboxRecord {
             policy: PolicySpec::default(),
             expanded: Expanded::default(),
             command_grants: Vec::new(),
+            host_decisions: BTreeMap::new(),
             accounts: Accounts::new(),
             revoked: false,
             ttl_seconds: None,
@@ -241,6 +245,7 @@ impl SandboxRecord {
     pub fn taint(&mut self, reason: Option<&str>) {
         if let Some(reason) = reason.filter(|_| !self.info.tainted) {
             (self.info.tainted, self.info.taint_reason) = (true, Some(reason.into()));
+            self.host_decisions.retain(|_, decision| *decision == Decision::Deny);
         }
     }
 
@@ -251,7 +256,7 @@ impl SandboxRecord {
         }
         let mut policy = self.expanded.policy.clone();
         for grant in &self.command_grants {
-            policy.allow.extend(grant.policy.allow.iter().cloned());
+            policy.add_rules(grant.policy.allow.iter().cloned());
         }
         policy
     }

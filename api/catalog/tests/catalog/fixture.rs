@@ -81,7 +81,14 @@ impl Hosts {
 
     pub fn add_key(&self, quota: Quota) -> (KeyId, Owner) {
         let (id, created_at) = (KeyId::random().unwrap(), Time::now());
-        let key = KeyRecord { id: id.clone(), name: None, quota, ceiling: None, created_at };
+        let key = KeyRecord {
+            id: id.clone(),
+            name: None,
+            quota,
+            ceiling: None,
+            approves: Vec::new(),
+            created_at,
+        };
         self.write(|db| keys::add(db, &format!("digest of {id}"), &key));
         (id.clone(), id.into())
     }

@@ -16,11 +16,7 @@ const MAX_COUNT: u64 = 1 << 40;
 /// ended one: a child that was left behind outlives its command.
 pub fn attribute(record: Record, running: &[Arc<Run>]) -> Entry {
     let time = Time::from_unix_ms(record.time_ms).min(Time::now());
-    let tag = Some(record.tag & TAG_MASK).filter(|&tag| tag != 0);
-    let by_socket = running.iter().find(|run| Some(run.tag) == tag);
-    let by_time = || running.iter().rfind(|run| run.started_at <= time);
-    let cause = by_socket.map(|run| (run, Attribution::Socket));
-    let (run, attribution) = cause.or_else(|| Some((by_time()?, Attribution::Time))).unzip();
+    let (run, attribution) = cause(record.tag, time, running).unzip();
     let event = Event {
         seq: 0,
         time,
@@ -36,7 +32,18 @@ pub fn attribute(record: Record, running: &[Arc<Run>]) -> Entry {
         tool_call_id: run.and_then(|run| run.tool_call_id.clone()),
         attribution,
     };
-    Entry { event, tag: tag.filter(|_| by_socket.is_none()) }
+    Entry { event, tag: masked(record.tag).filter(|_| attribution != Some(Attribution::Socket)) }
+}
+
+/// The one of the `running` commands that caused what had this tag at this time.
+pub fn cause(tag: u64, time: Time, running: &[Arc<Run>]) -> Option<(&Arc<Run>, Attribution)> {
+    let by_socket = running.iter().find(|run| Some(run.tag) == masked(tag));
+    let by_time = || Some((running.iter().rfind(|run| run.started_at <= time)?, Attribution::Time));
+    by_socket.map(|run| (run, Attribution::Socket)).or_else(by_time)
+}
+
+fn masked(tag: u64) -> Option<u64> {
+    Some(tag & TAG_MASK).filter(|&tag| tag != 0)
 }
 
 /// The gateway cuts its text too, but the daemon's bounds must not rest on that.

@@ -23,7 +23,7 @@ pub fn describe(
     let argv = new.shell.as_deref().and_then(in_parts).unwrap_or_else(|| argv.into());
     if let Some(granted) = granted {
         let mut widened = record.clone();
-        widened.expanded.policy.allow.extend(granted.policy.allow.iter().cloned());
+        widened.expanded.policy.add_rules(granted.policy.allow.iter().cloned());
         check_new_policy(&widened)?;
     }
     let tools = || [&record.expanded].into_iter().chain(granted);

@@ -5,6 +5,8 @@
 //! which runs beside the task's queue, one at a time, so a taint or a delete never waits for it.
 
 mod access;
+mod approvals;
+mod approved_dials;
 mod attribution;
 mod budget;
 mod building;
@@ -35,6 +37,7 @@ mod volumes;
 mod wake;
 
 pub use access::Access;
+pub use approvals::Waiting;
 pub use budget::describe;
 pub(crate) use budget::{Separate, open_accounts};
 pub(crate) use checkpoint::{go_back, origin};

@@ -39,6 +39,7 @@ impl LiveSandbox {
         self.settle_budget().await;
         let edit = Edit::fallible(|record| {
             (record.policy, record.expanded) = (policy, expanded);
+            record.host_decisions.clear();
             also(record);
             check_new_policy(record)?;
             open_accounts(record, None, Separate::IfRaised)

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use caisson_model::{KeyedLock, SandboxId};
 use parking_lot::Mutex;
 
+use super::approvals::Approvals;
 use super::live::LiveSandbox;
 
 #[derive(Debug, Default)]
 pub struct Sandboxes {
+    pub approvals: Approvals,
     /// Each one's task adds it, and removes it as it ends.
     pub(super) by_id: Mutex<HashMap<SandboxId, Arc<LiveSandbox>>>,
     /// The accounts whose unused budget is being taken back from the sandboxes that share them.

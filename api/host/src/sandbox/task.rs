@@ -341,7 +341,7 @@ impl Task {
     fn attach(&self, vm: &Arc<Vm>) {
         let (sandbox, sandboxes) = (self.sandbox.clone(), self.sandboxes.clone());
         tokio::spawn(gateway::follow_trace(sandbox.clone(), vm.clone()));
-        vm.set_handler(Arc::new(VmmRequests { sandbox, sandboxes }));
+        vm.set_handler(Arc::new(VmmRequests { sandbox, sandboxes, approved: Default::default() }));
     }
 
     async fn delete(&mut self) -> Result<()> {

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use caisson_egress::Purpose;
 use caisson_machine::{Handler, Response};
-use caisson_model::{Error, Result};
+use caisson_model::{ApprovalScope, Decision, Error, Result};
 use caisson_policy::{Denial, DialError, HostName, Passage, Policy, Reason, Record, Target};
 use caisson_vmm_protocol::{Answer, Ask};
 use futures_util::future::BoxFuture;
 
+use super::approvals::not_approved;
+use super::approved_dials::ApprovedDials;
 use super::attribution::attribute;
 use super::live::LiveSandbox;
 use super::registry::Sandboxes;
@@ -18,6 +20,7 @@ use super::{gateway, policy};
 pub struct VmmRequests {
     pub sandbox: Arc<LiveSandbox>,
     pub sandboxes: Arc<Sandboxes>,
+    pub approved: ApprovedDials,
 }
 
 impl Handler for VmmRequests {
@@ -56,6 +59,15 @@ impl VmmRequests {
                 let taint = policy::taint(format!("a response from {host}"));
                 sandbox.request(Op::Edit, Some(taint)).await.map(|_| Answer::Done.into())
             }
+            Ask::Approve(question) => {
+                let target = question.target.clone();
+                match self.sandboxes.approvals.ask(sandbox, *question).await {
+                    Ok(ApprovalScope::Once) => self.approved.add(target),
+                    Ok(ApprovalScope::Host) => {}
+                    Err(error) => return Ok(Answer::NotApproved(error).into()),
+                }
+                Ok(Answer::Done.into())
+            }
             Ask::DiskSpace { .. } => Err(Error::internal("the link answers this")),
         }
     }
@@ -83,6 +95,12 @@ impl VmmRequests {
         let failed = |message: String| DialError { reason: Reason::UpstreamUnreachable, message };
         let (policy, tainted) = self.policy();
         policy.judge_dial(target, private, tainted).map_err(denied)?;
+        if policy.dial_needs_approval(target, private, tainted)
+            && sandbox.host_decision(target) != Some(Decision::Allow)
+            && !self.approved.take(target)
+        {
+            return Err(not_approved(format!("no approval covers a connection to {target}")));
+        }
         if !gateway::is_traceable(sandbox) {
             return Err(failed("the host cannot store the trace now, so nothing is sent".into()));
         }

@@ -29,8 +29,12 @@ pub fn check_addition(
     grants: &[GrantSpec],
     expanded: &PolicySpec,
 ) -> Result<(), PolicyError> {
-    let rules = base.allow.iter().chain(&expanded.allow).cloned().collect();
-    admit(&Policy::compile(&PolicySpec::of_rules(rules, Vec::new()))?, grants, base.allow.len())
+    let mut spec = PolicySpec::of_rules(base.allow.clone(), Vec::new());
+    // It stays last, and is there to ask about what all other rules leave.
+    spec.take_last_asking();
+    let start = spec.allow.len();
+    spec.allow.extend(expanded.allow.iter().cloned());
+    admit(&Policy::compile(&spec)?, grants, start)
 }
 
 /// The first of [`flaws`], as an error.
@@ -198,6 +202,7 @@ fn lost_restriction<'a>(
 fn keeps(shadowing: &Rule, rule: &Rule, field: &str) -> bool {
     let (theirs, own) = (&shadowing.spec, &rule.spec);
     match field {
+        "ask" => theirs.ask,
         "taints" => theirs.taints,
         "budget" => shadowing.account == rule.account,
         "max_body" => theirs.max_body.is_some() && theirs.max_body <= own.max_body,

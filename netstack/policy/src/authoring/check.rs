@@ -155,7 +155,7 @@ fn misses_subdomains(deny: &RuleSpec, spec: &PolicySpec) -> Option<String> {
 
 fn exfiltration_risk(rule: &RuleSpec) -> Option<(&'static str, String)> {
     let host = &rule.host;
-    if rule.tokens_for.is_some() {
+    if rule.tokens_for.is_some() || (rule.ask && rule.mode == Mode::Http) {
         return None;
     } else if rule.mode != Mode::Http {
         let message = format!(

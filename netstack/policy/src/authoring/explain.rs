@@ -105,6 +105,9 @@ fn allowed(
             rule: Some(permit.rule().to_owned()),
         });
     }
+    if let Some((rule, seconds)) = permit.asks() {
+        detail += &format!("; {} first waits up to {seconds} s for an approval", shown(rule));
+    }
     if permit.taints() {
         detail += "; the response taints the sandbox";
     }

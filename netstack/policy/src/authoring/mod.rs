@@ -4,6 +4,7 @@
 //! only those are enforced.
 
 mod admission;
+mod ask;
 mod check;
 mod compiled;
 mod explain;
@@ -17,6 +18,7 @@ mod spelling;
 mod url;
 
 pub use admission::check_addition;
+pub use ask::MAX_ASK_SECONDS;
 pub use check::{Finding, Level, check};
 pub use explain::{Explanation, explain};
 pub use file::{DecodedText, decode_text};

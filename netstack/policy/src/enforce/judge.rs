@@ -61,10 +61,10 @@ impl Asker<'_> {
 }
 
 /// The rules for one host and port.
-struct Route<'a> {
+pub(crate) struct Route<'a> {
     /// The first of `allow` that taint has left. It sets the mode.
     first: &'a Arc<Rule>,
-    allow: Vec<&'a Arc<Rule>>,
+    pub allow: Vec<&'a Arc<Rule>>,
     /// Those that deny only some requests.
     deny: Vec<&'a Arc<Rule>>,
 }
@@ -141,7 +141,7 @@ impl Policy {
         self.judge_name(name, tainted).is_ok() && self.allow.of_name(name).iter().any(terminates)
     }
 
-    fn route(&self, target: &Target, tainted: bool) -> Result<Route<'_>, Denial> {
+    pub(crate) fn route(&self, target: &Target, tainted: bool) -> Result<Route<'_>, Denial> {
         let mut deny = self.deny.of(&target.host);
         deny.retain(|rule| rule.denies_port(target.port));
         if let Some(rule) = deny.iter().find(|rule| !rule.reads_requests()) {
@@ -212,6 +212,7 @@ impl Policy {
         for rule in route.allow.iter().take_while(|rule| !Arc::ptr_eq(rule, &permit.rule)) {
             if rule.restricts && rule.applies(tainted) && touches(rule) {
                 permit.taints |= rule.spec.taints;
+                permit.asking = permit.asking.or_else(|| rule.spec.ask.then(|| Arc::clone(rule)));
                 permit.accounts.extend(rule.account.clone());
                 if rule.rewrite.refused_parameter(request.uri).is_none()
                     && (rule.spec.websocket || !request.websocket)
@@ -235,6 +236,7 @@ impl Policy {
             placeholders: Arc::clone(&self.placeholders),
             target: target.clone(),
             taints: rule.spec.taints,
+            asking: rule.spec.ask.then(|| Arc::clone(rule)),
             accounts: sandbox.into_iter().chain(rule.account.clone()).collect(),
             injects: true,
             whole_query: false,

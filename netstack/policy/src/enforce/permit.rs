@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderName};
 use super::BodyGuard;
 use super::rewrite::Placeholders;
 use super::rule::Rule;
+use crate::limits::ASK_SECONDS;
 use crate::spec::header_name;
 use crate::{InjectSpec, PolicyError, QuerySpec, RuleSpec, Secret, Target};
 
@@ -24,6 +25,8 @@ pub struct Permit {
     pub(super) placeholders: Arc<Placeholders>,
     pub(super) target: Target,
     pub(super) taints: bool,
+    /// The rule that decided if it says `ask`, or else an earlier one that was evaded and does.
+    pub(super) asking: Option<Arc<Rule>>,
     pub(super) accounts: Vec<String>,
     pub(super) injects: bool,
     /// The upstream wrote the query, in a redirect, so it holds nothing of the guest's.
@@ -49,6 +52,11 @@ impl Permit {
     /// Whether taint must be stored before the guest sees a byte of the response.
     pub fn taints(&self) -> bool {
         self.taints
+    }
+
+    /// The rule that wants an approval first, if one does, and how many seconds it waits for that.
+    pub fn asks(&self) -> Option<(&str, u32)> {
+        self.asking.as_ref().map(|it| (&*it.label, it.spec.ask_seconds.unwrap_or(ASK_SECONDS)))
     }
 
     /// Whether the request may become a WebSocket.

@@ -54,7 +54,7 @@ impl Rule {
     }
 
     pub fn allows_port(&self, port: u16) -> bool {
-        self.spec.allowed_ports().contains(&port)
+        self.spec.allowed_ports().contains(&port) || self.spec.asks_about_everything()
     }
 
     pub fn denies_port(&self, port: u16) -> bool {

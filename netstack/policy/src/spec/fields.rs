@@ -3,14 +3,22 @@
 use http::{HeaderName, HeaderValue};
 
 use super::{InjectSpec, QuerySpec, RuleSpec};
-use crate::PolicyError;
 use crate::text::shown;
+use crate::{HostPattern, Hosts, Mode, PolicyError};
 
 /// Headers that say where a request goes and where it ends, which only the gateway writes.
 const RESERVED: &[&str] =
     &["host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "trailer"];
 
 impl RuleSpec {
+    /// Whether it asks about every host, port and request.
+    pub fn asks_about_everything(&self) -> bool {
+        self.ask
+            && self.host == Hosts::Names(HostPattern::Any)
+            && (self.mode, &self.ports) == (Mode::Http, &None)
+            && self.request_fields().next().is_none()
+    }
+
     /// The fields given that choose among a host's requests.
     pub(crate) fn request_fields(&self) -> impl Iterator<Item = &'static str> {
         given([
@@ -42,7 +50,8 @@ impl RuleSpec {
     pub(crate) fn restrictions(&self) -> impl Iterator<Item = &'static str> {
         let others = ["redirects", "only_redirects", "registry_login", "tokens_for", "websocket"];
         let treatment = self.treatment_fields().filter(move |it| !others.contains(it));
-        given([("taints", self.taints), ("budget", self.budget.is_some())]).chain(treatment)
+        given([("ask", self.ask), ("taints", self.taints), ("budget", self.budget.is_some())])
+            .chain(treatment)
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod admission;
 mod advice;
+mod asking;
 mod bodies;
 mod evasion;
 mod files;

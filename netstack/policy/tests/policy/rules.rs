@@ -315,3 +315,17 @@ fn a_policy_is_refused_past_its_limits_and_works_up_to_them() {
     );
     assert!(fault("grants = ['pip']").contains("must be expanded"));
 }
+
+#[test]
+fn a_gateway_is_sent_whole_rules_in_their_one_spelling() {
+    let mut written = spec("allow = ['a.test', 'b.test']\ndeny = ['c.test']\nbudget.requests = 3");
+    written.allow[1].methods = Some(vec![" get".into()]);
+    let policy = Policy::compile(&written).unwrap().spec();
+    let sent = serde_json::json!(GatewayConfig { policy, ..GatewayConfig::default() });
+    let wanted = serde_json::json!({
+        "allow": [{ "host": "a.test" }, { "host": "b.test", "methods": ["GET"] }],
+        "deny": [{ "host": "c.test" }],
+        "budget": { "requests": 3 },
+    });
+    assert_eq!(sent["policy"], wanted);
+}

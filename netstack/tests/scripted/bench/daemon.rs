@@ -8,12 +8,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use caisson_netstack::{Daemon, Unavailable};
-use caisson_policy::{DialError, HostName, Reason, Spend, Target};
+use caisson_policy::{DialError, HostName, Question, Reason, Spend, Target};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::UnixStream;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, oneshot};
 
 /// What a lease gives when less is needed.
 pub const SLICE: Spend = Spend { requests: 2, bytes_out: 1000 };
@@ -40,6 +40,8 @@ pub struct DaemonState {
     pub dialling: Mutex<()>,
     /// Makes each pair on loopback, so that the kernel holds what the upstream has no room for.
     pub uses_tcp: Cell<bool>,
+    pub questions: RefCell<VecDeque<(Question, oneshot::Sender<bool>)>>,
+    asked: Notify,
 }
 
 impl DaemonState {
@@ -60,6 +62,8 @@ impl DaemonState {
             storing: Mutex::new(()),
             dialling: Mutex::new(()),
             uses_tcp: Cell::new(false),
+            questions: RefCell::default(),
+            asked: Notify::new(),
         }
     }
 
@@ -70,6 +74,17 @@ impl DaemonState {
             match next {
                 Some(upstream) => return upstream,
                 None => self.dialled.notified().await,
+            }
+        }
+    }
+
+    /// The next question of the gateway, and what says whether it is approved.
+    pub async fn question(&self) -> (Question, oneshot::Sender<bool>) {
+        loop {
+            let next = self.questions.borrow_mut().pop_front();
+            match next {
+                Some(question) => return question,
+                None => self.asked.notified().await,
             }
         }
     }
@@ -125,6 +140,18 @@ impl Daemon for Scripted {
         self.0.dialled.notify_waiters();
         drop(self.0.dialling.lock().await);
         Ok((ours.into_std().unwrap().into(), "192.0.2.1:1".into()))
+    }
+
+    async fn approve(&self, question: Question) -> Result<(), DialError> {
+        let (sender, answer) = oneshot::channel();
+        self.0.questions.borrow_mut().push_back((question, sender));
+        self.0.asked.notify_waiters();
+        let reason = match answer.await {
+            Ok(true) => return Ok(()),
+            Ok(false) => Reason::NotApproved,
+            Err(_) => Reason::DaemonUnavailable,
+        };
+        Err(DialError { reason, message: "no".into() })
     }
 
     async fn certificate(&self, name: &HostName) -> Result<(Vec<u8>, Vec<u8>), Unavailable> {

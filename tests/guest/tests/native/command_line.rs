@@ -1,15 +1,12 @@
 //! The commands that people type.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::{Child, Stdio};
-use std::sync::{Arc, Mutex};
 
-use caisson_guest_tests::{Ran, World, binary, root, until};
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{Winsize, tcsetwinsize};
+use caisson_guest_tests::{Ran, Terminal, World, binary, root};
 use serde_json::json;
 
 /// A process that ends with the test.
@@ -91,34 +88,8 @@ fn a_shell_runs_a_full_screen_program_and_takes_a_resize_a_suspend_and_ctrl_c() 
     let world = World::new();
     let daemon = world.serve();
     let sandbox = daemon.create(json!({ "name": "job" }));
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let keyboard = File::from(openpt(flags).unwrap());
-    unlockpt(&keyboard).unwrap();
-    let resize = |ws_row, ws_col| {
-        tcsetwinsize(&keyboard, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap()
-    };
-    resize(30, 100);
-    let terminal = || ioctl_tiocgptpeer(&keyboard, flags).unwrap();
-    let mut shell = world.program("setsid");
-    shell.args(["--ctty", "--wait"]).arg(binary()).args(["shell", "job"]);
-    let mut shell =
-        Running(shell.stdin(terminal()).stdout(terminal()).stderr(terminal()).spawn().unwrap());
-
-    let screen = Arc::new(Mutex::new(String::new()));
-    let (shown, mut reader) = (screen.clone(), keyboard.try_clone().unwrap());
-    std::thread::spawn(move || {
-        let mut bytes = [0; 4096];
-        while let Ok(count @ 1..) = reader.read(&mut bytes) {
-            shown.lock().unwrap().push_str(&String::from_utf8_lossy(&bytes[..count]));
-        }
-    });
-    let expect = |keys: &str, wanted: &str| {
-        (&keyboard).write_all(keys.as_bytes()).unwrap();
-        until(wanted, || {
-            let mut screen = screen.lock().unwrap();
-            screen.find(wanted).map(|at| drop(screen.drain(..at + wanted.len()))).is_some()
-        });
-    };
+    let mut shell = Terminal::run(&world, &[], &["shell", "job"]);
+    let expect = |keys: &str, wanted: &str| drop(shell.expect(keys, wanted));
 
     expect("", "# ");
     expect("stty size\r", "30 100");
@@ -128,11 +99,11 @@ fn a_shell_runs_a_full_screen_program_and_takes_a_resize_a_suspend_and_ctrl_c() 
     expect("\x1b", "- /typed");
     expect(":wq\r", "# ");
     assert_eq!(sandbox.sh("cat /typed"), "in vi\n");
-    resize(40, 120);
+    shell.resize(40, 120);
     expect("until [ \"$(stty size)\" != '30 100' ]; do sleep 0.1; done; stty size\r", "40 120");
     sandbox.change("suspend");
     expect("sh -c 'echo sleep$((1 + 1)); exec sleep 9999'\r", "sleep2");
     expect("\x03", "# ");
-    (&keyboard).write_all(b"exit $?\r").unwrap();
-    assert_eq!(shell.0.wait().unwrap().code(), Some(130));
+    shell.press("exit $?\r");
+    assert_eq!(shell.status(), Some(130));
 }

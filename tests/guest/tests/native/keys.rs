@@ -3,7 +3,9 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
-use caisson_guest_tests::{DEADLINE, Daemon, Ran, Reply, World, files_holding, items, text};
+use caisson_guest_tests::{
+    DEADLINE, Daemon, Ran, Reply, World, eventually, files_holding, items, text,
+};
 use serde_json::{Value, json};
 
 const TUNNEL: &str = "Connection: upgrade\r\nUpgrade: tcp\r\n";
@@ -157,11 +159,19 @@ fn every_route_refuses_no_key_a_wrong_key_a_revoked_key_and_another_owners() {
     let builds = [&owner, &stranger].map(|holder| items(&holder.get("/builds").json(200)));
     assert_eq!(builds.each_ref().map(Vec::len), [1, 0]);
 
+    let asking =
+        json!({ "policy": { "allow": [{ "host": "*", "ask": true, "ask_seconds": 3600 }] } });
+    let asker = daemon.sandbox(&owner.make("/sandboxes", asking));
+    asker.start("wget http://allowed.test/");
+    let approval = eventually("an approval", || items(&owner.get("/approvals").json(200)).pop());
+    assert!(items(&stranger.get("/approvals").json(200)).is_empty());
+
     let (routes, hosts) = (routes(&daemon), operator.get("/hosts").json(200));
     let mut owned = 0;
     for (method, route) in &routes {
         let (id, name) = match route.split(['/', '?']).nth(2) {
             Some("snapshots") => (&*snapshot, ""),
+            Some("approvals") => (text(&approval["id"]), ""),
             Some("keys") => (&*spare.id, ""),
             Some("builds") => (text(&builds[0][0]["id"]), ""),
             Some("images") => ("", "busybox"),
@@ -173,6 +183,7 @@ fn every_route_refuses_no_key_a_wrong_key_a_revoked_key_and_another_owners() {
         let (headers, body) = match route.split('?').next().unwrap().rsplit('/').next().unwrap() {
             "tunnel" => (TUNNEL, ""),
             "terminal" => (WEBSOCKET, ""),
+            "{id}" if route.contains("/approvals/") => ("", r#"{"decision": "deny"}"#),
             "rollback" => ("", r#"{"snapshot": "saved"}"#),
             "{name}" if method == "PATCH" => ("", r#"{"shared": true}"#),
             _ => ("", ""),
@@ -190,7 +201,9 @@ fn every_route_refuses_no_key_a_wrong_key_a_revoked_key_and_another_owners() {
             assert_eq!(ask(&stranger), 404, "{method} {route}");
             owned += 1;
         }
-        let control = ask(if operators { &operator } else { &owner });
+        let needs_operator = operators || route.contains("/approvals/");
+        assert!(!needs_operator || ask(&owner) == 403, "{method} {route}");
+        let control = ask(if needs_operator { &operator } else { &owner });
         assert!(control <= 400 || control == 409 || control == 422, "{method} {route}: {control}");
     }
     assert!(owned >= 40, "only {owned} of {} routes have an owner", routes.len());

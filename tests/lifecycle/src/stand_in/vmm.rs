@@ -188,7 +188,13 @@ impl Vmm {
         self.read(|state| state.mount_requests)
     }
 
-    async fn ask(&self, ask: Ask) -> Option<Answer> {
+    /// It no longer waits for its latest ask.
+    pub fn withdraw(&self) {
+        self.read(|state| state.send(FromVmm::Withdraw { id: state.next_ask }));
+    }
+
+    /// Asks its daemon, whatever its gateway would say.
+    pub async fn ask(&self, ask: Ask) -> Option<Answer> {
         let (sender, answer) = oneshot::channel();
         self.change(|state| {
             state.next_ask += 1;

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use caisson_egress::{Authority, Dialer, Purpose, Relays};
 use caisson_netstack::{Daemon, Unavailable};
-use caisson_policy::{DialError, GatewayConfig, HostName, Passage, Policy, Reason, Spend, Target};
+use caisson_policy::{
+    DialError, GatewayConfig, HostName, Passage, Policy, Question, Reason, Spend, Target,
+};
 
 /// What the daemon would keep in its store, and what the test tells it.
 #[derive(Default)]
@@ -65,6 +67,10 @@ impl Daemon for RigDaemon {
             DialError { reason, message }
         })?;
         Ok((connection.into_fd().unwrap(), address))
+    }
+
+    async fn approve(&self, _: Question) -> Result<(), DialError> {
+        Err(DialError { reason: Reason::NotApproved, message: "nobody answers here".into() })
     }
 
     async fn certificate(&self, name: &HostName) -> Result<(Vec<u8>, Vec<u8>), Unavailable> {

@@ -35,6 +35,7 @@ pub fn expand(
 ) -> Result<Expansion, PolicyError> {
     let policy = PolicySpec { grants: Vec::new(), ..spec.clone() };
     let mut expansion = Expansion { policy, ..Expansion::default() };
+    let last = expansion.policy.take_last_asking();
     for (index, grant) in spec.grants.iter().enumerate() {
         let name = format!("grants[{index}]");
         let start = expansion.policy.allow.len();
@@ -42,6 +43,10 @@ pub fn expand(
             .and_then(|all| all.iter().try_for_each(|it| it.add_to(&mut expansion, &name, start)))
             .map_err(|error| error.at(&name))?;
     }
+    expansion.policy.allow.extend(last.map(|rule| {
+        let name = rule.name.clone().unwrap_or_else(|| format!("allow[{}]", spec.allow.len() - 1));
+        RuleSpec { name: Some(name), ..rule }
+    }));
     admission::admit(&Policy::compile(&expansion.policy)?, &spec.grants, 0)?;
     Ok(expansion)
 }

@@ -15,6 +15,7 @@ impl RuleSpec {
     pub(crate) fn tidied(mut self) -> Result<Self, PolicyError> {
         self.trim()?;
         self.check_mode()?;
+        self.check_ask()?;
         if self.ports.iter().flatten().any(|port| *port == 0) {
             return refuse("0 is not a port; write a number from 1 to 65535");
         }
@@ -143,6 +144,7 @@ impl RuleSpec {
         let others = given([
             ("mode", self.mode != Mode::Http),
             ("private", self.private),
+            ("ask", self.ask),
             ("taints", self.taints),
             ("when_tainted", self.when_tainted != WhenTainted::Drop),
             ("budget", self.budget.is_some()),
