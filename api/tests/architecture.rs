@@ -22,7 +22,7 @@ const LAYERS: [&[&str]; 14] = [
     &["bucket"],
     &["catalog", "assets"],
     &["sql", "keyring"],
-    &["folder", "dockerfile"],
+    &["folder", "dockerfile", "content"],
     &["model"],
     &["policy"],
 ];

@@ -22,6 +22,9 @@ pub trait Daemon: 'static {
     /// The certificates that upstreams are verified against, in DER.
     async fn roots(&self) -> Result<Vec<Vec<u8>>, Unavailable>;
 
+    /// A stream socket on which the daemon judges one request's body.
+    async fn inspector(&self) -> Result<OwnedFd, Unavailable>;
+
     /// A slice of the budget that `account` names: at least `need`, or else all that is left.
     async fn lease(&self, account: &str, need: Spend) -> Result<Spend, Unavailable>;
 
@@ -43,6 +46,7 @@ pub(crate) trait AnyDaemon {
     ) -> Answer<'a, (OwnedFd, String), DialError>;
     fn certificate<'a>(&'a self, name: &'a HostName) -> Answer<'a, (Vec<u8>, Vec<u8>)>;
     fn roots(&self) -> Answer<'_, Vec<Vec<u8>>>;
+    fn inspector(&self) -> Answer<'_, OwnedFd>;
     fn lease<'a>(&'a self, account: &'a str, need: Spend) -> Answer<'a, Spend>;
     fn taint<'a>(&'a self, host: &'a HostName) -> Answer<'a, ()>;
     fn approve(&self, question: Question) -> Answer<'_, (), DialError>;
@@ -63,6 +67,10 @@ impl<D: Daemon> AnyDaemon for D {
 
     fn roots(&self) -> Answer<'_, Vec<Vec<u8>>> {
         Box::pin(Daemon::roots(self))
+    }
+
+    fn inspector(&self) -> Answer<'_, OwnedFd> {
+        Box::pin(Daemon::inspector(self))
     }
 
     fn lease<'a>(&'a self, account: &'a str, need: Spend) -> Answer<'a, Spend> {

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use caisson_guest_link::Link;
 use caisson_policy::{GatewayConfig, Policy, PolicyError, Record, Redirects, Spend};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use crate::budget::Ledger;
 use crate::capture::Capture;
@@ -17,6 +18,7 @@ use crate::daemon::{AnyDaemon, Daemon};
 use crate::dns::Resolver;
 use crate::driver::{Driver, FlowTable};
 use crate::exchange::Exchanges;
+use crate::limits;
 use crate::logins::Logins;
 use crate::mask::Secrets;
 use crate::saved::{Format, Saved};
@@ -44,6 +46,8 @@ pub(crate) struct Core {
     pub resolver: RefCell<Resolver>,
     pub certificates: Certificates,
     pub exchanges: Exchanges,
+    /// What is left of [`limits::ALL_HELD_BYTES`].
+    pub held_bytes: Arc<Semaphore>,
     pub upstreams: Upstreams,
     pub trace: Trace,
     pub capture: Capture,
@@ -67,6 +71,7 @@ impl Gateway {
             resolver: RefCell::new(Resolver::new(names)),
             certificates: Certificates::default(),
             exchanges: Exchanges::default(),
+            held_bytes: Arc::new(Semaphore::new(limits::ALL_HELD_BYTES)),
             upstreams: Upstreams::default(),
             trace: Trace::default(),
             capture: Capture::default(),

@@ -57,6 +57,8 @@ pub(crate) const REPLAY_BYTES: usize = 2 << 20;
 pub(crate) const ALL_REPLAY_BYTES: usize = 64 << 20;
 /// How long the start of a body with no length is awaited, to be shown for an approval.
 pub(crate) const BODY_START: Duration = Duration::from_secs(2);
+/// The bodies of all requests that are judged whole, until they have left.
+pub(crate) const ALL_HELD_BYTES: usize = 128 << 20;
 /// Requests under way, on all connections together.
 pub(crate) const REQUESTS: usize = 2048;
 /// Sockets to upstreams, idle ones included.
@@ -86,7 +88,7 @@ pub(crate) const WAITING_RECORDS: usize = 4096;
 pub(crate) const FOLDS: usize = 8192;
 /// Any text in a record.
 pub(crate) const RECORD_TEXT_BYTES: usize = 1024;
-/// The most that one record takes as JSON: nine texts, at six bytes for each of theirs, and numbers.
-pub const RECORD_JSON_BYTES: usize = 9 * 6 * RECORD_TEXT_BYTES + 1024;
+/// The most that one record takes as JSON: ten texts, at six bytes for each of theirs, and numbers.
+pub const RECORD_JSON_BYTES: usize = 10 * 6 * RECORD_TEXT_BYTES + 1024;
 /// Captured bytes that wait for their reader. Frames beyond are left out.
 pub(crate) const CAPTURE_BYTES: usize = 4 << 20;

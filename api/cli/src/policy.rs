@@ -7,6 +7,7 @@ use caisson_client::sandbox;
 use caisson_model::text::printable;
 use caisson_model::{Error, Page, Result};
 use caisson_policy::{Explanation, Finding, Learned, Level, PolicySpec, Verdict};
+use clap::builder::ArgPredicate;
 use http::Method;
 use serde_json::json;
 
@@ -33,8 +34,16 @@ pub(crate) enum Action {
         /// Where the request goes
         url: String,
         /// The request's method
-        #[arg(short = 'X', long, default_value = "GET")]
+        #[arg(
+            short = 'X',
+            long,
+            default_value = "GET",
+            default_value_if("data", ArgPredicate::IsPresent, "POST")
+        )]
         method: String,
+        /// Its body, as JSON, or `@FILE`; the method is then POST by default
+        #[arg(short = 'd', long, value_name = "BODY")]
+        data: Option<String>,
         /// Judge it for a tainted sandbox
         #[arg(long)]
         tainted: bool,
@@ -88,8 +97,16 @@ impl Action {
                     .any(|finding| finding.level == Level::Error)
                     .into());
             }
-            Self::Explain { file, url, method, tainted } => {
-                let question = json!({ "policy": read(&file)?, "url": url, "method": method, "tainted": tainted });
+            Self::Explain { file, url, method, data, tainted } => {
+                let mut question = json!({ "policy": read(&file)?, "url": url, "method": method, "tainted": tainted });
+                if let Some(data) = data {
+                    question["body"] = match data.strip_prefix('@').map(Path::new) {
+                        Some(path) => {
+                            std::fs::read_to_string(path).map_err(local::about(path))?.into()
+                        }
+                        None => data.into(),
+                    };
+                }
                 let answer: Explanation =
                     host.any().await?.post("/policy/explain", &question).await?;
                 host.show(&answer, explained)?;

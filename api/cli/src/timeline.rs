@@ -58,6 +58,7 @@ fn verdict_line(event: &Event, verdict: Verdict) -> String {
     let facts = &event.facts;
     let notes = [
         facts.status.filter(|_| verdict == Verdict::Allow).map(|status| status.to_string()),
+        facts.subject.clone(),
         facts.reason.clone(),
         facts
             .bytes_out

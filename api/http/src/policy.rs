@@ -71,8 +71,10 @@ struct Question {
     policy: PolicySpec,
     /// Where the request goes.
     url: String,
-    /// `GET` by default.
+    /// `GET` by default, or `POST` with a `body`.
     method: Option<String>,
+    /// Its body, for rules with `json`, `mcp` or `graphql`. It is taken to be sent as JSON.
+    body: Option<String>,
     /// Whether the sandbox is tainted.
     #[serde(default)]
     tainted: bool,
@@ -84,8 +86,9 @@ async fn explain(
     Found(caisson): Found<Caisson>,
     Input(question): Input<Question>,
 ) -> Answer<Json<Explanation>> {
-    let Question { policy, url, method, tainted } = question;
-    Ok(Json(caisson.explain(&policy, method.as_deref().unwrap_or("GET"), &url, tainted).await?))
+    let Question { policy, url, method, body, tainted } = question;
+    let method = method.as_deref().unwrap_or(if body.is_some() { "POST" } else { "GET" });
+    Ok(Json(caisson.explain_body(&policy, method, &url, body, tainted).await?))
 }
 
 /// A policy to look at.

@@ -88,6 +88,7 @@ fn merge(total: &mut Event, event: &Event) {
     common(&mut ours.protocol, &theirs.protocol);
     common(&mut ours.method, &theirs.method);
     common(&mut ours.path, &theirs.path);
+    common(&mut ours.subject, &theirs.subject);
     common(&mut ours.rule, &theirs.rule);
     common(&mut ours.address, &theirs.address);
     common(&mut ours.status, &theirs.status);

@@ -27,7 +27,9 @@ pub fn check(ceiling: &Ceiling, policy: &PolicySpec, grants: &Grants) -> Result<
             return Err(above("grant", &grant.tool, &ceiling.grants));
         }
         // The host's own registries are the operator's choice. Any other is the caller's.
-        if grant.url.is_some() || !grant.downloads.is_empty() {
+        // So is a service that is opened further, since it then reaches other hosts for the guest.
+        let is_widened = !grant.features.is_empty() || !grant.betas.is_empty();
+        if grant.url.is_some() || !grant.downloads.is_empty() || is_widened {
             let mut alone = PolicySpec::default();
             alone.grants.push(grant.clone());
             let rules = caisson_policy::expand(&alone, grants, &Registries::default());
@@ -80,7 +82,7 @@ mod tests {
     use super::*;
 
     fn verdict(policy: &str) -> Result<(), Code> {
-        let ceiling = r#"{"hosts": ["*.a.test", "b.test"], "grants": [" UV", "git"]}"#;
+        let ceiling = r#"{"hosts": ["*.a.test", "b.test"], "grants": [" UV", "git", "openai"]}"#;
         let grants = Grants::builtin();
         let ceiling = tidied(serde_json::from_str(ceiling).unwrap(), &grants).unwrap();
         let policy = PolicySpec::parse(policy.as_bytes(), "policy.toml").unwrap();
@@ -92,6 +94,7 @@ mod tests {
         for policy in [
             r#"allow = ["x.a.test", "*.x.a.test", "*.a.test", "B.test:8443"]"#,
             r#"deny = ["c.test"]"#,
+            r#"grants = [{ tool = "openai", secret = "key", models = ["small"] }]"#,
             r#"grants = ["pip", "uv", { tool = "git", url = "https://b.test/app" }]"#,
         ] {
             assert_eq!(verdict(policy), Ok(()), "{policy}");
@@ -107,6 +110,7 @@ mod tests {
             r#"allow = ["127.0.0.1"]"#,
             r#"allow = [{ host = "b.test", ports = [22], mode = "tcp" }]"#,
             r#"grants = ["npm"]"#,
+            r#"grants = [{ tool = "openai", secret = "key", features = ["web_search"] }]"#,
             r#"grants = [{ tool = "git", url = "https://c.test/app" }]"#,
             r#"grants = [{ tool = "pip", url = "https://b.test/", downloads = ["https://c.test/"] }]"#,
         ] {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use caisson_catalog::records::Expanded;
 use caisson_host::sandbox::compile_within_limits;
 use caisson_model::{Error, Owner, Result, check_env};
-use caisson_policy::{Explanation, Policy, PolicySpec, REGISTRY_SECRET_PREFIX, Secret};
+use caisson_policy::{Body, Explanation, Policy, PolicySpec, REGISTRY_SECRET_PREFIX, Secret};
 
 use crate::caisson::Caisson;
 
@@ -23,8 +23,26 @@ impl Caisson {
         url: &str,
         tainted: bool,
     ) -> Result<Explanation> {
+        self.explain_body(policy, method, url, None, tainted).await
+    }
+
+    /// The same for a request with a `body`, which is taken to be sent as `application/json`.
+    pub async fn explain_body(
+        &self,
+        policy: &PolicySpec,
+        method: &str,
+        url: &str,
+        body: Option<String>,
+        tainted: bool,
+    ) -> Result<Explanation> {
         let (_, policy, _) = self.resolve(policy).await?;
-        caisson_policy::explain(&policy, url, method, tainted).map_err(Error::invalid)
+        let (method, url) = (method.to_owned(), url.to_owned());
+        let explaining = caisson_content::on_thread(move || {
+            let body =
+                Body { bytes: body.as_deref().map(str::as_bytes), judge: caisson_content::judge };
+            caisson_policy::explain_body(&policy, &url, &method, tainted, Some(body))
+        });
+        explaining.await?.map_err(Error::invalid)
     }
 
     /// Checks that the caller may have this policy, and writes out its grants. It also gives the

@@ -13,6 +13,7 @@ mod config;
 mod enforce;
 mod error;
 mod hosts;
+mod inspection;
 mod limits;
 mod name;
 mod question;
@@ -31,6 +32,7 @@ pub use enforce::{
 };
 pub use error::PolicyError;
 pub use hosts::{HostPattern, Hosts};
+pub use inspection::{ContentRule, Inspected, Inspection, MAX_JUDGED_BODY};
 pub use name::{Host, HostName, Target};
 pub use question::{Question, ShownRequest};
 pub use reason::{Denial, DialError, Reason};

@@ -36,8 +36,10 @@ reasons! {
     PathNotAllowed = "path_not_allowed",
     /// A parameter of the query has a value that the rule does not list.
     QueryNotAllowed = "query_not_allowed",
-    /// The body is longer than the rule's `max_body`.
+    /// The body is longer than the rule's `max_body`, or too large to be judged.
     BodyTooLarge = "body_too_large",
+    /// The body fails the rule's `json`, `mcp` or `graphql`, or two parsers could read it differently.
+    BodyNotAllowed = "body_not_allowed",
     /// A git push would delete a ref, or write one that the rule does not list.
     PushNotAllowed = "push_not_allowed",
     /// The request asks to change protocol, and its rule does not say `websocket`.
@@ -94,7 +96,7 @@ impl fmt::Display for Reason {
 }
 
 /// The policy's refusal.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{detail} ({reason})")]
 pub struct Denial {
     /// Why, for a program.

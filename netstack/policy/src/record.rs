@@ -71,6 +71,10 @@ pub struct Facts {
     /// The request's path, without its query.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
+    /// What its body names, under a rule that reads bodies: `model NAME`, `tool NAME`, or an
+    /// operation such as `query NAME: FIELD FIELD`. Several are joined with semicolons.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
     /// The rule that decided, such as `allow[2]` or `grants[0]`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,

@@ -14,7 +14,7 @@ use super::refusal::{self, Form};
 use super::registry::{self, Answer};
 use super::send::{Credential, send};
 use super::source::Source;
-use super::{Connection, Upload, websocket};
+use super::{Connection, Upload, content, websocket};
 use crate::admit::Origin;
 use crate::exchange::{Exchange, Subject};
 use crate::fault::Fault;
@@ -99,11 +99,15 @@ async fn forward(
     exchange: &Rc<Exchange>,
     checked: &Checked,
     mut head: Parts,
-    body: Source,
+    mut body: Source,
 ) -> Result<Response<Download>, Fault> {
     let (core, permit) = (&exchange.core, exchange.permit());
     head.extensions.clear();
     permit.rewrite(&mut head);
+    let mut filter = None;
+    if permit.reads_content() {
+        filter = Box::pin(content::judge(exchange, &mut head, &mut body)).await?;
+    }
     let head_size = head::size(&head) + exchange.target.host.to_string().len();
     let length = body.length().map_or(0, |it| usize::try_from(it).unwrap_or(usize::MAX));
     exchange.begin(head_size.saturating_add(length)).await?;
@@ -135,7 +139,7 @@ async fn forward(
         range = range::widen(&mut head, margin).map(|wanted| (wanted, margin));
     }
     let is_head = head.method == Method::HEAD;
-    let (client, response) = if permit.registry_login() {
+    let (client, mut response) = if permit.registry_login() {
         // Its rule allows no body.
         drop(upload);
         let Answer { client, response, token } =
@@ -150,6 +154,7 @@ async fn forward(
     exchange.note(|facts| facts.status = Some(response.status().as_u16()));
     exchange.taint().await?;
 
+    filter.map_or(Ok(()), |socket| content::filter(socket, &mut response))?;
     let had_secret = !permit.injections().is_empty();
     let (connection, exchange) = (connection.clone(), exchange.clone());
     let asked = RequestContext { connection, exchange, masks, had_secret, range, is_head };

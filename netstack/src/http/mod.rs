@@ -2,8 +2,10 @@
 //!
 //! This file opens a connection, and `serve1` or `serve2` serves it. A request then goes through
 //! `head` (is it unambiguous, and for this host?), `forward` (the verdict), `send` (the way
-//! upstream), `upload` and `download` (the bodies). `registry` logs in to container registries.
+//! upstream), `upload` and `download` (the bodies). `content` holds a body that is judged
+//! whole, and `registry` logs in to container registries.
 
+mod content;
 mod download;
 mod forward;
 mod framing;

@@ -17,7 +17,7 @@ use crate::body::{HttpError, Received};
 use crate::limits;
 
 pub(super) struct Source {
-    body: Received,
+    pub body: Received,
     /// Whether reading the rest serves the guest.
     pub should_drain: bool,
     /// The guest holds the body back until it is told to continue, which the first read does.

@@ -139,7 +139,7 @@ impl Rest {
     }
 }
 
-fn broken(error: HttpError) -> Fault {
+pub(super) fn broken(error: HttpError) -> Fault {
     let cause = error.source().and_then(|it| it.downcast_ref::<std::io::Error>());
     match cause.map(std::io::Error::kind) {
         Some(std::io::ErrorKind::InvalidData | std::io::ErrorKind::InvalidInput) => {

@@ -112,7 +112,7 @@ impl Folds {
 
     fn key(&self, record: &Record, level: Level) -> u64 {
         let Facts { reason, detail, host, port, protocol, method, path, rule, .. } = &record.facts;
-        let Facts { address, status, secret, masked_bytes, .. } = &record.facts;
+        let Facts { address, status, secret, masked_bytes, subject, .. } = &record.facts;
         let base = (level, record.kind, record.verdict, reason);
         let place = (host, port, protocol, rule);
         match level {
@@ -122,7 +122,7 @@ impl Folds {
             Level::Host => self.hasher.hash_one((base, record.tag, place)),
             Level::Exact => {
                 let rest = (detail, method, path, address, status, secret, masked_bytes.is_some());
-                self.hasher.hash_one((base, record.tag, place, rest))
+                self.hasher.hash_one((base, record.tag, place, rest, subject))
             }
         }
     }

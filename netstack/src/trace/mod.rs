@@ -69,8 +69,11 @@ impl Trace {
     }
 
     pub fn push(&self, mut record: Record) {
-        let Facts { detail, host, method, path, rule, address, secret, .. } = &mut record.facts;
-        for text in [detail, host, method, path, rule, address, secret].into_iter().flatten() {
+        let Facts { detail, host, method, path, rule, address, secret, subject, .. } =
+            &mut record.facts;
+        for text in
+            [detail, host, method, path, rule, address, secret, subject].into_iter().flatten()
+        {
             if text.len() > limits::RECORD_TEXT_BYTES {
                 text.truncate(text.floor_char_boundary(limits::RECORD_TEXT_BYTES - CUT.len()));
                 text.push_str(CUT);

@@ -9,6 +9,7 @@ mod packet;
 mod approvals;
 mod arbitrary;
 mod budget;
+mod content;
 mod deadline;
 mod endings;
 mod frames;

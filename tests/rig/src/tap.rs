@@ -72,6 +72,7 @@ impl Rig {
             dialer,
             authority,
             relays: Relays::default(),
+            inspector: caisson_content::Inspector::default(),
             daemon_state: Arc::clone(&daemon_state),
         };
         let worker = Worker::start(daemon, tap);

@@ -223,6 +223,8 @@ pub enum Ask {
     Certificate { name: HostName },
     /// Answered by [`Answer::Roots`].
     Roots,
+    /// Answered by [`Answer::Done`], with a socket on which `caisson-content` judges one body.
+    Inspector,
     /// A slice of the budget that `account` names. Answered by [`Answer::Leased`].
     Lease { account: String, need: Spend },
     /// Stores the taint that a response from `host` brings. Answered by [`Answer::Done`].

@@ -138,6 +138,10 @@ impl Daemon for Asks {
             .collect()
     }
 
+    async fn inspector(&self) -> Result<OwnedFd, Unavailable> {
+        self.ask(Ask::Inspector).await?.2.pop().ok_or_else(wrong_answer)
+    }
+
     async fn lease(&self, account: &str, need: Spend) -> Result<Spend, Unavailable> {
         match self.ask(Ask::Lease { account: account.into(), need }).await? {
             (Answer::Leased(lease), ..) => Ok(lease),

@@ -50,6 +50,7 @@ pub struct LiveSandbox {
     /// It was suspended for want of memory, and nothing else has been asked of it since.
     pub(super) is_evicted: AtomicBool,
     pub(super) relays: Relays,
+    pub(super) inspector: caisson_content::Inspector,
 }
 
 pub(super) struct Request {

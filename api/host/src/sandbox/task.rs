@@ -91,6 +91,7 @@ pub fn spawn(resources: &Arc<Resources>, sandboxes: &Arc<Sandboxes>, seed: Seed)
         may_hold_budget: false.into(),
         is_evicted: false.into(),
         relays: Default::default(),
+        inspector: Default::default(),
     });
     let mut task = Task {
         is_stored: !is_changed && *stored == *view.record,

@@ -52,6 +52,10 @@ impl VmmRequests {
                 let answer = Answer::Roots { lengths: roots.iter().map(Vec::len).collect() };
                 Ok(Response { body: roots.concat(), ..answer.into() })
             }
+            Ask::Inspector => Ok(Response {
+                socket: Some(sandbox.inspector.open().await?),
+                ..Answer::Done.into()
+            }),
             Ask::Lease { account, need } => {
                 Ok(Answer::Leased(sandbox.lease(&self.sandboxes, &account, need).await?).into())
             }

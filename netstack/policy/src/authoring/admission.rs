@@ -146,7 +146,7 @@ fn shadowed<'a>(
     // A grant to push may follow one to fetch, and then binds only what it adds.
     let LostRestriction { rule, field, port, shadowing } = *all_lost.iter().find(|lost| {
         all_lost.len() == rules.iter().filter(|rule| !rule.spec.is_reserved()).count()
-            || lost.field == "taints"
+            || matches!(lost.field, "taints" | "json")
             || grant_index(&lost.shadowing.label).is_none()
     })?;
     let (first, host) = (shown(&shadowing.label), &rule.spec.host);
@@ -171,7 +171,10 @@ fn requested_restrictions(rule: &RuleSpec, has_packages: bool) -> Vec<&'static s
     let has_secret = rule.inject.iter().any(|it| !it.secret.starts_with(REGISTRY_SECRET_PREFIX));
     let own = [("packages", has_packages), ("secret", has_secret)];
     let own = own.into_iter().filter_map(|(field, given)| given.then_some(field));
-    rule.restrictions().filter(|it| ["taints", "budget", "push"].contains(it)).chain(own).collect()
+    rule.restrictions()
+        .filter(|it| ["taints", "budget", "push", "json", "mcp", "graphql"].contains(it))
+        .chain(own)
+        .collect()
 }
 
 fn lost_restriction<'a>(
@@ -210,6 +213,9 @@ fn keeps(shadowing: &Rule, rule: &Rule, field: &str) -> bool {
         "headers" => theirs.headers == own.headers,
         "header_patterns" => theirs.header_patterns == own.header_patterns,
         "set_headers" => theirs.set_headers == own.set_headers,
+        "json" => theirs.json == own.json,
+        "mcp" => theirs.mcp == own.mcp,
+        "graphql" => theirs.graphql == own.graphql,
         "push" => theirs.push == own.push,
         "inject" | "secret" => theirs.inject == own.inject,
         "packages" => theirs.path_pattern == own.path_pattern,

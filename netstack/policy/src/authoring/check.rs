@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +30,7 @@ pub enum Level {
 pub struct Finding {
     /// How much it matters.
     pub level: Level,
-    /// `invalid`, `never_matches`, `shadowed`, `domain_fronting` or `data_out`.
+    /// `invalid`, `never_matches`, `shadowed`, `domain_fronting`, `unjudged` or `data_out`.
     pub code: String,
     /// The rule that it is about.
     pub rule: Option<String>,
@@ -73,6 +74,7 @@ pub fn check(spec: &PolicySpec) -> Vec<Finding> {
         let remark =
             (unreachable(&rule.spec).or_else(|| denied(rule, &policy, &search)).map(never))
                 .or_else(|| shadowed(rule, &policy, &search))
+                .or_else(|| unjudged(rule, &policy))
                 .or_else(|| exfiltration_risk(&rule.spec));
         findings.extend(remark.map(|remark| finding(Level::Warning, rule, remark)));
     }
@@ -153,6 +155,36 @@ fn misses_subdomains(deny: &RuleSpec, spec: &PolicySpec) -> Option<String> {
     useless.then(|| format!("no rule allows {name} itself; to deny its subdomains, write {below}"))
 }
 
+/// Where a request can do what a rule on bodies is meant to stop, without meeting its tests.
+fn unjudged(rule: &Rule, policy: &Policy) -> Option<(&'static str, String)> {
+    let spec = &rule.spec;
+    let has_paths = spec.paths.is_some() || spec.path_pattern.is_some();
+    let is_wider = |other: &&Arc<Rule>| {
+        other.position > rule.position
+            && spec.allowed_ports().iter().any(|port| other.allows_port(*port))
+            && !(other.reads_requests() || other.spec.reads_content() || other.spec.ask)
+            && !other.spec.is_reserved()
+    };
+    let message = if !spec.reads_content() {
+        return None;
+    } else if !has_paths && (spec.mcp.is_some() || spec.graphql.is_some()) {
+        let (host, protocol) = (&spec.host, if spec.mcp.is_some() { "MCP" } else { "GraphQL" });
+        format!(
+            "it allows every path of {host}, and only the server's endpoint reads a request as \
+             {protocol}; name that in `paths`"
+        )
+    } else {
+        let wider = policy.covering(rule).find(is_wider).filter(|_| rule.reads_requests())?;
+        format!(
+            "{} allows any body on the other paths and methods of {}, which may do the same; \
+             narrow that rule",
+            shown(&wider.label),
+            spec.host
+        )
+    };
+    Some(("unjudged", message))
+}
+
 fn exfiltration_risk(rule: &RuleSpec) -> Option<(&'static str, String)> {
     let host = &rule.host;
     if rule.tokens_for.is_some() || (rule.ask && rule.mode == Mode::Http) {
@@ -169,6 +201,15 @@ fn exfiltration_risk(rule: &RuleSpec) -> Option<(&'static str, String)> {
         && !rule.only_redirects;
     let body = match (rule.max_body, &rule.push) {
         (_, Some(_)) => Some("the commits pushed".to_owned()),
+        (None | Some(1..), _) if rule.mcp.is_some() => {
+            Some("the arguments of the calls that `mcp` allows".to_owned())
+        }
+        (None | Some(1..), _) if rule.graphql.is_some() => {
+            Some("the operations that `graphql` allows".to_owned())
+        }
+        (None | Some(1..), _) if rule.json.is_some() => {
+            Some("the values that `json` leaves free".to_owned())
+        }
         (None, _) => Some("bodies (set `max_body`)".to_owned()),
         (Some(0), _) => None,
         (Some(most), _) => Some(format!("bodies of up to {most} bytes")),

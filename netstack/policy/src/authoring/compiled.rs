@@ -77,6 +77,11 @@ impl Policy {
         covering.take_while(|other| !std::ptr::eq(*other, rule)).collect()
     }
 
+    /// The `allow` rules that name all the hosts of `rule`.
+    pub(crate) fn covering(&self, rule: &Rule) -> impl Iterator<Item = &Arc<Rule>> {
+        self.allow.covering(&rule.spec.host).into_iter()
+    }
+
     /// The `deny` rules that name all its hosts.
     pub(crate) fn against(&self, rule: &Rule) -> Vec<&Rule> {
         self.deny.covering(&rule.spec.host).into_iter().map(|it| &**it).collect()

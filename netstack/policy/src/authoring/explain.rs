@@ -1,12 +1,17 @@
 //! Answers "would this pass, and by which rule?" with the gateway's own verdict.
 
-use http::{HeaderMap, Method, Uri};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Uri, header};
 use serde::{Deserialize, Serialize};
 
 use super::looks_private;
+use crate::spec::given;
 use crate::text::shown;
 use crate::url::Url;
-use crate::{Denial, Host, Passage, Permit, Policy, PolicyError, Reason, RequestHead, Verdict};
+use crate::{
+    Denial, Host, Inspected, Inspection, Passage, Permit, Policy, PolicyError, Reason, RequestHead,
+    Verdict,
+};
 
 /// The verdict on one request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +28,15 @@ pub struct Explanation {
     pub detail: String,
 }
 
+/// A request's body, which is taken to be sent as `application/json`.
+#[derive(Clone, Copy)]
+pub struct Body<'a> {
+    /// `None` if it is not known, which for a GET means that there is none.
+    pub bytes: Option<&'a [u8]>,
+    /// What judges it by `json`, `mcp` and `graphql`.
+    pub judge: fn(&Inspection, &[u8]) -> Inspected,
+}
+
 /// Judges a request for `url`. With no scheme that is `https`; `ws` and `wss` ask for a WebSocket;
 /// any other, as in `tcp://db.internal:5432`, asks only for the connection.
 ///
@@ -32,6 +46,17 @@ pub fn explain(
     url: &str,
     method: &str,
     tainted: bool,
+) -> Result<Explanation, PolicyError> {
+    explain_body(policy, url, method, tainted, None)
+}
+
+/// Like [`explain`], and judges the request's `body` too.
+pub fn explain_body(
+    policy: &Policy,
+    url: &str,
+    method: &str,
+    tainted: bool,
+    body: Option<Body<'_>>,
 ) -> Result<Explanation, PolicyError> {
     let method =
         Method::from_bytes(method.trim().to_ascii_uppercase().as_bytes()).map_err(|_| {
@@ -52,7 +77,7 @@ pub fn explain(
         headers: &HeaderMap::new(),
         websocket,
     };
-    Ok(match allowed(policy, &head, is_http, tainted) {
+    Ok(match allowed(policy, &head, body, is_http, tainted) {
         Ok((permit, detail)) => Explanation {
             verdict: Verdict::Allow,
             reason: None,
@@ -68,6 +93,7 @@ pub fn explain(
 fn allowed(
     policy: &Policy,
     head: &RequestHead<'_>,
+    body: Option<Body<'_>>,
     is_http: bool,
     tainted: bool,
 ) -> Result<(Permit, String), Denial> {
@@ -81,7 +107,7 @@ fn allowed(
     let (permit, mut detail) = match policy.judge_connection(target, tainted)? {
         Passage::Http if is_http => {
             let permit = policy.judge(head, tainted)?;
-            let detail = describe_permit(&permit, head);
+            let detail = describe_permit(&permit, head) + &judge_body(&permit, head, body)?;
             (permit, detail)
         }
         Passage::Http => {
@@ -112,6 +138,39 @@ fn allowed(
         detail += "; the response taints the sandbox";
     }
     Ok((permit, detail))
+}
+
+/// What there is to add about the body, if it passes.
+fn judge_body(
+    permit: &Permit,
+    head: &RequestHead<'_>,
+    body: Option<Body<'_>>,
+) -> Result<String, Denial> {
+    let bytes = body.and_then(|it| it.bytes.or((head.method == Method::GET).then_some(&[])));
+    let mut guard = permit.body_guard();
+    guard.feed(bytes.unwrap_or_default().to_vec().into())?;
+    guard.finish()?;
+    let rules: Vec<_> = permit.content_rules().collect();
+    let Some((Body { judge, .. }, bytes)) = body.zip(bytes).filter(|_| !rules.is_empty()) else {
+        let fields = rules.iter().flat_map(|it| {
+            given([
+                ("`json`", it.json.is_some()),
+                ("`mcp`", it.mcp.is_some()),
+                ("`graphql`", it.graphql.is_some()),
+            ])
+        });
+        return Ok(match fields.collect::<Vec<_>>().join(" and ") {
+            fields if fields.is_empty() => fields,
+            fields => format!("; its body must still pass {fields}, so give one to have it judged"),
+        });
+    };
+    let (mut sent, ()): (Parts, _) = http::Request::new(()).into_parts();
+    (sent.method, sent.uri) = (head.method.clone(), head.uri.clone());
+    sent.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    permit.rewrite(&mut sent);
+    let verdict = judge(&Inspection::new(rules, &sent, bytes.len()), bytes);
+    let named = verdict.subject.map(|it| format!("; it names {}", shown(&it)));
+    verdict.denial.map_or(Ok(named.unwrap_or_default()), Err)
 }
 
 fn describe_permit(permit: &Permit, head: &RequestHead<'_>) -> String {

@@ -11,6 +11,7 @@ use http::{HeaderMap, Method};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+use super::named::Named;
 use super::{Grants, admission, grant_index, looks_private};
 use crate::authoring::limits::{MAX_LIST, MAX_TEXT};
 use crate::enforce::Glob;
@@ -99,6 +100,7 @@ pub fn learn_under(
             (Verdict::Allow, Some((index, grant))) => {
                 let package = grants.package_in(&grant.tool, facts);
                 seen.packages.entry(index).or_default().extend(package);
+                seen.named_by_grant.entry(index).or_default().add(facts);
             }
             (Verdict::Allow, None) => drop(seen.allow(*kind, facts, &policy)),
         }
@@ -110,6 +112,9 @@ pub fn learn_under(
 struct Observations {
     groups: BTreeMap<Target, Vec<RequestGroup>>,
     packages: BTreeMap<usize, BTreeSet<String>>,
+    /// By the rule's position. Its GET carries the answers to its POSTs, so they are narrowed alike.
+    named: BTreeMap<(Target, usize), Named>,
+    named_by_grant: BTreeMap<usize, Named>,
     refused: BTreeMap<(String, String), u64>,
     unlisted: u64,
     notes: BTreeSet<String>,
@@ -160,6 +165,9 @@ impl Observations {
             path_pattern: None,
             ..base
         };
+        if rule.reads_content() {
+            self.named.entry((target.clone(), position)).or_default().add(facts);
+        }
         let groups = self.groups.entry(target).or_default();
         let index = groups.iter().position(|it| it.rule == rule).unwrap_or_else(|| {
             groups.push(RequestGroup { position, rule, paths: BTreeSet::new() });
@@ -208,7 +216,10 @@ impl Observations {
             let start = policy.allow.len();
             // A rule that was widened to `**` must not come before one that restricts a part of it.
             groups.sort_by_key(|it| it.position);
-            for RequestGroup { mut rule, paths, .. } in groups {
+            for RequestGroup { mut rule, paths, position } in groups {
+                if let Some(named) = self.named.get(&(target.clone(), position)) {
+                    named.narrow(&mut rule);
+                }
                 if rule.mode == Mode::Http && !has_unmatchable_path {
                     if paths.len() > MAX_LIST {
                         self.notes.insert(format!("{target} was sent too many paths to list."));
@@ -222,7 +233,11 @@ impl Observations {
             self.notes.insert(format!("A rule for {host} is left out, as it could never match."));
         }
         for (index, names) in self.packages {
-            policy.grants.push(grants.narrowed(&in_force.grants[index], names));
+            let mut grant = grants.narrowed(&in_force.grants[index], names);
+            if grants.takes_models(&grant.tool) {
+                self.named_by_grant[&index].narrow_grant(&mut grant);
+            }
+            policy.grants.push(grant);
         }
         if self.unlisted > 0 {
             self.notes.insert(format!("{} more denials are not listed.", self.unlisted));

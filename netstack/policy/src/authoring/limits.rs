@@ -12,3 +12,7 @@ pub(crate) const MAX_TEXT: usize = 2048;
 pub(crate) const MAX_ACCOUNT_NAMES: usize = 512 << 10;
 /// Comparisons made in looking for rules that earlier ones shadow.
 pub(crate) const MAX_SHADOW_STEPS: usize = 100_000_000;
+/// Bytes in a rule's `json`, `mcp` and `graphql` as JSON, which go to the daemon with each request.
+pub(crate) const MAX_CONTENT_RULE: usize = 256 << 10;
+/// Segments in a pointer of `json`.
+pub(crate) const MAX_POINTER_SEGMENTS: usize = 32;

@@ -12,20 +12,25 @@ mod file;
 mod grants;
 mod learn;
 mod limits;
+mod named;
 mod shadows;
 pub(crate) mod spec;
 mod spelling;
+mod subject;
 mod url;
 
 pub use admission::check_addition;
 pub use ask::MAX_ASK_SECONDS;
 pub use check::{Finding, Level, check};
-pub use explain::{Explanation, explain};
+pub use explain::{Body, Explanation, explain, explain_body};
 pub use file::{DecodedText, decode_text};
 pub use grants::{Expansion, Grants, Registries, Registry, Site, expand};
 pub use learn::{Learned, Refused, learn, learn_under};
-pub use spec::{GrantSpec, REGISTRY_SECRET_PREFIX};
+pub use spec::{
+    GrantSpec, GraphqlSpec, JsonTest, McpKind, McpSpec, REGISTRY_SECRET_PREFIX, matches_stars,
+};
 pub use spelling::nearest;
+pub use subject::Subject;
 
 use std::net::IpAddr;
 

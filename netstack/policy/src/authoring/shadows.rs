@@ -51,7 +51,7 @@ impl ShadowSearch {
             other.allows_port(port)
                 && !other.spec.is_reserved()
                 && other.applies(tainted)
-                && (other.spec.websocket || !rule.spec.websocket)
+                && (other.matches_websockets() || !rule.spec.websocket)
                 && takes_queries(other)
         });
         self.covering(rule, &candidates)

@@ -215,7 +215,7 @@ impl Policy {
                 permit.asking = permit.asking.or_else(|| rule.spec.ask.then(|| Arc::clone(rule)));
                 permit.accounts.extend(rule.account.clone());
                 if rule.rewrite.refused_parameter(request.uri).is_none()
-                    && (rule.spec.websocket || !request.websocket)
+                    && (!request.websocket || rule.matches_websockets())
                 {
                     permit.evaded.push(Arc::clone(rule));
                 }
@@ -260,7 +260,7 @@ fn first_match<'a>(
             (true, false) => Miss::Path,
             (false, true) => Miss::Method,
             _ if rule.rewrite.refused_parameter(request.uri).is_some() => Miss::Query,
-            _ if request.websocket && !rule.spec.websocket => Miss::Upgrade,
+            _ if request.websocket && !rule.matches_websockets() => Miss::Upgrade,
             _ if !rule.applies(tainted) => Miss::Tainted,
             _ => return Ok(rule),
         };
@@ -288,6 +288,9 @@ fn admit(request: &RequestHead<'_>, methods: &[String], permit: &Permit) -> Resu
         if let Some(name) = rule.rewrite.own_credential(request.uri, &permit.placeholders) {
             return Err(refusal::own_credential(request, name, rule));
         }
+    }
+    if let Some(rule) = permit.rules().find(|it| request.websocket && it.spec.reads_content()) {
+        return Err(refusal::unread_messages(request, rule));
     }
     let rule = permit.body_rule();
     let declared =

@@ -27,4 +27,6 @@ pub use redirects::Redirects;
 pub use request::RequestHead;
 pub use tokens::TokenRequest;
 #[cfg(feature = "authoring")]
-pub(crate) use {path::Glob, policy::SANDBOX_ACCOUNT, push::is_ref_pattern, rule::Rule};
+pub(crate) use {
+    path::Glob, pattern::Patterns, policy::SANDBOX_ACCOUNT, push::is_ref_pattern, rule::Rule,
+};

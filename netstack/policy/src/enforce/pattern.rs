@@ -10,7 +10,7 @@ use crate::limits::{MAX_MATCHED, MAX_PATTERN, MAX_PATTERN_MEMORY, MAX_PATTERNS};
 use crate::text::shown;
 
 #[derive(Debug, Clone)]
-pub(super) struct Pattern(Arc<Forms>);
+pub(crate) struct Pattern(Arc<Forms>);
 
 #[derive(Debug)]
 struct Forms {
@@ -47,7 +47,7 @@ fn loosened(pattern: &str) -> Option<Regex> {
 
 /// The patterns of one policy. A grant repeats the same few on each of its rules.
 #[derive(Default)]
-pub(super) struct Patterns(HashMap<String, Pattern>);
+pub(crate) struct Patterns(HashMap<String, Pattern>);
 
 impl Patterns {
     pub fn compile(&mut self, text: &str) -> Result<Pattern, PolicyError> {

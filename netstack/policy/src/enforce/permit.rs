@@ -12,7 +12,7 @@ use super::rewrite::Placeholders;
 use super::rule::Rule;
 use crate::limits::ASK_SECONDS;
 use crate::spec::header_name;
-use crate::{InjectSpec, PolicyError, QuerySpec, RuleSpec, Secret, Target};
+use crate::{ContentRule, InjectSpec, PolicyError, QuerySpec, RuleSpec, Secret, Target};
 
 /// Proof that the policy allowed one request, or one connection in `tls` or `tcp` mode.
 ///
@@ -120,6 +120,8 @@ impl Permit {
                 || (new.header_patterns != was.header_patterns && !new.header_patterns.is_empty())
                 || (new.set_headers != was.set_headers && !new.set_headers.is_empty())
                 || (new.push != was.push && new.push.is_some())
+                || ((&new.json, &new.mcp, &new.graphql) != (&was.json, &was.mcp, &was.graphql)
+                    && new.reads_content())
                 || new.max_body.unwrap_or(u64::MAX) < was.max_body.unwrap_or(u64::MAX)
         };
         self.rules().any(|new| old.rules().all(|was| adds_to(&new.spec, &was.spec)))
@@ -136,6 +138,19 @@ impl Permit {
     #[cfg(feature = "authoring")]
     pub(crate) fn position(&self) -> usize {
         self.rule.position
+    }
+
+    /// Whether it has [`content_rules`](Self::content_rules).
+    pub fn reads_content(&self) -> bool {
+        self.rules().any(|rule| rule.spec.reads_content())
+    }
+
+    /// The rules that the request's whole body must pass before any of it is sent.
+    pub fn content_rules(&self) -> impl Iterator<Item = ContentRule> {
+        self.rules().filter(|rule| rule.spec.reads_content()).map(|rule| {
+            let RuleSpec { json, mcp, graphql, .. } = rule.spec.clone();
+            ContentRule { label: rule.label.clone(), json, mcp, graphql }
+        })
     }
 
     /// What the request's body must be fed through.

@@ -249,6 +249,13 @@ pub(super) fn own_credential(request: &RequestHead<'_>, name: &str, rule: &Rule)
     by(rule, Reason::QueryNotAllowed, detail)
 }
 
+pub(super) fn unread_messages(request: &RequestHead<'_>, rule: &Rule) -> Denial {
+    let (request, label) = (described(request), label(rule));
+    let detail =
+        format!("{request} opens a WebSocket, whose messages {label} cannot judge; use POST");
+    by(rule, Reason::UpgradeNotAllowed, detail)
+}
+
 pub(super) fn long_body(target: &Target, rule: &Rule) -> Denial {
     let detail = format!(
         "the body of a request to {target} is longer than the {} bytes that {} allows; \

@@ -53,6 +53,11 @@ impl Rule {
         !tainted || self.spec.when_tainted == WhenTainted::Keep
     }
 
+    /// A rule that reads bodies does, so as to refuse it: a later rule would let it past them.
+    pub fn matches_websockets(&self) -> bool {
+        self.spec.websocket || self.spec.reads_content()
+    }
+
     pub fn allows_port(&self, port: u16) -> bool {
         self.spec.allowed_ports().contains(&port) || self.spec.asks_about_everything()
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{BudgetSpec, is_default};
 use crate::Hosts;
+use crate::inspection::{GraphqlSpec, JsonTest, McpSpec};
 
 /// Which traffic a rule is about, and for an `allow` rule how it is treated.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -57,6 +58,15 @@ pub struct RuleSpec {
     /// The body must be a git push that writes only these refs, and deletes none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub push: Option<Vec<String>>,
+    /// The body must be JSON that passes each of these tests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub json: Option<Vec<JsonTest>>,
+    /// The host is an MCP server, of which only this may be seen and used.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mcp: Option<McpSpec>,
+    /// The host is a GraphQL server, of which only this may be asked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub graphql: Option<GraphqlSpec>,
     /// Whether a redirect from one such rule to another may be followed to its exact URL.
     #[serde(default, skip_serializing_if = "is_default")]
     pub redirects: bool,
@@ -94,6 +104,11 @@ pub struct RuleSpec {
 }
 
 impl RuleSpec {
+    /// Whether it judges what a body says.
+    pub fn reads_content(&self) -> bool {
+        self.json.is_some() || self.mcp.is_some() || self.graphql.is_some()
+    }
+
     /// The ports that the rule opens when it stands in `allow`.
     pub(crate) fn allowed_ports(&self) -> &[u16] {
         match &self.ports {

@@ -31,6 +31,9 @@ pub struct DaemonState {
     pub refusal: Cell<Option<Reason>>,
     pub is_away: Cell<bool>,
     pub certificates: Cell<u32>,
+    inspector: caisson_content::Inspector,
+    /// Hold it to keep a body from being judged.
+    pub inspecting: Mutex<()>,
     /// One budget serves every account.
     pub left: Cell<Spend>,
     pub taints: RefCell<Vec<String>>,
@@ -57,6 +60,8 @@ impl DaemonState {
             refusal: Cell::new(None),
             is_away: Cell::new(false),
             certificates: Cell::new(0),
+            inspector: caisson_content::Inspector::default(),
+            inspecting: Mutex::new(()),
             left: Cell::default(),
             taints: RefCell::default(),
             storing: Mutex::new(()),
@@ -161,6 +166,12 @@ impl Daemon for Scripted {
 
     async fn roots(&self) -> Result<Vec<Vec<u8>>, Unavailable> {
         self.0.present().map(|()| vec![self.0.authority.der().to_vec()])
+    }
+
+    async fn inspector(&self) -> Result<OwnedFd, Unavailable> {
+        self.0.present()?;
+        drop(self.0.inspecting.lock().await);
+        Ok(self.0.inspector.open().await.unwrap())
     }
 
     async fn lease(&self, _: &str, need: Spend) -> Result<Spend, Unavailable> {

@@ -26,6 +26,7 @@ pub(super) struct RigDaemon {
     pub(super) dialer: Dialer,
     pub(super) authority: Authority,
     pub(super) relays: Relays,
+    pub(super) inspector: caisson_content::Inspector,
     pub(super) daemon_state: Arc<Mutex<DaemonState>>,
 }
 
@@ -83,6 +84,11 @@ impl Daemon for RigDaemon {
 
     async fn roots(&self) -> Result<Vec<Vec<u8>>, Unavailable> {
         self.daemon_state().map(|_| self.dialer.roots().to_vec())
+    }
+
+    async fn inspector(&self) -> Result<OwnedFd, Unavailable> {
+        drop(self.daemon_state()?);
+        Ok(self.inspector.open().await.unwrap())
     }
 
     /// Gives exactly what is needed, the least that the gateway must cope with.

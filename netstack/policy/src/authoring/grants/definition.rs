@@ -26,10 +26,18 @@ pub(super) struct Definition {
     pub kind: Kind,
     /// The URLs to use where the host configures none, in the order of `[registries]`.
     pub default_registry: Option<Vec<String>>,
+    /// For the kind `service`, the URL of a grant that gives none.
+    pub default_url: Option<String>,
     /// How a grant's `secret` is sent: an entry of `inject`, without its `secret`.
     #[serde(default)]
     pub credential: toml::Table,
     pub package: Option<Package>,
+    /// Entries that stand in a rule's list in place of `"${NAME}"`.
+    #[serde(default)]
+    pub lists: BTreeMap<String, Vec<toml::Value>>,
+    /// What each of a grant's `features` adds to those.
+    #[serde(default)]
+    pub features: BTreeMap<String, BTreeMap<String, Vec<toml::Value>>>,
     /// Fields that each rule has unless it gives its own.
     #[serde(default)]
     pub every_rule: toml::Table,
@@ -57,6 +65,8 @@ pub(super) enum Kind {
     Repository,
     /// `[registries]` gives a container registry, and then its other hosts.
     Oci,
+    /// A model's API, at the grant's `url` or else at `default_url`.
+    Service,
 }
 
 /// How a tool spells the names of packages in paths.

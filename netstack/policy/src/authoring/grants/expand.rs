@@ -8,7 +8,7 @@ use toml::Value;
 
 use super::definition::{Definition, Kind};
 use super::template::Variables;
-use super::{Grants, Registries, Registry, Site, oci};
+use super::{Grants, Registries, Registry, Site, oci, service};
 use crate::authoring::spec::table::Table;
 use crate::authoring::{admission, is_guest_loopback};
 use crate::url::Url;
@@ -86,7 +86,9 @@ impl<'a> ResolvedGrant<'a> {
     ) -> Result<Vec<Self>, PolicyError> {
         let mut grant = grant.clone().finish()?;
         let (tool, definition) = grants.get(&grant.tool)?;
+        service::check_fields(&grant, definition)?;
         check_fields(&grant, definition)?;
+        grant.url = grant.url.or_else(|| definition.default_url.clone());
         let registry = match (&grant.url, found.get(tool)) {
             (Some(url), _) => Registry {
                 indexes: vec![Site::new(url)],
@@ -221,6 +223,8 @@ impl<'a> ResolvedGrant<'a> {
         let sources: Vec<_> =
             self.indexes.iter().flat_map(|it| it.site.source.as_deref()).collect();
         let variables = Variables::new(&self.grant.push)
+            .with_lists(service::lists(&self.grant, self.definition), &self.grant.features)
+            .with("models", service::models(&self.grant))
             .with("index", base(&self.indexes[0]))
             .with("index_url", self.indexes[0].url.to_string())
             .with("extra_indexes", extra.join(" "))

@@ -3,6 +3,7 @@
 mod definition;
 mod expand;
 mod oci;
+mod service;
 mod template;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,12 +19,14 @@ use crate::authoring::spelling::suggestion;
 use crate::text::shown;
 use crate::{Facts, GrantSpec, InjectSpec, PolicyError, Target};
 
-const BUILT_IN: [(&str, &str); 6] = [
+const BUILT_IN: [(&str, &str); 8] = [
+    ("anthropic", include_str!("../../../grants/anthropic.toml")),
     ("apt", include_str!("../../../grants/apt.toml")),
     ("cargo", include_str!("../../../grants/cargo.toml")),
     ("git", include_str!("../../../grants/git.toml")),
     ("npm", include_str!("../../../grants/npm.toml")),
     ("oci", include_str!("../../../grants/oci.toml")),
+    ("openai", include_str!("../../../grants/openai.toml")),
     ("pip", include_str!("../../../grants/pip.toml")),
 ];
 
@@ -86,7 +89,8 @@ impl Grants {
     /// The key in [`Registries`] that `grant` needs, if it does not bring its own URL.
     pub fn registry_of(&self, grant: &GrantSpec) -> Result<Option<&str>, PolicyError> {
         let (tool, definition) = self.get(&grant.tool)?;
-        Ok((definition.kind != Kind::Repository && grant.url.is_none()).then_some(tool))
+        let has_registry = !matches!(definition.kind, Kind::Repository | Kind::Service);
+        Ok((has_registry && grant.url.is_none()).then_some(tool))
     }
 
     /// Whether each of `tool`'s configured URLs is an index, as with apt. Otherwise the first is,
@@ -98,6 +102,10 @@ impl Grants {
     /// The URLs of `tool`'s registry on a host that configures none, in the order of `[registries]`.
     pub fn default_registry(&self, tool: &str) -> &[String] {
         self.get(tool).ok().and_then(|(_, it)| it.default_registry.as_deref()).unwrap_or_default()
+    }
+
+    pub(super) fn takes_models(&self, tool: &str) -> bool {
+        self.get(tool).is_ok_and(|(_, definition)| definition.kind == Kind::Service)
     }
 
     /// The package that a request under a grant of `tool` was about.

@@ -16,24 +16,33 @@ const HEADER_PATTERNS: [(&str, &str); 4] = [
     ("range", r"bytes=\d{0,12}-\d{0,12}"),
 ];
 
-/// A list with this as an entry gets the grant's refs in its place.
-const REFS: &str = "${push}";
+/// An entry of a list that has this key is left out if the grant has one of those features.
+const UNLESS: &str = "unless";
 
 #[derive(Debug, Clone)]
 pub(super) struct Variables {
     values: BTreeMap<&'static str, String>,
+    /// A list that has `"${NAME}"` as an entry gets these in its place.
+    lists: BTreeMap<String, Vec<Value>>,
     refs: Vec<String>,
+    features: Vec<String>,
 }
 
 impl Variables {
     pub fn new(refs: &[String]) -> Self {
         let patterns = HEADER_PATTERNS.map(|(name, pattern)| (name, format!("(?:{pattern})")));
-        Self { values: patterns.into(), refs: refs.to_vec() }.with("push", refs.join(" "))
+        let (lists, features) = Default::default();
+        Self { values: patterns.into(), lists, refs: refs.to_vec(), features }
+            .with("push", refs.join(" "))
     }
 
     pub fn with(mut self, name: &'static str, value: String) -> Self {
         self.values.insert(name, value);
         self
+    }
+
+    pub fn with_lists(self, lists: BTreeMap<String, Vec<Value>>, features: &[String]) -> Self {
+        Self { lists, features: features.to_vec(), ..self }
     }
 
     pub fn get(&self, name: &str) -> Result<&str, PolicyError> {
@@ -59,17 +68,44 @@ impl Variables {
             Value::String(text) => *text = self.fill(text)?,
             Value::Table(table) => table.iter_mut().try_for_each(|(_, it)| self.fill_value(it))?,
             Value::Array(items) => {
-                for mut item in std::mem::take(items) {
-                    if item.as_str() == Some(REFS) {
+                for item in std::mem::take(items) {
+                    let name =
+                        item.as_str().and_then(|it| it.strip_prefix("${")?.strip_suffix('}'));
+                    if name == Some("push") {
                         items.extend(self.refs.iter().cloned().map(Value::String));
+                    } else if let Some((name, list)) =
+                        name.and_then(|it| self.lists.get_key_value(it))
+                    {
+                        // A list cannot hold itself, and a string in one may be a grant's own text.
+                        let mut inner = self.clone();
+                        inner.lists.remove(name);
+                        for entry in list.iter().cloned() {
+                            items.extend(if entry.is_str() {
+                                Some(entry)
+                            } else {
+                                inner.entry(entry)?
+                            });
+                        }
                     } else {
-                        self.fill_value(&mut item)?;
-                        items.push(item);
+                        items.extend(self.entry(item)?);
                     }
                 }
             }
             _ => {}
         }
         Ok(())
+    }
+
+    /// An entry of a list, filled, unless a feature takes it out.
+    fn entry(&self, mut entry: Value) -> Result<Option<Value>, PolicyError> {
+        if let Some(unless) = entry.as_table_mut().and_then(|table| table.remove(UNLESS)) {
+            let names: Vec<String> = unless.try_into().map_err(|_| {
+                PolicyError::new("`unless` takes a list of features, as in unless = [\"urls\"]")
+            })?;
+            if names.iter().any(|name| self.features.contains(name)) {
+                return Ok(None);
+            }
+        }
+        self.fill_value(&mut entry).map(|()| Some(entry))
     }
 }

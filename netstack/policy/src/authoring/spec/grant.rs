@@ -43,6 +43,15 @@ pub struct GrantSpec {
     /// The refs that `git` may write. None may be deleted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub push: Vec<String>,
+    /// For a model's API, only these models; `*` is any text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub models: Option<Vec<String>>,
+    /// What that service may also do on its own side, such as `web_search`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub features: Vec<String>,
+    /// More values that its beta header may have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub betas: Vec<String>,
     /// Whether a response taints the sandbox.
     #[serde(default, skip_serializing_if = "is_default")]
     pub taints: bool,
@@ -121,6 +130,9 @@ impl Table for GrantSpec {
         for text in lists.chain(single.into_iter().flatten()) {
             *text = text.trim().to_owned();
         }
+        self.features.iter_mut().for_each(|name| name.make_ascii_lowercase());
+        let names = self.models.iter_mut().chain([&mut self.features, &mut self.betas]);
+        names.map(Vec::as_mut_slice).try_for_each(super::content::tidy_names)?;
         self.urls().try_for_each(|url| url.map(drop))?;
         Ok(self)
     }

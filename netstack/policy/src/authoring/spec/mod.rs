@@ -1,5 +1,6 @@
 //! A policy as its author writes it, the same in a request and in a file.
 
+mod content;
 mod grant;
 mod hosts;
 mod rule;
@@ -7,6 +8,7 @@ mod short;
 pub(crate) mod table;
 mod tidy;
 
+pub use content::{GraphqlSpec, JsonTest, McpKind, McpSpec, matches_stars};
 pub use grant::GrantSpec;
 pub(crate) use hosts::advise;
 pub(crate) use short::{denied, without_short_forms};

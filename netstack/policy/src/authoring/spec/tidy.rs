@@ -48,6 +48,7 @@ impl RuleSpec {
         }
         self.inject.iter().try_for_each(InjectSpec::check)?;
         self.tidy_registry_fields()?;
+        self.tidy_content()?;
         if matches!(self.host, Hosts::Addresses(_)) && (self.taints || !self.inject.is_empty()) {
             return refuse(
                 "`inject` and `taints` need a host name; \
