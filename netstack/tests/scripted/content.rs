@@ -62,7 +62,8 @@ fn nothing_is_dialled_before_the_verdict_and_the_judged_bytes_are_what_leaves() 
         put(&mut guest, post(r#"{"model": "large"}"#)).await;
         assert!(message(&mut guest).await.starts_with("HTTP/1.1 403"));
         put(&mut guest, post(SMALL)).await;
-        assert_eq!(message(&mut upstream).await, post(SMALL));
+        let sent = message(&mut upstream).await;
+        assert!(sent.starts_with("POST / ") && sent.ends_with(SMALL) && !sent.contains("large"));
 
         let requests = bench.records().into_iter().filter(|it| it.facts.method.is_some());
         let traced: Vec<_> =

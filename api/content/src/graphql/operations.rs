@@ -84,10 +84,27 @@ fn check_tokens(document: &str, left: &mut usize) -> Result<(), Flaw> {
             TokenKind::StringValue if block.is_some_and(|it| it.contains(['"', '\\'])) => {
                 return refuse("a block string in it has a quote or a backslash; use a variable");
             }
+            TokenKind::StringValue if block.is_none() && !is_one_string(token.data()) => {
+                return refuse("its document is not GraphQL: a string does not end on its line");
+            }
             _ => {}
         }
     }
     Ok(())
+}
+
+/// Whether `token` ends at its first quote that is not escaped, and has no line end. The lexer lets
+/// one pass as a string's first character.
+fn is_one_string(token: &str) -> bool {
+    let mut rest = token.bytes().skip(1);
+    while let Some(byte) = rest.next() {
+        match byte {
+            b'"' => return rest.next().is_none() && !token.contains(['\n', '\r']),
+            b'\\' => drop(rest.next()),
+            _ => {}
+        }
+    }
+    false
 }
 
 fn root_fields(

@@ -72,6 +72,7 @@ fn learned(toml: &str, requests: &[(&str, String)], change: fn(&mut Facts)) -> P
             path: Some(path.into()),
             rule: Some(if is_grant { "grants[0]" } else { "allow[0]" }.into()),
             subject: judged.subject,
+            bytes_out: Some(1),
             ..Facts::default()
         };
         change(&mut facts);

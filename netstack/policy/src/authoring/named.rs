@@ -28,8 +28,8 @@ impl Named {
             None if matches!(facts.method.as_deref(), Some("GET" | "DELETE")) => {
                 self.has_unnamed = true
             }
-            // It failed before its body was judged.
-            None if facts.reason.is_some() && facts.address.is_none() => {}
+            // It ended, or was reported, before its body was judged.
+            None if facts.bytes_out.is_none() => {}
             _ => self.has_unknown = true,
         }
     }
