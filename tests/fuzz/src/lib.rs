@@ -1,5 +1,7 @@
 //! What the targets share: the form of an input, and files that are never on a disk.
 
+pub mod content;
+
 use std::fs::File;
 use std::io::Write;
 

@@ -40,7 +40,10 @@ fn gets(policy: &Policy, allowed: &str, denied: &str) {
 
 #[test]
 fn every_built_in_grant_expands_to_rules_that_a_user_could_write() {
-    assert_eq!(Grants::builtin().names(), ["apt", "cargo", "git", "npm", "oci", "pip", "uv"]);
+    assert_eq!(
+        Grants::builtin().names(),
+        ["anthropic", "apt", "cargo", "git", "npm", "oci", "openai", "pip", "uv"]
+    );
     let git = "{ tool = 'git', url = 'https://git.test/a', push = ['refs/heads/a'], secret = 'k' }";
     let policy = expansion(&format!("'pip', 'npm', 'cargo', 'apt', {git}")).unwrap().policy;
     assert!(policy.grants.is_empty());
@@ -188,7 +191,7 @@ fn a_url_in_a_grant_is_not_private_and_its_characters_are_literal() {
 #[test]
 fn a_grant_that_cannot_work_says_what_to_write() {
     for (grant, advice) in [
-        ("'pipp'", "did you mean `pip`? The grants are apt, cargo, git, npm, oci, pip, uv"),
+        ("'pipp'", "did you mean `pip`? The grants are anthropic, apt, cargo"),
         ("'maven'", "`apt`, `cargo`, `git`, `npm`, `oci`, `pip`, `uv`"),
         ("'git'", "--grant git=URL"),
         ("'git=https://git.test'", "names no repository"),
@@ -229,5 +232,8 @@ fn the_definition_in_the_manual_adds_a_grant() {
     assert!(
         load("version = 1\nrules = []").unwrap_err().contains("Go.toml:2: unknown field `rules`")
     );
-    assert_eq!(Grants::load(&dir.path().join("absent")).unwrap().names().len(), 7);
+    assert_eq!(
+        Grants::load(&dir.path().join("absent")).unwrap().names(),
+        Grants::builtin().names()
+    );
 }
