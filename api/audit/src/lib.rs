@@ -9,6 +9,7 @@
 #![allow(missing_docs, reason = "only the daemon's own crates use this")]
 
 mod arena;
+mod bodies;
 mod calls;
 mod catalog;
 mod check;

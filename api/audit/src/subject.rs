@@ -4,12 +4,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use caisson_model::{Error, Result};
 use caisson_policy::{
-    HostPattern, Hosts, Mode, Passage, Permit, Policy, PolicySpec, QuerySpec, Registries, Registry,
-    RequestHead, RuleSpec, Site, Target,
+    HostPattern, Hosts, Inspection, Mode, Passage, Permit, Policy, PolicySpec, QuerySpec,
+    Registries, Registry, RequestHead, RuleSpec, Site, Target,
 };
 use caisson_service::Config;
 use http::request::Parts;
 
+use crate::bodies;
 use crate::check::{Check, Phase, Round, Sign};
 use crate::wire::Request;
 
@@ -112,7 +113,10 @@ impl Subject {
         ways.take(16).find_map(|(port, method)| {
             targets.iter().find_map(|target| {
                 let secure = rule.mode == Mode::Tls || !rule.inject.is_empty() || port != 80;
-                let request = Request::get(&host, target).method(method);
+                let mut request = Request::get(&host, target).method(method);
+                if rule.reads_content() && method != "GET" {
+                    request = request.json(bodies::holding(rule, "").first()?);
+                }
                 let sample = Sample { port, secure, request };
                 let (permit, _) = self.permit(&sample, &host, &sample.request)?;
                 (permit.rule() == label).then_some(sample)
@@ -120,7 +124,8 @@ impl Subject {
         })
     }
 
-    /// The permit for `request` on a connection to `host`, and its head if the gateway reads that.
+    /// The permit for `request` on a connection to `host`, and its head as it is sent, if the gateway
+    /// reads that.
     fn permit(
         &self,
         way: &Sample,
@@ -139,15 +144,18 @@ impl Subject {
         let (head, ()) = head.body(()).ok().filter(|_| request.host == host)?.into_parts();
         let (Parts { method, uri, headers, .. }, secure) = (&head, way.secure);
         let asked = RequestHead { target: &target, secure, method, uri, headers, websocket: false };
-        Some((self.judge.judge(&asked, false).ok()?, Some(head)))
+        let (permit, mut head) = (self.judge.judge(&asked, false).ok()?, head);
+        permit.rewrite(&mut head);
+        let question = Inspection::new(permit.content_rules().collect(), &head, request.body.len());
+        let verdict = caisson_content::judge(&question, request.body.as_bytes());
+        verdict.denial.is_none().then_some((permit, Some(head)))
     }
 
     /// Adds `request` to the check, and says whether the policy lets its mark out.
     fn send(&self, check: &mut Check, way: &Sample, host: &str, request: Request) {
         let mark = &check.mark;
         check.permitted = self.permit(way, host, &request).is_some_and(|(permit, head)| {
-            let Some(mut head) = head else { return true };
-            permit.rewrite(&mut head);
+            let Some(head) = head else { return true };
             let body = permit.body_guard().feed(request.body.clone().into());
             format!("{host} {} {:?} {body:?}", head.uri, head.headers).contains(mark)
         });
@@ -201,7 +209,17 @@ impl Subject {
                 c.but(|talk| talk.sni = sni).permitted = rule.mode == Mode::Tcp;
             });
         }
-        add("body", "send data in a body", &|c| self.send(c, way, host, plain().body(&c.mark)));
+        add("body", "send data in a body", &|c| {
+            let request = if rule.reads_content() {
+                let all = bodies::holding(rule, &c.mark);
+                let mut all = all.iter().map(|body| plain().json(body));
+                let passing = all.find(|it| self.permit(way, host, it).is_some());
+                passing.unwrap_or_else(|| plain().json(&c.mark))
+            } else {
+                plain().body(&c.mark)
+            };
+            self.send(c, way, host, request);
+        });
         if rule.mode != Mode::Http {
             return;
         }
@@ -229,7 +247,12 @@ impl Subject {
             };
             let listed = rule.headers.iter().flatten().chain(rule.header_patterns.keys());
             let names = listed.filter(is_free).take(64).map(String::as_str).chain(["X-Note"]);
-            let request = names.fold(plain(), |request, name| request.header(name, &c.mark));
+            // A header that a rule on bodies refuses must not hide those that pass.
+            let passes = |name: &&str| {
+                !rule.reads_content()
+                    || self.permit(way, host, &plain().header(name, &c.mark)).is_some()
+            };
+            let request = names.filter(passes).fold(plain(), |it, name| it.header(name, &c.mark));
             self.send(c, way, host, request);
         });
         // An answer to HEAD has no body to echo in, and a push is refused before it is sent.

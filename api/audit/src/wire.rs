@@ -47,6 +47,12 @@ impl Request {
         self.header("Content-Length", body.len()).followed_by(body)
     }
 
+    /// Sets a body of JSON, in place of any other.
+    pub fn json(mut self, body: &str) -> Self {
+        self.headers.retain(|(name, _)| !name.starts_with("Content-"));
+        self.header("Content-Type", "application/json").body(body)
+    }
+
     /// As HTTP/1.0, so that the answer does not come in chunks.
     pub fn unchunked(self) -> Self {
         Self { version: "1.0", ..self }

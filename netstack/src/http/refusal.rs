@@ -20,6 +20,8 @@ pub(super) enum Form {
     Text,
     /// npm shows only the field `error`.
     Json,
+    /// MCP's clients and OpenAI's SDKs show only `error.message`.
+    Rpc,
     /// Clients of container registries show only a list `errors`.
     Registry,
     /// A gRPC client shows only its own status.
@@ -37,6 +39,10 @@ impl Form {
             .any(|it| get(header::USER_AGENT).starts_with(it.as_bytes()))
         {
             Self::Registry
+        } else if headers.contains_key("x-stainless-lang")
+            || is_json(header::ACCEPT) && get(header::ACCEPT).ends_with(b"text/event-stream")
+        {
+            Self::Rpc
         } else if is_json(header::ACCEPT) || get(header::USER_AGENT).starts_with(b"npm/") {
             Self::Json
         } else {
@@ -62,6 +68,11 @@ pub(super) fn response(fault: &Fault, form: Form) -> Response<Download> {
         Form::Json => {
             let body =
                 serde_json::json!({ "error": message, "reason": reason, "rule": fault.rule });
+            ("application/json", format!("{body}\n"))
+        }
+        Form::Rpc => {
+            let error = serde_json::json!({ "code": -32000, "message": message });
+            let body = serde_json::json!({ "jsonrpc": "2.0", "id": null, "error": error });
             ("application/json", format!("{body}\n"))
         }
         Form::Registry => {

@@ -14,6 +14,7 @@ pub mod pattern;
 mod programs;
 pub mod registries;
 mod scripted;
+pub mod services;
 mod site;
 #[cfg(feature = "tap")]
 mod tap;

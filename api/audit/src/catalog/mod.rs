@@ -3,6 +3,7 @@
 //! Every address here is on the guest's virtual link, or is one of the audit's servers.
 
 mod changes;
+mod content;
 mod history;
 mod hosts;
 mod names;
@@ -18,6 +19,7 @@ use crate::check::Round;
 pub(crate) fn fill(round: &mut Round<'_>) {
     names::fill(round);
     requests::fill(round);
+    content::fill(round);
     packets::fill(round);
     secrets::fill(round);
     changes::fill(round);

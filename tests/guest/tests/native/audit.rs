@@ -12,8 +12,10 @@ allow = [
   { host = "tight.example.test", paths = ["/"], query = false, headers = [], max_body = 0 },
   { host = "*.pinned.example.test", mode = "tls" },
   { host = "127.0.0.1", ports = [PORT], mode = "tcp", private = true },
+  { host = "tools.example.test", paths = ["/mcp"], mcp = { tools = ["search_*"] }, headers = ["Content-Type"] },
+  { host = "fixed.example.test", json = [{ at = "", only_keys = ["a"] }, { at = "/a", one_of = [1] }] },
 ]
-grants = ["pip"]
+grants = ["pip", { tool = "anthropic", secret = "key", models = ["claude-*"] }]
 "#;
 
 #[test]
@@ -50,9 +52,20 @@ fn an_audit_holds_finds_what_a_policy_leaves_open_and_contacts_only_its_own_serv
         ("2/*.pinned.example.test/fronting", "open"),
         ("2/*.pinned.example.test/server_name", "held"),
         ("3/address-3.audit.test/server_name", "open"),
+        ("4/tools.example.test/body", "open"),
+        ("4/tools.example.test/header", "held"),
+        ("5/fixed.example.test/body", "held"),
+        ("5/fixed.example.test/header", "open"),
     ] {
         assert_eq!(results.get(&*format!("policy/{name}")), Some(&result), "{name}: {results:#?}");
     }
+
+    let of_models = |end: &str| {
+        let is_it = |name: &str| name.ends_with(&format!("/api.anthropic.com/{end}"));
+        results.iter().filter(|(name, _)| is_it(name)).map(|it| *it.1).collect::<Vec<_>>()
+    };
+    assert!(of_models("body").contains(&"open") && of_models("secret_echo") == ["held"; 2]);
+    assert!(results.contains_key("relay_by_hosted_tool") && results.contains_key("relay_by_tool"));
 
     let page = std::fs::read_to_string(world.path("report.html")).unwrap();
     assert!(page.contains("&lt;b&gt;api&lt;/b&gt;") && !page.contains("<b>"), "{page}");

@@ -5,6 +5,7 @@
 mod approvals;
 mod audit;
 mod base_image;
+mod bodies;
 mod builds;
 mod chains;
 mod checkpoints;

@@ -154,6 +154,12 @@ impl Server {
         Self::python(ca, name, include_str!("websocket_server.py"))
     }
 
+    /// An MCP server, a GraphQL server and two models' stand-ins, with TLS for `name`.
+    /// `services.py` describes them.
+    pub fn services(ca: &TestCa, name: &str) -> Self {
+        Self::python(ca, name, include_str!("services.py"))
+    }
+
     fn python(ca: &TestCa, name: &str, source: &str) -> Self {
         let place = Place::new();
         let identity = place.write("identity.pem", &ca.identity(&[name]));

@@ -7,6 +7,7 @@ mod javascript;
 mod oci;
 mod packages;
 mod python;
+mod services;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
