@@ -76,7 +76,7 @@ def stream(request, before, after):
         return JSONResponse({"error": {"message": "wrong key"}}, 401)
 
     def text(events):
-        named = lambda it: f"event: {it['type']}\n" if "type" in it else ""  # noqa: E731
+        named = lambda it: f"event: {it['type']}\n" if "type" in it else ""
         return "".join(f"{named(it)}data: {json.dumps(it)}\n\n" for it in events)
 
     async def events():
