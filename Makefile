@@ -31,6 +31,7 @@ setup-tests:
 	guest-kernel/install-packages examples/packages.txt tests/packages.txt
 	tests/rig/setup
 	tests/rig/setup-node
+	tests/rig/setup-conda
 	tests/servers/install
 	cargo nextest --version >/dev/null 2>&1 || cargo install --locked cargo-nextest
 

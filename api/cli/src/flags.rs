@@ -58,7 +58,7 @@ pub(crate) struct Network {
     /// Allow a host; `*.example.com` covers subdomains
     #[arg(long, value_name = "HOST[:PORT]")]
     allow: Vec<RuleSpec>,
-    /// Let a tool work: pip, npm, cargo, apt, oci, TOOL=PACKAGE,PACKAGE or git=URL
+    /// Let a tool work: pip, npm, cargo, go, maven, conda, huggingface, apt, oci, TOOL=PACKAGE,PACKAGE or git=URL
     #[arg(long, value_name = "TOOL")]
     grant: Vec<GrantSpec>,
     /// A policy, in TOML or JSON, to which --allow and --grant add

@@ -1,4 +1,4 @@
-//! Asks the host's own pip, npm, cargo and apt which registries they are configured with.
+//! Asks the host's own pip, npm, cargo, apt and go which registries they are configured with.
 //!
 //! Each runs in `/`, never in the caller's folder: a checkout's `.npmrc` is not the operator's word,
 //! and a registry's rules may reach private addresses. None of these commands uses the network.
@@ -39,6 +39,8 @@ impl HostTools {
             "npm" => (Vec::from_iter(self.npm().await?), Vec::new()),
             "cargo" => (Vec::from_iter(self.cargo()?), Vec::new()),
             "apt" => (self.apt().await, Vec::new()),
+            "go" => (Vec::from_iter(self.go().await?), Vec::new()),
+            "huggingface" => (Vec::from_iter(self.variable("HF_ENDPOINT")), Vec::new()),
             _ => Default::default(),
         };
         if indexes.is_empty() {
@@ -123,6 +125,23 @@ impl HostTools {
         url.map(Some).ok_or("the host's cargo uses a source that is not a sparse index")
     }
 
+    /// Its first proxy. It tries a later one only for what that one lacks.
+    async fn go(&self) -> Result<Option<String>, &'static str> {
+        let proxies = match self.variable("GOPROXY") {
+            Some(proxies) => proxies,
+            None => match self.output("go env GOPROXY").await {
+                Ok(proxies) => proxies,
+                Err(NoAnswer::NotInstalled) => return Ok(None),
+                Err(NoAnswer::Failed) => return Err("the host's `go env GOPROXY` failed"),
+            },
+        };
+        match proxies.split([',', '|']).map(str::trim).find(|proxy| !proxy.is_empty()) {
+            None | Some("direct" | "off") => Err("the host's GOPROXY names no proxy"),
+            Some(url) if url.contains("://") => Ok(Some(url.to_owned())),
+            Some(host) => Ok(Some(format!("https://{host}"))),
+        }
+    }
+
     async fn apt(&self) -> Vec<String> {
         let command = "apt-get indextargets --no-release-info --format $(REPO_URI)";
         let output = self.output(command).await.unwrap_or_default();
@@ -144,6 +163,7 @@ impl HostTools {
         command.args(words).current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
         command.env_clear().envs(&self.0).envs([
             ("COREPACK_ENABLE_NETWORK", "0"),
+            ("GOTOOLCHAIN", "local"),
             ("NO_COLOR", "1"),
             ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
             ("npm_config_update_notifier", "false"),

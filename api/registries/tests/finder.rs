@@ -340,3 +340,17 @@ async fn with_no_registry_the_error_gives_the_line_to_add() {
         assert!(!error.message().contains("hunter"));
     }
 }
+
+#[tokio::test]
+async fn go_and_huggingface_use_what_the_host_is_configured_with() {
+    let host = Host::new();
+    host.write(".config/go/env", "GOPROXY=index.test/go|https://extra.test,direct\n");
+    let finder = host.offline_finder(&[("HF_ENDPOINT", "https://extra.test")]);
+    assert_eq!(urls(&find(&finder, "go").await.unwrap())[0], ["https://index.test/go"]);
+    assert_eq!(urls(&find(&finder, "hf").await.unwrap())[0], ["https://extra.test/"]);
+    let finder = host.offline_finder(&[("GOPROXY", "direct")]);
+    for tool in ["go", "maven", "conda", "huggingface"] {
+        let error = find(&finder, tool).await.unwrap_err();
+        assert!(error.contains(&format!("add the line {tool} = [")), "{error}");
+    }
+}

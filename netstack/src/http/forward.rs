@@ -166,7 +166,7 @@ async fn forward(
         && let Some(location) = response.headers().get(header::LOCATION)
     {
         core.redirects.borrow_mut().note(&permit, location, Instant::now());
-    } else if permit.registry_login()
+    } else if permit.follows_redirects()
         && let Some(page) = registry::next_page(response.headers())
     {
         core.redirects.borrow_mut().note(&permit, &page, Instant::now());

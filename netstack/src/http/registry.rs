@@ -114,8 +114,9 @@ fn without_scopes(mut challenge: Challenge) -> Challenge {
 
 /// Where the next page of a list is, which a client follows as it would a redirect.
 pub(super) fn next_page(headers: &http::HeaderMap) -> Option<HeaderValue> {
-    let (url, _) = headers.get(header::LINK)?.to_str().ok()?.strip_prefix('<')?.split_once('>')?;
-    url.parse().ok()
+    let (url, rest) =
+        headers.get(header::LINK)?.to_str().ok()?.strip_prefix('<')?.split_once('>')?;
+    url.parse().ok().filter(|_| rest.split(',').next().is_some_and(|it| it.contains("next")))
 }
 
 /// A token and its life, or `None` if the service refuses. The request is judged, paid for and

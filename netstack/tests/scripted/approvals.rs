@@ -145,7 +145,8 @@ fn a_request_that_is_given_up_is_withdrawn_and_traced_as_denied() {
         request.payload = get("a.test", "/").into();
         bench.cable.send(request.frame());
         let (_, mut answer) = bench.daemon.question().await;
-        request.sequence += u32::try_from(std::mem::take(&mut request.payload).len()).unwrap();
+        let sent = u32::try_from(std::mem::take(&mut request.payload).len()).unwrap();
+        request.sequence = request.sequence.wrapping_add(sent);
         request.flags = RST;
         bench.cable.send(request.frame());
         answer.closed().await;

@@ -4,12 +4,21 @@
 //! them different hosts, as the public registries have. Every package has version 1.0.0, and says
 //! `hello from NAME` when it is used. [`Site::demand`] makes a host ask for a credential.
 
+mod conda;
+mod go;
+mod huggingface;
+mod maven;
+
 use std::fs;
 use std::process::Command;
 
 use base64::Engine;
 use serde_json::json;
 
+pub use self::conda::conda;
+pub use self::go::go;
+pub use self::huggingface::huggingface;
+pub use self::maven::{maven, maven_plugins};
 use crate::site::gzip;
 use crate::{Outcome, Site};
 

@@ -80,6 +80,8 @@ struct State {
     seen: Mutex<Vec<Seen>>,
     connections: AtomicUsize,
     files: Mutex<HashMap<String, Files>>,
+    /// By host and path, with or without a query.
+    answers: Mutex<HashMap<String, http::Response<Bytes>>>,
     demands: Mutex<HashMap<String, String>>,
     git_root: Mutex<Option<PathBuf>>,
     released: Semaphore,
@@ -104,6 +106,7 @@ impl Site {
             seen: Mutex::default(),
             connections: AtomicUsize::new(0),
             files: Mutex::default(),
+            answers: Mutex::default(),
             demands: Mutex::default(),
             git_root: Mutex::default(),
             released: Semaphore::new(0),
@@ -138,9 +141,21 @@ impl Site {
         of_host.insert(url.path().into(), (content_type.into(), content.into()));
     }
 
+    /// Gives this whole answer at `url`. If that has no query, it does so whatever the query.
+    pub fn answer(&self, url: &str, head: http::response::Builder, body: impl Into<Bytes>) {
+        let url: http::Uri = url.parse().unwrap();
+        let key = format!("{}{}", url.host().unwrap(), url.path_and_query().unwrap());
+        self.state.answers.lock().unwrap().insert(key, head.body(body.into()).unwrap());
+    }
+
     /// From now on, `host` answers 401 unless `Authorization` is exactly this.
     pub fn demand(&self, host: &str, authorization: &str) {
         self.state.demands.lock().unwrap().insert(host.into(), authorization.into());
+    }
+
+    /// Undoes [`Site::demand`].
+    pub fn stop_demanding(&self, host: &str) {
+        self.state.demands.lock().unwrap().remove(host);
     }
 
     /// Lets one response that waits, or will wait, take its next step.

@@ -69,6 +69,11 @@ impl Permit {
         self.rule.spec.registry_login && self.injects
     }
 
+    /// Whether a URL that the response gives may then be read.
+    pub fn follows_redirects(&self) -> bool {
+        self.rule.spec.redirects
+    }
+
     /// The budgets to charge, as [`Policy::budgets`](crate::Policy::budgets) names them.
     pub fn accounts(&self) -> &[String] {
         &self.accounts

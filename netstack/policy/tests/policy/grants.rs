@@ -14,6 +14,10 @@ pub(crate) fn registries() -> Registries {
         ("npm", "https://index.test/"),
         ("cargo", "https://index.test/c+i"),
         ("apt", "http://index.test/debian"),
+        ("go", "https://index.test/go"),
+        ("maven", "https://index.test/m2"),
+        ("conda", "https://index.test/forge"),
+        ("huggingface", "https://hub.test"),
     ]
     .map(|(tool, index)| (tool.to_owned(), registry(index)))
     .into()
@@ -24,12 +28,12 @@ fn expansion(grants: &str) -> Result<Expansion, String> {
     expand(&spec, &Grants::builtin(), &registries()).map_err(|error| error.to_string())
 }
 
-fn granted(grants: &str) -> Policy {
+pub(crate) fn granted(grants: &str) -> Policy {
     Policy::compile(&expansion(grants).unwrap().policy).unwrap()
 }
 
 #[track_caller]
-fn gets(policy: &Policy, allowed: &str, denied: &str) {
+pub(crate) fn gets(policy: &Policy, allowed: &str, denied: &str) {
     for (urls, expected) in [(allowed, true), (denied, false)] {
         for url in urls.split_whitespace() {
             let scheme = if url.contains("://") { "" } else { "https://" };
@@ -41,11 +45,14 @@ fn gets(policy: &Policy, allowed: &str, denied: &str) {
 #[test]
 fn every_built_in_grant_expands_to_rules_that_a_user_could_write() {
     assert_eq!(
-        Grants::builtin().names(),
-        ["anthropic", "apt", "cargo", "git", "npm", "oci", "openai", "pip", "uv"]
+        Grants::builtin().names().join(" "),
+        "anthropic apt cargo conda git go hf huggingface mamba maven micromamba npm oci openai pip uv"
     );
     let git = "{ tool = 'git', url = 'https://git.test/a', push = ['refs/heads/a'], secret = 'k' }";
-    let policy = expansion(&format!("'pip', 'npm', 'cargo', 'apt', {git}")).unwrap().policy;
+    let policy =
+        expansion(&format!("'pip', 'npm', 'cargo', 'apt', 'go', 'maven', 'conda', 'hf', {git}"))
+            .unwrap()
+            .policy;
     assert!(policy.grants.is_empty());
     assert_eq!(spec(&policy.to_toml()), policy);
     assert_eq!(expansion("'uv'"), expansion("'pip'"));
@@ -191,8 +198,12 @@ fn a_url_in_a_grant_is_not_private_and_its_characters_are_literal() {
 #[test]
 fn a_grant_that_cannot_work_says_what_to_write() {
     for (grant, advice) in [
-        ("'pipp'", "did you mean `pip`? The grants are anthropic, apt, cargo"),
-        ("'maven'", "`apt`, `cargo`, `git`, `npm`, `oci`, `pip`, `uv`"),
+        ("'pipp'", "did you mean `pip`? The grants are "),
+        ("'maven=junit'", "as in `com.example:lib`"),
+        ("'maven=a.b:c:1.0'", "with no version"),
+        ("'go=example.com/a@v1.0.0'", "with no version"),
+        ("'conda=a*'", "not a package's name"),
+        ("'nuget'", "`apt`, `cargo`, `conda`, `git`"),
         ("'git'", "--grant git=URL"),
         ("'git=https://git.test'", "names no repository"),
         ("'pip=requests==2.0'", "with no version"),

@@ -12,6 +12,7 @@ mod grants;
 mod learning;
 mod names;
 mod oci;
+mod packages;
 mod paths;
 mod rules;
 

@@ -62,8 +62,15 @@ pub(super) async fn answer(
 }
 
 async fn route(path: &str, query: &str, seen: Seen, state: Arc<State>) -> Answer {
+    let given = |target: &str| {
+        state.answers.lock().unwrap().get(&format!("{}{target}", seen.host)).cloned()
+    };
+    if let Some(answer) = given(&seen.target).or_else(|| given(path)) {
+        return Ok(answer.map(|body| Full::new(body).map_err(io::Error::other).boxed_unsync()));
+    }
     // npm writes a scope's slash in either case, and apt escapes what others do not.
     let plain = path.replace("%2F", "%2f").replace("%2b", "+").replace("%7e", "~");
+    let plain = plain.replace("%21", "!");
     let file = state.files.lock().unwrap().get(&seen.host).map(|files| files.get(&plain).cloned());
     if let Some(Some((content_type, content))) = file {
         return whole(status(200).header("content-type", content_type), content);

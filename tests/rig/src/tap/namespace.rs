@@ -22,7 +22,7 @@ use tempfile::TempDir;
 use crate::{Outcome, python_tools};
 
 /// What programs need of the machine's `/etc` in order to start.
-const HOST_ETC_FILES: &str = "alternatives group java* ld.so.cache os-release passwd protocols services \
+const HOST_ETC_FILES: &str = "alternatives group java* ld.so.cache maven os-release passwd protocols services \
                         ssl/openssl.cnf ssl/certs/java/cacerts";
 
 pub(super) struct Namespace {

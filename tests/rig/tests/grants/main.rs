@@ -2,8 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod conda;
 mod git;
+mod go;
+mod huggingface;
 mod javascript;
+mod maven;
 mod oci;
 mod packages;
 mod python;

@@ -1,17 +1,13 @@
 //! The file that defines a grant.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
 
-use percent_encoding::percent_decode_str;
-use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::oci::PublicRegistry;
+use super::package::Package;
 use crate::authoring::file;
-use crate::authoring::limits::MAX_LIST;
 use crate::authoring::spec::table::{Table, tables};
-use crate::text::shown;
 use crate::{PolicyError, Site};
 
 const VERSION: u32 = 1;
@@ -69,24 +65,6 @@ pub(super) enum Kind {
     Service,
 }
 
-/// How a tool spells the names of packages in paths.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(remote = "Self")]
-pub(super) struct Package {
-    /// A regular expression for any name.
-    any: String,
-    /// Characters that stand for each other.
-    #[serde(default)]
-    alike: String,
-    #[serde(default)]
-    any_case: bool,
-    /// Regular expressions whose first group finds the name in a path.
-    #[serde(default)]
-    learn: Vec<String>,
-    #[serde(skip)]
-    compiled: OnceLock<Vec<Regex>>,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub(super) struct GuestFile {
@@ -97,6 +75,14 @@ pub(super) struct GuestFile {
 }
 
 impl Definition {
+    pub fn only_redirects_to_downloads(&self) -> bool {
+        let is_download = |rule: &&toml::Table| rule.get("on") == Some(&"downloads".into());
+        self.rule
+            .iter()
+            .filter(is_download)
+            .all(|it| it.get("only_redirects") == Some(&true.into()))
+    }
+
     pub fn parse(bytes: &[u8], file_name: &str) -> Result<Self, PolicyError> {
         /// Read first, since a newer file may have fields that would be called mistakes.
         #[derive(Deserialize)]
@@ -113,61 +99,6 @@ impl Definition {
     }
 }
 
-impl Package {
-    /// A regular expression for `names`, or for any name.
-    pub fn pattern(&self, names: Option<&[&str]>) -> String {
-        let Some(names) = names else { return format!("(?:{})", self.any) };
-        let alike = format!("[{}]", regex_lite::escape(&self.alike));
-        let spell = |it: char| match self.alike.contains(it) {
-            true => alike.clone(),
-            false => regex_lite::escape(&it.to_string()),
-        };
-        let each: Vec<String> =
-            names.iter().map(|name| name.chars().map(spell).collect()).collect();
-        format!("(?{}:{})", if self.any_case { "i" } else { "" }, each.join("|"))
-    }
-
-    pub fn check(&self, names: &[String]) -> Result<(), PolicyError> {
-        if names.is_empty() || names.len() > MAX_LIST {
-            let message = format!("`packages` takes 1 to {MAX_LIST} names; leave it out for all");
-            return Err(PolicyError::new(message));
-        }
-        let any = regex(&format!("^(?:{})$", self.any))?;
-        match names.iter().find(|name| !any.is_match(name)) {
-            Some(name) => Err(PolicyError::new(format!(
-                "`{}` is not a package's name; write each name alone, with no version",
-                shown(name)
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    /// Those of `seen` that are among `names`, or that are names at all.
-    pub fn among(&self, names: Option<&[String]>, seen: BTreeSet<String>) -> Vec<String> {
-        let names: Option<Vec<_>> = names.map(|names| names.iter().map(String::as_str).collect());
-        let Ok(known) = regex(&format!("^{}$", self.pattern(names.as_deref()))) else {
-            return Vec::new();
-        };
-        seen.into_iter().filter(|name| known.is_match(name)).collect()
-    }
-
-    pub fn found_in(&self, path: &str) -> Option<String> {
-        let learn =
-            self.compiled.get_or_init(|| self.learn.iter().flat_map(|it| regex(it)).collect());
-        let path = percent_decode_str(path).decode_utf8().ok()?;
-        let name = learn.iter().find_map(|regex| regex.captures(&path)?.get(1))?.as_str();
-        // One spelling, so that a project and its files count as one package.
-        let name = name.replace(|it| self.alike.contains(it), self.alike.get(..1).unwrap_or(""));
-        Some(if self.any_case { name.to_ascii_lowercase() } else { name })
-    }
-}
-
-fn regex(text: &str) -> Result<Regex, PolicyError> {
-    Regex::new(text).map_err(|error| {
-        PolicyError::new(format!("`{}` is not a regular expression: {error}", shown(text)))
-    })
-}
-
 impl Table for Definition {
     const EXPECTED: &'static str = "the definition of a grant";
 
@@ -175,15 +106,6 @@ impl Table for Definition {
         for url in self.default_registry.iter().flatten() {
             Site::new(url).check().map_err(|error| error.at("default_registry"))?;
         }
-        Ok(self)
-    }
-}
-
-impl Table for Package {
-    const EXPECTED: &'static str = "a table such as { any = '[a-z]+' }";
-
-    fn finish(self) -> Result<Self, PolicyError> {
-        self.learn.iter().try_for_each(|text| regex(text).map(drop))?;
         Ok(self)
     }
 }
@@ -199,4 +121,4 @@ impl Table for GuestFile {
     }
 }
 
-tables!(Definition, Package, GuestFile);
+tables!(Definition, GuestFile);

@@ -137,11 +137,16 @@ impl<'a> ResolvedGrant<'a> {
         definition: &'a Definition,
         registry: Registry,
     ) -> Result<Self, PolicyError> {
-        let parse_all = |sites: Vec<Site>| -> Result<Vec<_>, _> {
-            sites.into_iter().map(|site| ParsedSite::new(site, definition.kind)).collect()
+        let parse_all = |sites: Vec<Site>, kind| -> Result<Vec<_>, _> {
+            sites.into_iter().map(|site| ParsedSite::new(site, kind)).collect()
         };
-        let (mut indexes, mut downloads) =
-            (parse_all(registry.indexes)?, parse_all(registry.downloads)?);
+        // As with a container registry, a host that serves only redirects may be a wildcard.
+        let downloads_kind =
+            if definition.only_redirects_to_downloads() { Kind::Oci } else { definition.kind };
+        let (mut indexes, mut downloads) = (
+            parse_all(registry.indexes, definition.kind)?,
+            parse_all(registry.downloads, downloads_kind)?,
+        );
         if let Some(secret) = &grant.secret {
             let secret = secret.clone();
             indexes[0].site.credential = Some(match grant.basic_user.clone() {
@@ -222,10 +227,12 @@ impl<'a> ResolvedGrant<'a> {
         let plain: Vec<_> = plain.map(|parsed| parsed.url.target.host.to_string()).collect();
         let sources: Vec<_> =
             self.indexes.iter().flat_map(|it| it.site.source.as_deref()).collect();
+        let (parent, _) = self.indexes[0].path.rsplit_once('/').unwrap_or_default();
         let variables = Variables::new(&self.grant.push)
             .with_lists(service::lists(&self.grant, self.definition), &self.grant.features)
             .with("models", service::models(&self.grant))
             .with("index", base(&self.indexes[0]))
+            .with("index_parent", format!("{}{parent}", self.indexes[0].url.origin()))
             .with("index_url", self.indexes[0].url.to_string())
             .with("extra_indexes", extra.join(" "))
             .with("plain_hosts", plain.join(" "))
@@ -241,6 +248,7 @@ impl<'a> ResolvedGrant<'a> {
         };
         variables
             .with("package", names(|name| name))
+            .with("parents", package.parents(self.grant.packages.as_deref().unwrap_or_default()))
             .with("unscoped", names(|name| name.rsplit('/').next().unwrap_or(name)))
     }
 

@@ -3,6 +3,7 @@
 mod definition;
 mod expand;
 mod oci;
+mod package;
 mod service;
 mod template;
 
@@ -19,11 +20,15 @@ use crate::authoring::spelling::suggestion;
 use crate::text::shown;
 use crate::{Facts, GrantSpec, InjectSpec, PolicyError, Target};
 
-const BUILT_IN: [(&str, &str); 8] = [
+const BUILT_IN: [(&str, &str); 12] = [
     ("anthropic", include_str!("../../../grants/anthropic.toml")),
     ("apt", include_str!("../../../grants/apt.toml")),
     ("cargo", include_str!("../../../grants/cargo.toml")),
+    ("conda", include_str!("../../../grants/conda.toml")),
     ("git", include_str!("../../../grants/git.toml")),
+    ("go", include_str!("../../../grants/go.toml")),
+    ("huggingface", include_str!("../../../grants/huggingface.toml")),
+    ("maven", include_str!("../../../grants/maven.toml")),
     ("npm", include_str!("../../../grants/npm.toml")),
     ("oci", include_str!("../../../grants/oci.toml")),
     ("openai", include_str!("../../../grants/openai.toml")),
@@ -35,7 +40,7 @@ const BUILT_IN: [(&str, &str); 8] = [
 pub struct Grants(BTreeMap<String, Arc<Definition>>);
 
 impl Grants {
-    /// `apt`, `cargo`, `git`, `npm`, `oci`, and `pip`, which is also called `uv`.
+    /// Those in the folder `grants` of this crate.
     pub fn builtin() -> Self {
         // A test holds that each of them parses.
         static PARSED: LazyLock<Grants> = LazyLock::new(|| {

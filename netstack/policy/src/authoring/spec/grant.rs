@@ -17,7 +17,7 @@ use crate::{BudgetSpec, Host, PolicyError, WhenTainted};
 #[serde(remote = "Self")]
 #[non_exhaustive]
 pub struct GrantSpec {
-    /// `pip`, `uv`, `npm`, `cargo`, `apt`, `git`, `oci`, or a tool that the operator added.
+    /// `pip`, `uv`, `npm`, `cargo`, `go`, `maven`, `conda`, `huggingface`, `apt`, `git`, `oci`, or a tool that the operator added.
     pub tool: String,
     /// The repository, for `git`. For other tools, a registry in place of the host's.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -96,7 +96,10 @@ impl FromStr for GrantSpec {
         let (tool, rest) = text.split_once('=').map_or((text, None), |(a, b)| (a, Some(b)));
         let mut grant = Self { tool: tool.to_owned(), ..Self::default() };
         match rest {
-            Some(url) if url.contains(':') => grant.url = Some(url.to_owned()),
+            // Maven's names have a colon too.
+            Some(url) if url.contains(':') && url.contains(['/', '@']) => {
+                grant.url = Some(url.to_owned())
+            }
             Some(names) => grant.packages = Some(names.split(',').map(str::to_owned).collect()),
             None => {}
         }
