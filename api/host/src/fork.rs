@@ -52,6 +52,7 @@ impl Host {
         let _open = resources.enter()?;
         let (saved, record) = parent.save_for_fork().await?;
         let mut record = SandboxRecord { env, command_grants: Vec::new(), ..(*record).clone() };
+        record.host_decisions.clear();
         if fork.policy.is_none() && record.policy != inherited {
             return Err(Error::conflict(
                 "the sandbox's policy was replaced during the fork; try again",

@@ -44,6 +44,7 @@ pub struct Ceiling {
     #[schema(value_type = Vec<String>)]
     pub hosts: Vec<HostPattern>,
     /// What rules may also name if they say `ask`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     pub ask: Vec<HostPattern>,
     /// The modes that rules may have; `http` alone by default.

@@ -63,7 +63,7 @@ pub(crate) struct Mcp {
 impl Mcp {
     pub async fn perform(self, host: &Host) -> Result<()> {
         let Self { shape, mounts, user, cwd, timeout: seconds } = self;
-        let new = shape.request()?;
+        let (must_ask, new) = (shape.ask, shape.request()?);
         model::check_seconds("--timeout", Some(seconds))?;
         mounts.check()?;
         let mut signals = Signals::listen()?;
@@ -73,6 +73,9 @@ impl Mcp {
             false => host.own().await?,
         };
         let remote = !matches!(client, Client::Own(_));
+        if must_ask && !remote {
+            return Err(Error::invalid("--ask needs a daemon to take the answers; set CAISSON_URL"));
+        }
         let new = if remote { lease::applied_to(new) } else { new };
         let policy = new.policy.clone().unwrap_or_default();
         let instructions = format!(
