@@ -182,3 +182,24 @@ fn a_tunnel_waits_too_and_one_that_nobody_approved_ends_when_its_rule_asks() {
         assert_eq!(rest(&mut upstream).await, "");
     });
 }
+
+#[test]
+fn a_body_is_judged_first_and_only_one_that_passes_is_asked_about() {
+    let tests = json!([{ "at": "/model", "one_of": ["small"] }]);
+    run(json!({ "allow": [{ "host": "a.test", "ask": true, "json": tests }] }), async |bench| {
+        let post = |body: &str| {
+            let head = "POST / HTTP/1.1\r\nHost: a.test\r\nContent-Type: application/json";
+            format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+        };
+        let (mut guest, _) = bench.connect("a.test", 80).await;
+        put(&mut guest, post(r#"{"model":"large"}"#)).await;
+        assert!(message(&mut guest).await.contains("body_not_allowed"));
+        put(&mut guest, post(r#"{"model":"small"}"#)).await;
+        let (question, answer) = bench.daemon.question().await;
+        assert_eq!(question.request.unwrap().body, r#"{"model":"small"}"#);
+        answer.send(true).unwrap();
+        assert!(
+            message(&mut bench.daemon.upstream().await).await.ends_with(r#"{"model":"small"}"#)
+        );
+    });
+}

@@ -64,7 +64,7 @@ pub(super) fn ask(
                 terminal.write("\r\n")?;
                 continue;
             }
-            None => return terminal.write("[it waits no longer]").map(|()| Reply::None),
+            None => return terminal.write("[not answered here]").map(|()| Reply::None),
         };
         return Ok(Reply::Answer(ApprovalAnswer { decision, scope }));
     }

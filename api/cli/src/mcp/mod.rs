@@ -74,7 +74,9 @@ impl Mcp {
         };
         let remote = !matches!(client, Client::Own(_));
         if must_ask && !remote {
-            return Err(Error::invalid("--ask needs a daemon to take the answers; set CAISSON_URL"));
+            return Err(Error::invalid(
+                "--ask needs a daemon to take the answers; set CAISSON_URL",
+            ));
         }
         let new = if remote { lease::applied_to(new) } else { new };
         let policy = new.policy.clone().unwrap_or_default();

@@ -89,6 +89,19 @@ fn run_with_ask_holds_a_curl_and_no_upstream_sees_even_a_lookup_before_the_answe
     assert_eq!(terminal.status(), Some(130));
     assert_eq!(world.site.requests().len(), 3);
 
+    // On the guest's own terminal, keys go to the guest before the question and after it.
+    let mut shell = Terminal::run(&world, &[], &["run", "-t", "--ask"]);
+    shell.expect("", "# ");
+    shell.expect(
+        &format!("wget -qO- http://{site}/; read -r line; echo \"read=$line.\"\r"),
+        &question,
+    );
+    answer(&shell, "y");
+    shell.expect("", "hello from allowed.test");
+    shell.expect("mine\r", "read=mine.");
+    shell.press("exit 7\r");
+    assert_eq!(shell.status(), Some(7));
+
     let mut detached = world.program("setsid");
     detached.arg("--wait").arg(&world.binary).args(["run", "--ask", "--", "true"]);
     Ran::of(&mut detached, b"").refused(125, &["no terminal"]);
