@@ -43,8 +43,9 @@ impl PinGuard {
             let top = chain.split_off(1 + first_to_merge(&above));
             let verify = |id| layers.verifier.verify(id, layers.file(id)?);
             let top: Vec<_> = top.iter().map(verify).collect::<Result<_>>()?;
-            let merged = pin
-                .store(kind, size_mib, |out| caisson_layer::merge(&top, out).map_err(layer_error));
+            let merged = pin.store(kind, size_mib, |out| {
+                caisson_layer_tools::merge(&top, out).map_err(layer_error)
+            });
             chain.push(merged?.id);
             Ok(chain)
         })

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use caisson_catalog::records::Chains;
 use caisson_catalog::{Catalog, pins};
 use caisson_folder::Folder;
-use caisson_layer::{Kind, from_raw};
+use caisson_layer::Kind;
+use caisson_layer_tools::from_raw;
 use caisson_model::Code;
 use tempfile::TempDir;
 

@@ -7,7 +7,8 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
 
-use caisson_layer::{Layer, LayerError, PageSum};
+use caisson_layer::{Layer, LayerError};
+use caisson_layer_tools::PageSum;
 use caisson_model::{Code, Error, LayerId, Result};
 use parking_lot::Mutex;
 
@@ -97,7 +98,7 @@ impl Verifier {
 
 pub(crate) fn checked(file: File) -> Result<(Layer, PageSum)> {
     let layer = Layer::open(file).map_err(layer_error)?;
-    let pages = layer.verify_and_sum().map_err(layer_error)?;
+    let pages = caisson_layer_tools::verify(&layer).map_err(layer_error)?;
     Ok((layer, pages))
 }
 

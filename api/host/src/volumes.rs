@@ -61,7 +61,7 @@ pub async fn create(
             _ => caisson_assets::SMALL_DISK_ZST,
         })?;
         storing.store(Kind::Disk, size_mib, |out| {
-            caisson_layer::from_raw(Kind::Disk, &raw, out).map_err(layer_error)
+            caisson_layer_tools::from_raw(Kind::Disk, &raw, out).map_err(layer_error)
         })
     };
     let layers = vec![spawn_blocking(store).await??.id];

@@ -23,7 +23,8 @@ const SILENCE: Duration = Duration::from_secs(2);
 
 async fn start(machine: &Machine, folder: &Folder) {
     let (raw, disk) = (zstd::decode_all(caisson_assets::EMPTY_DISK_ZST), folder.layers().join("d"));
-    caisson_layer::from_raw(Kind::Disk, &raw.unwrap(), &mut File::create(&disk).unwrap()).unwrap();
+    caisson_layer_tools::from_raw(Kind::Disk, &raw.unwrap(), &mut File::create(&disk).unwrap())
+        .unwrap();
     let files =
         [File::open(disk).unwrap()].into_iter().chain(caisson_assets::boot_files().unwrap());
     let size = caisson_vmm_protocol::Machine {

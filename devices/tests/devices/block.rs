@@ -5,7 +5,8 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 
 use caisson_devices::{Block, Device, Disk};
-use caisson_layer::{Chain, Kind, Layer, Run, from_raw};
+use caisson_layer::{Chain, Kind, Layer, Run};
+use caisson_layer_tools::from_raw;
 use proptest::prelude::*;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 

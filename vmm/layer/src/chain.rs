@@ -1,9 +1,9 @@
 //! Works out which layer of a chain supplies each page.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 
-use crate::{CHUNK, Layer, LayerError, PAGE_SIZE, Run, Writer, piece};
+use crate::{Layer, LayerError, PAGE_SIZE, Run, piece};
 
 /// Layers of one device, each laid over those before it.
 #[derive(Debug)]
@@ -97,33 +97,6 @@ impl Chain {
     }
 }
 
-/// Writes one layer that can stand in for `layers` anywhere in a chain: it keeps their runs of
-/// zeros, and the newest one's attachment. They are verified after they are copied and before the
-/// checksum is written, or damage would come out under a good one.
-pub fn merge(layers: &[Layer], out: impl Write) -> Result<(), LayerError> {
-    let newest = layers.last().ok_or_else(|| LayerError::Invalid("nothing to merge".into()))?;
-    let extents = resolve(layers)?;
-
-    let mut runs = Vec::new();
-    for &Extent { first_page, pages, source } in &extents {
-        Run { first_page, pages, zero: source == Source::Zeros }.append_to(&mut runs);
-    }
-    let out = io::BufWriter::with_capacity(CHUNK, out);
-    let mut writer = Writer::new(out, newest.kind(), newest.size(), &runs, newest.attachment())?;
-    let mut buffer = vec![0; CHUNK];
-    for extent in &extents {
-        let Source::Layer { index, offset } = extent.source else { continue };
-        let length = extent.pages * PAGE_SIZE;
-        for done in (0..length).step_by(CHUNK) {
-            let chunk = &mut buffer[..piece(length - done, CHUNK)];
-            layers[index].file().read_exact_at(chunk, offset + done)?;
-            writer.write_all(chunk)?;
-        }
-    }
-    layers.iter().try_for_each(Layer::verify)?;
-    writer.finish().map(drop)
-}
-
 impl Extent {
     fn end(&self) -> u64 {
         self.first_page + self.pages
@@ -145,7 +118,8 @@ impl Extent {
     }
 }
 
-fn resolve(layers: &[Layer]) -> Result<Vec<Extent>, LayerError> {
+/// What [`Chain::extents`] gives, for layers that are only borrowed.
+pub fn resolve(layers: &[Layer]) -> Result<Vec<Extent>, LayerError> {
     for pair in layers.windows(2) {
         if pair[0].kind() != pair[1].kind() {
             return Err(LayerError::Invalid("its chain mixes memory and disk".into()));

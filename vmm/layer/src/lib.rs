@@ -12,11 +12,11 @@ mod format;
 mod reader;
 mod writer;
 
-pub use chain::{Chain, Extent, Source, merge};
+pub use chain::{Chain, Extent, Source, resolve};
 pub use error::LayerError;
 pub use format::max_file_size;
-pub use reader::{Layer, PageSum};
-pub use writer::{Writer, from_raw};
+pub use reader::Layer;
+pub use writer::Writer;
 
 /// The version of the format that this release writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
@@ -28,9 +28,6 @@ pub const MAX_DEVICE_SIZE: u64 = 4 << 40;
 pub const MAX_RUNS: usize = 1 << 23;
 /// The largest attachment, in bytes.
 pub const MAX_ATTACHMENT: usize = 32 << 20;
-
-/// How much is read or written at a time.
-const CHUNK: usize = 256 << 10;
 
 /// What a layer's pages belong to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,6 +66,6 @@ impl Run {
 }
 
 /// The length of the next piece of a job that has `left` bytes to go, and room for `room`.
-fn piece(left: u64, room: usize) -> usize {
+pub fn piece(left: u64, room: usize) -> usize {
     usize::try_from(left).map_or(room, |left| left.min(room))
 }

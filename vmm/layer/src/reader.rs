@@ -5,14 +5,10 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use crc32fast::Hasher;
-
 use crate::format::{
     HEADER_LEN, Header, RUN_LEN, TRAILER_LEN, check_runs, data_offset, decode_runs,
 };
-use crate::{CHUNK, Kind, LayerError, Run, piece};
-
-const ALTERED_PAGES: LayerError = LayerError::Altered("its pages do not match its checksum");
+use crate::{Kind, LayerError, Run, piece};
 
 /// A layer whose structure is sound.
 #[derive(Debug)]
@@ -25,17 +21,8 @@ pub struct Layer {
     attachment: Vec<u8>,
 }
 
-/// Where a verified layer's pages lie in its file, and their checksum. Whoever has the layer open
-/// reads nothing else, and so is not harmed by damage to the rest.
-#[derive(Debug, Clone, Copy)]
-pub struct PageSum {
-    start: u64,
-    end: u64,
-    checksum: u32,
-}
-
 impl Layer {
-    /// Reads and checks everything but the pages, which are left to [`Layer::verify`].
+    /// Reads and checks everything but the pages, which the daemon verifies.
     pub fn open(file: File) -> Result<Self, LayerError> {
         let found = length(&file)?;
         let at_least = |expected| match found < expected {
@@ -62,22 +49,6 @@ impl Layer {
         }
         let Header { kind, size, .. } = header;
         Ok(Self { file, file_size, kind, size, runs, attachment: attachment.to_vec() })
-    }
-
-    /// Reads the whole file and compares it with its checksum.
-    pub fn verify(&self) -> Result<(), LayerError> {
-        self.verify_and_sum().map(drop)
-    }
-
-    /// Like [`Layer::verify`], and gives a checksum of the pages alone.
-    pub fn verify_and_sum(&self) -> Result<PageSum, LayerError> {
-        let (start, end) = (self.data_offset(), self.file_size - TRAILER_LEN);
-        let (mut all, pages) = (sum(&self.file, 0, start)?, sum(&self.file, start, end)?);
-        all.combine(&pages);
-        if read(&self.file, end, 4)? != all.finalize().to_le_bytes() {
-            return Err(ALTERED_PAGES);
-        }
-        Ok(PageSum { start, end, checksum: pages.finalize() })
     }
 
     /// What the pages belong to.
@@ -110,35 +81,14 @@ impl Layer {
         &self.file
     }
 
-    pub(crate) fn data_offset(&self) -> u64 {
+    /// Where the first stored page lies in the file.
+    pub fn data_offset(&self) -> u64 {
         data_offset(self.runs.len(), self.attachment.len())
-    }
-}
-
-impl PageSum {
-    /// Reads the pages in `file`, and checks that they are still those that were verified.
-    pub fn verify(&self, file: &File) -> Result<(), LayerError> {
-        let found = length(file)?;
-        if found < self.end {
-            return Err(LayerError::Truncated { expected: self.end, found });
-        }
-        let same = sum(file, self.start, self.end)?.finalize() == self.checksum;
-        if same { Ok(()) } else { Err(ALTERED_PAGES) }
     }
 }
 
 fn length(file: &File) -> io::Result<u64> {
     Ok(rustix::fs::fstat(file)?.st_size.unsigned_abs())
-}
-
-fn sum(file: &File, start: u64, end: u64) -> io::Result<Hasher> {
-    let (mut checksum, mut buffer) = (Hasher::new(), vec![0; piece(end - start, CHUNK)]);
-    for offset in (start..end).step_by(CHUNK) {
-        let chunk = &mut buffer[..piece(end - offset, CHUNK)];
-        file.read_exact_at(chunk, offset)?;
-        checksum.update(chunk);
-    }
-    Ok(checksum)
 }
 
 fn read(file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {

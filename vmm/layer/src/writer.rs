@@ -5,10 +5,7 @@ use std::io::{self, Write};
 use crc32fast::Hasher;
 
 use crate::format::{Header, check_runs, data_offset, encode_runs};
-use crate::{Kind, LayerError, PAGE_SIZE, Run};
-
-const PAGE: usize = 4096;
-const _: () = assert!(PAGE as u64 == PAGE_SIZE);
+use crate::{Kind, LayerError, Run};
 
 /// A layer that is being written. [`Write`] the pages of its stored runs to it, in order and in
 /// pieces of any size, then call [`Writer::finish`]. It does not buffer.
@@ -73,23 +70,4 @@ impl<W: Write> Write for Writer<W> {
     fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
     }
-}
-
-/// Writes a layer that replaces a whole device with `raw`, a whole number of pages. Pages of
-/// zeros take no room.
-pub fn from_raw(kind: Kind, raw: &[u8], out: impl Write) -> Result<(), LayerError> {
-    let mut runs = Vec::new();
-    for (first_page, page) in (0..).zip(raw.chunks_exact(PAGE)) {
-        Run { first_page, pages: 1, zero: page == [0; PAGE] }.append_to(&mut runs);
-    }
-    let mut writer = Writer::new(out, kind, raw.len() as u64, &runs, &[])?;
-    let mut rest = raw;
-    for run in &runs {
-        let pages;
-        (pages, rest) = rest.split_at(crate::piece(run.pages * PAGE_SIZE, rest.len()));
-        if !run.zero {
-            writer.write_all(pages)?;
-        }
-    }
-    writer.finish().map(drop)
 }

@@ -8,8 +8,9 @@ use std::os::unix::fs::FileExt;
 
 use caisson_layer::{
     Chain, Kind, Layer, LayerError, MAX_ATTACHMENT, MAX_DEVICE_SIZE, MAX_RUNS, PAGE_SIZE, Run,
-    Source, Writer, from_raw, max_file_size, merge,
+    Source, Writer, max_file_size,
 };
+use caisson_layer_tools::{from_raw, merge, verify};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -120,7 +121,7 @@ proptest! {
         let mut bytes = Vec::new();
         merge(&parts, &mut bytes).unwrap();
         let merged = open(&bytes).unwrap();
-        merged.verify().unwrap();
+        verify(&merged).unwrap();
         prop_assert_eq!(merged.attachment(), [history.len() as u8 - 1]);
         prop_assert!(merged.file_size() <= max_file_size(merged.size()));
         kept.push(merged);
@@ -143,11 +144,11 @@ proptest! {
 #[test]
 fn a_change_to_any_part_of_a_layer_is_found() {
     let sample = sample();
-    open(&sample).unwrap().verify().unwrap();
+    verify(&open(&sample).unwrap()).unwrap();
     for at in (12..100).chain((100..sample.len()).step_by(97)).chain([sample.len() - 1]) {
         let mut bytes = sample.clone();
         bytes[at] ^= 0x10;
-        let result = open(&bytes).and_then(|layer| layer.verify());
+        let result = open(&bytes).and_then(|layer| verify(&layer));
         assert!(matches!(result, Err(LayerError::Altered(_))), "byte {at}: {result:?}");
     }
     assert!(matches!(open(&[&sample[..], b"x"].concat()), Err(LayerError::Altered(_))));
@@ -205,11 +206,11 @@ fn merging_does_not_hide_damage() {
 fn the_pages_of_an_open_layer_are_checked_apart_from_the_rest_of_its_file() {
     let bytes = sample();
     let layer = open(&bytes).unwrap();
-    let (pages, file) = (layer.verify_and_sum().unwrap(), layer.file());
+    let (pages, file) = (verify(&layer).unwrap(), layer.file());
     let end = bytes.len() as u64 - 4;
     file.write_all_at(b"damage", 0).unwrap();
     file.set_len(end).unwrap();
-    assert!(layer.verify().is_err() && pages.verify(file).is_ok());
+    assert!(verify(&layer).is_err() && pages.verify(file).is_ok());
     file.write_all_at(&[!bytes[PAGE]], PAGE_SIZE).unwrap();
     assert!(matches!(pages.verify(file), Err(LayerError::Altered(_))));
     file.set_len(end - 1).unwrap();
@@ -241,7 +242,7 @@ fn a_raw_image_keeps_its_bytes_and_stores_no_zeros() {
 fn a_layer_of_version_1_still_opens() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1.layer");
     let layer = Layer::open(File::open(path).unwrap()).unwrap();
-    layer.verify().unwrap();
+    verify(&layer).unwrap();
     assert_eq!((layer.kind(), layer.attachment()), (Kind::Memory, &b"state"[..]));
     let beneath = open(&encode(Kind::Memory, &[Some(1); 5], b"")).unwrap();
     let chain = Chain::new(vec![beneath, layer]).unwrap();

@@ -114,7 +114,7 @@ pub async fn empty_disk(resources: &Resources) -> Result<(Chains, PinGuard)> {
     let layer = spawn_blocking(move || {
         let raw = zstd::decode_all(caisson_assets::EMPTY_DISK_ZST)?;
         storing.store(Kind::Disk, EMPTY_DISK_MIB, |out| {
-            caisson_layer::from_raw(Kind::Disk, &raw, out).map_err(layer_error)
+            caisson_layer_tools::from_raw(Kind::Disk, &raw, out).map_err(layer_error)
         })
     });
     Ok((Chains::of_disk(vec![layer.await??.id]), pin))

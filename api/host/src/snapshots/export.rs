@@ -33,7 +33,7 @@ pub(super) async fn layers(
         resources.layers.check_room(layers.iter().map(Layer::file_size).sum()).await?;
         let merge = move || {
             let mut file = tempfile::tempfile_in(folder)?;
-            caisson_layer::merge(&layers, &file).map_err(layer_error)?;
+            caisson_layer_tools::merge(&layers, &file).map_err(layer_error)?;
             file.rewind()?;
             Ok::<_, Error>(file)
         };

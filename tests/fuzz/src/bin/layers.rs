@@ -3,13 +3,14 @@
 #![no_main]
 
 use caisson_fuzz::{Step, file, steps};
-use caisson_layer::{Chain, Layer, PAGE_SIZE, merge};
+use caisson_layer::{Chain, Layer, PAGE_SIZE};
+use caisson_layer_tools::{merge, verify};
 
 const PAGE: usize = PAGE_SIZE as usize;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(layer) = Layer::open(file(input)) {
-        let _ = layer.verify();
+        let _ = verify(&layer);
     }
     let open = || {
         let layers = steps(input).take(6).enumerate();
@@ -19,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let merged = file(b"");
     if merge(chain.layers(), &merged).is_ok() {
         let merged = Layer::open(merged).unwrap();
-        merged.verify().unwrap();
+        verify(&merged).unwrap();
         assert_eq!(start(&Chain::new(vec![merged]).unwrap()), start(&chain));
     }
 });

@@ -13,7 +13,8 @@ use std::task::{Context, Waker};
 use caisson_devices::{Balloon, Block, Card, Device, Disk, Net, Rng, Transport, Vsock};
 use caisson_fuzz::{Step, file, steps};
 use caisson_guest_link::Link;
-use caisson_layer::{Chain, Kind, Layer, from_raw};
+use caisson_layer::{Chain, Kind, Layer};
+use caisson_layer_tools::from_raw;
 use driver::{Driver, MEMORY, areas};
 
 const BUFFERS: u64 = 1 << 20;

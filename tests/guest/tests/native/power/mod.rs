@@ -141,7 +141,8 @@ fn broken_layers(world: &World) -> Vec<String> {
         query.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
     assert!(!named.is_empty(), "no record names a layer");
     let verify = |id: &str| -> Result<(), caisson_layer::LayerError> {
-        Layer::open(File::open(world.data().join("layers").join(id))?)?.verify()
+        let layer = Layer::open(File::open(world.data().join("layers").join(id))?)?;
+        caisson_layer_tools::verify(&layer).map(drop)
     };
     named.iter().filter_map(|id| Some(format!("layer {id}: {}", verify(id).err()?))).collect()
 }
