@@ -2,7 +2,7 @@
 
 use caisson_model::{
     ByteStream, ImageInfo, IssuedKey, KeyInfo, ListFilter, NewBuild, NewImage, NewKey, NewSandbox,
-    NewSecret, NewVolume, Result, VolumeInfo,
+    NewSecret, NewVolume, Result, SecretSharing, VolumeInfo,
 };
 use caisson_service::Config;
 use futures_executor::block_on;
@@ -52,6 +52,11 @@ impl Caisson {
     /// Stores a secret. Running sandboxes use the new value from their next request.
     pub async fn set_secret(&self, name: &str, secret: NewSecret) -> Result<()> {
         self.0.set_secret(name, secret).await
+    }
+
+    /// Replaces which keys may inject a secret, in their running sandboxes too.
+    pub async fn share_secret(&self, name: &str, sharing: SecretSharing) -> Result<()> {
+        self.0.share_secret(name, sharing).await
     }
 
     /// Removes a secret. Requests that need it fail from now on.

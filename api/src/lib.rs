@@ -26,6 +26,7 @@ mod daemon;
 mod sandbox;
 mod snapshot;
 
+pub use caisson_model::{AwsKeys, GitHubApp, GitHubId, OAuth2Client, SecretSharing};
 pub use caisson_model::{
     ByteStream, Code, CommandInfo, Error, Event, Fork, ImageInfo, IssuedKey, KeyInfo, NewBuild,
     NewCommand, NewImage, NewKey, NewSandbox, NewSecret, NewSnapshot, NewVolume, Output, Result,

@@ -10,7 +10,7 @@ use syn::visit::{self, Visit};
 use syn::{ItemMod, ItemUse, UseTree};
 
 /// Each crate may use only those in later rows. `docs/architecture.md` draws the same.
-const LAYERS: [&[&str]; 14] = [
+const LAYERS: [&[&str]; 15] = [
     &["caisson"],
     &["cli"],
     &["daemon", "audit", "client"],
@@ -18,8 +18,9 @@ const LAYERS: [&[&str]; 14] = [
     &["http"],
     &["service"],
     &["host", "join", "registries"],
-    &["machine", "journal", "blobs", "credentials", "egress", "peers"],
-    &["bucket"],
+    &["credentials"],
+    &["machine", "journal", "blobs", "egress", "peers"],
+    &["bucket", "tokens"],
     &["catalog", "assets"],
     &["sql", "keyring"],
     &["folder", "dockerfile", "content"],

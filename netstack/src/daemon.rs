@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
 
-use caisson_policy::{DialError, HostName, Question, Spend, Target};
+use caisson_policy::{Credential, CredentialRequest, DialError, HostName, Question, Spend, Target};
 
 /// The daemon is not there, or will not do what was asked. The text gives the cause.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,6 +28,9 @@ pub trait Daemon: 'static {
     /// A slice of the budget that `account` names: at least `need`, or else all that is left.
     async fn lease(&self, account: &str, need: Spend) -> Result<Spend, Unavailable>;
 
+    /// A token or a signature, for a secret that came without a value.
+    async fn credential(&self, asked: CredentialRequest) -> Result<Credential, DialError>;
+
     /// Stores the taint that a response from `host` brings.
     async fn taint(&self, host: &HostName) -> Result<(), Unavailable>;
 
@@ -48,6 +51,7 @@ pub(crate) trait AnyDaemon {
     fn roots(&self) -> Answer<'_, Vec<Vec<u8>>>;
     fn inspector(&self) -> Answer<'_, OwnedFd>;
     fn lease<'a>(&'a self, account: &'a str, need: Spend) -> Answer<'a, Spend>;
+    fn credential(&self, asked: CredentialRequest) -> Answer<'_, Credential, DialError>;
     fn taint<'a>(&'a self, host: &'a HostName) -> Answer<'a, ()>;
     fn approve(&self, question: Question) -> Answer<'_, (), DialError>;
 }
@@ -75,6 +79,10 @@ impl<D: Daemon> AnyDaemon for D {
 
     fn lease<'a>(&'a self, account: &'a str, need: Spend) -> Answer<'a, Spend> {
         Box::pin(Daemon::lease(self, account, need))
+    }
+
+    fn credential(&self, asked: CredentialRequest) -> Answer<'_, Credential, DialError> {
+        Box::pin(Daemon::credential(self, asked))
     }
 
     fn taint<'a>(&'a self, host: &'a HostName) -> Answer<'a, ()> {

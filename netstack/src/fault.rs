@@ -48,6 +48,7 @@ impl From<DialError> for Fault {
             | Reason::UpstreamTimeout
             | Reason::UpstreamCertificate
             | Reason::UpstreamFailed
+            | Reason::SecretUnavailable
             | Reason::DaemonUnavailable
             | Reason::Other => Self::failed(reason, message),
             _ => Self::denied(reason, message),

@@ -89,7 +89,7 @@ impl Gateway {
     pub fn enforce(&self, config: GatewayConfig) -> Result<(), PolicyError> {
         let core = &self.0;
         let policy = Policy::compile(&config.policy)?;
-        core.secrets.borrow_mut().replace(&policy, config.secrets);
+        core.secrets.borrow_mut().replace(&policy, config.secrets, config.shared);
         core.logins.take();
         core.ledger.set_limits(policy.budgets());
         core.policy.replace(policy);

@@ -77,6 +77,8 @@ pub(crate) const TOKENS: usize = 64;
 /// One such token, and the answer of the service that issues it.
 pub(crate) const TOKEN_BYTES: usize = 16 << 10;
 pub(crate) const TOKEN_ANSWER_BYTES: usize = 64 << 10;
+/// The longest body that the daemon reads before it signs a request.
+pub(crate) const SHOWN_BODY_BYTES: usize = 64 << 10;
 /// The heads of all requests under way, with their secrets.
 pub(crate) const ALL_HEADS_BYTES: usize = 2 * REQUESTS * HEAD_BYTES as usize;
 /// The names of the accounts in one report of unused budget. Others wait for the next.

@@ -1,15 +1,12 @@
 //! Secrets, sandboxes' variables, and the seeds of E2B's tokens. On a single host they have a
 //! database of their own, so that the one with the trace can be handed out.
 
-use std::path::PathBuf;
-
 use caisson_keyring::Keyring;
 use caisson_model::{Owner, Result, SandboxId, VariablesId};
-use caisson_policy::HostPattern;
 use caisson_sql::Sql;
-use serde::{Deserialize, Serialize};
 
 use crate::records::Variables;
+pub use crate::records::{Failure, Renewal, SecretRecord, Source, Token};
 use crate::sealed::{SECRETS, SEEDS, VARIABLES};
 
 /// No write-ahead log, and freed pages are zeroed: a replaced value leaves no copy in the folder.
@@ -25,21 +22,6 @@ pub(crate) const MIGRATIONS: &[&str] = &[
      CREATE TABLE secrets_version (version INTEGER NOT NULL);
      INSERT INTO secrets_version VALUES (0)",
 ];
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct SecretRecord {
-    pub name: String,
-    pub hosts: Vec<HostPattern>,
-    pub source: Source,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    Value(String),
-    File(PathBuf),
-    Env(String),
-}
 
 pub fn put(db: &Sql, keyring: &Keyring, owner: &Owner, record: &SecretRecord) -> Result<()> {
     let sealed = SECRETS.seal(keyring, &[owner, &record.name], &serde_json::to_string(record)?)?;
@@ -61,6 +43,34 @@ pub fn get(
     Ok(stored.map(|stored| open(keyring, owner, name, &stored)))
 }
 
+/// The same in a transaction, which keeps others from changing it. One that goes on to [`put`] must
+/// have called [`take_turn`].
+pub fn get_locked(
+    db: &Sql,
+    keyring: &Keyring,
+    owner: &Owner,
+    name: &str,
+) -> Result<Option<Result<SecretRecord>>> {
+    if db.is_postgres() {
+        let sql = "SELECT name FROM secrets WHERE owner = $1 AND name = $2 FOR UPDATE";
+        db.row::<String>(sql, &[owner, &name])?;
+    }
+    get(db, keyring, owner, name)
+}
+
+/// Stores a record from [`get_locked`] in which only `renewal` has changed. The version stays, as no
+/// gateway need be told.
+pub fn put_renewal(
+    db: &Sql,
+    keyring: &Keyring,
+    owner: &Owner,
+    record: &SecretRecord,
+) -> Result<()> {
+    let sealed = SECRETS.seal(keyring, &[owner, &record.name], &serde_json::to_string(record)?)?;
+    let sql = "UPDATE secrets SET record = $3 WHERE owner = $1 AND name = $2";
+    db.execute(sql, &[owner, &record.name, &sealed]).map(drop)
+}
+
 /// Those that can be read, by name.
 pub fn list(db: &Sql, keyring: &Keyring, owner: &Owner) -> Result<Vec<SecretRecord>> {
     let sql = "SELECT name, record FROM secrets WHERE owner = $1";
@@ -77,6 +87,11 @@ pub fn remove(db: &Sql, owner: &Owner, name: &str) -> Result<bool> {
 /// Rises by one in each transaction that calls [`put`] or [`remove`] once.
 pub fn version(db: &Sql) -> Result<u64> {
     Ok(db.row("SELECT version FROM secrets_version", &[])?.unwrap_or(0))
+}
+
+/// Waits for the transactions that change secrets, as [`put`] would.
+pub fn take_turn(db: &Sql) -> Result<()> {
+    db.execute("UPDATE secrets_version SET version = version", &[]).map(drop)
 }
 
 /// Each writer does this first, so that on PostgreSQL they take turns and cannot deadlock.

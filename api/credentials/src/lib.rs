@@ -1,92 +1,105 @@
 //! Stores secrets, and turns one into the value that a request carries now.
 //!
 //! It knows nothing of sandboxes. A value leaves only for a host to which its secret is bound, and
-//! only the operator may name a file or a variable of this machine.
+//! only the operator may name a file or a variable of this machine. What buys a token or makes a
+//! signature never leaves.
+//!
+//! | module | does |
+//! | --- | --- |
+//! | `record` | checks a new secret |
+//! | `store` | finds the secret that an owner means by a name |
+//! | `found`, `sharing` | say where it may go, and in what form |
+//! | `renewal` | has one process at a time get a token, from `service` or `program` |
+//! | `on_demand` | answers a gateway that asks for a token or a signature |
 
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only the daemon's own crates use this")]
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+mod found;
+mod on_demand;
+mod program;
+mod record;
+mod renewal;
+mod service;
+mod sharing;
+mod store;
+mod value;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use caisson_catalog::Catalog;
 use caisson_catalog::secrets::{self, SecretRecord, Source};
-use caisson_keyring::Keyring;
-use caisson_model::{Error, NewSecret, Owner, Result, SecretInfo, check_name, text};
-use caisson_policy::{HostPattern, Policy, REGISTRY_SECRET_PREFIX, Secret};
-use caisson_sql::{Blocking, Database, Pending, Sql};
-use parking_lot::Mutex;
+use caisson_model::{Error, NewSecret, Owner, Result, SecretInfo, SecretSharing};
+use caisson_policy::{
+    Credential, CredentialRequest, DialError, HostPattern, Policy, Revealed, Secret,
+};
+use caisson_sql::Sql;
 
-pub const MAX_VALUE: usize = 8192;
-const MAX_HOSTS: usize = 256;
+pub use crate::record::token_service;
+pub use crate::store::Settings;
+use crate::store::Store;
+pub use crate::value::MAX_VALUE;
 
 #[derive(Clone)]
-pub struct Credentials {
-    database: Database,
-    memory: Arc<Memory>,
+pub struct Credentials(Arc<Store>);
+
+/// What a gateway is told of the secrets that its policy injects.
+#[derive(Default)]
+pub struct Gathered {
+    /// It must ask for one that has no value.
+    pub secrets: BTreeMap<String, Option<Revealed>>,
+    /// Those that are the operator's, in a key's sandbox.
+    pub shared: BTreeSet<String>,
+    /// Why each of the others cannot be had.
+    pub refused: Vec<Error>,
 }
-
-/// What only this process knows.
-struct Memory {
-    /// The registries' credentials of a process that is not the daemon. Its sandboxes end with it,
-    /// and its settings must not change what the daemon's sandboxes send.
-    own_logins: Option<Mutex<HashMap<String, SecretRecord>>>,
-    /// The files that values were read from, and when each had last changed.
-    watched: Mutex<HashMap<PathBuf, Option<SystemTime>>>,
-    /// The last version of the secrets that this process knows of.
-    version: Mutex<u64>,
-    keyring: Keyring,
-}
-
-/// The secrets that a policy injects, and why any cannot be had.
-pub type Gathered = (BTreeMap<String, Secret>, Vec<Error>);
-
-/// A secret's record if it has one, or why that cannot be read.
-type Found = Option<Result<SecretRecord>>;
 
 impl Credentials {
-    pub async fn open(catalog: &Catalog, is_daemon: bool) -> Result<Self> {
-        let database = catalog.secrets.clone();
-        let memory = Memory {
-            version: database.read(secrets::version).await?.into(),
-            keyring: catalog.keyring.clone(),
-            own_logins: (!is_daemon).then(Mutex::default),
-            watched: Mutex::default(),
-        };
-        Ok(Self { database, memory: memory.into() })
+    pub async fn open(catalog: &Catalog, settings: Settings) -> Result<Self> {
+        Ok(Self(Store::open(catalog, settings).await?.into()))
+    }
+
+    /// Waits for the tokens that are being asked for, so that no new refresh token is lost.
+    pub async fn close(&self) {
+        self.0.renewals.close().await;
     }
 
     pub async fn put(&self, owner: &Owner, name: &str, new: NewSecret) -> Result<()> {
-        check_name("a secret", name)?;
-        let source = match (new.value, new.file, new.env) {
-            (Some(value), None, None) => Source::Value(value),
-            (None, Some(path), None) => {
-                Source::File(std::path::absolute(path).map_err(Error::invalid)?)
-            }
-            (None, None, Some(variable)) => Source::Env(variable),
-            _ => return Err(Error::invalid("give one of `value`, `file` and `env`")),
+        self.0.check_not_configured(owner, name)?;
+        let mut record = record::of_new(owner, name, new)?;
+        record.sharing = self.0.with_key_ids(record.sharing).await?;
+        let owner = owner.clone();
+        self.0
+            .run(move |store, database| {
+                store.values.read(&record.source)?;
+                store.change(database, |db| {
+                    secrets::take_turn(db)?;
+                    let old = secrets::get_locked(db, &store.keyring, &owner, &record.name)?;
+                    if let Some(Ok(old)) = old {
+                        record.renewal = renewal::carried_over(old, &record.source);
+                    }
+                    secrets::put(db, &store.keyring, &owner, &record)
+                })
+            })
+            .await
+    }
+
+    /// Replaces who may use one of the operator's secrets, and leaves the rest of it as it is.
+    pub async fn share(&self, owner: &Owner, name: &str, sharing: SecretSharing) -> Result<()> {
+        owner.require_operator(sharing::SHARING)?;
+        self.0.check_not_configured(owner, name)?;
+        let (owner, name) = (owner.clone(), name.to_owned());
+        let (sharing, keyring) = (self.0.with_key_ids(sharing).await?, self.0.keyring.clone());
+        let share = move |db: &Sql| {
+            secrets::take_turn(db)?;
+            let found = secrets::get_locked(db, &keyring, &owner, &name)?;
+            let record = found.ok_or_else(|| Error::not_found("secret", &name))??;
+            let record = SecretRecord { sharing, ..record };
+            sharing::check(&record)?;
+            secrets::put(db, &keyring, &owner, &record)
         };
-        if !matches!(source, Source::Value(_)) {
-            owner.require_operator("a secret from the host's files or environment")?;
-        }
-        if !(1..=MAX_HOSTS).contains(&new.hosts.len()) {
-            let message =
-                format!("`hosts` must name 1 to {MAX_HOSTS} hosts that may get the secret");
-            return Err(Error::invalid(message));
-        }
-        let parse =
-            |host: &String| host.parse().map_err(|error| Error::invalid(error).during("`hosts`"));
-        let hosts = new.hosts.iter().map(parse).collect::<Result<_>>()?;
-        let (owner, record) = (owner.clone(), SecretRecord { name: name.into(), hosts, source });
-        self.run(move |memory, database| {
-            memory.value(&record.source)?;
-            memory.change(database, |db| secrets::put(db, &memory.keyring, &owner, &record))
-        })
-        .await
+        self.0.run(|store, database| store.change(database, share)).await
     }
 
     /// Keeps a registry's credential, if `policy` injects it. Every policy that does sends it to the
@@ -101,170 +114,97 @@ impl Credentials {
         if hosts.is_empty() {
             return Ok(());
         }
-        let source = Source::Value(value.expose().into());
-        let record = SecretRecord { name: name.into(), hosts, source };
-        self.run(move |memory, database| {
-            if let Some(logins) = &memory.own_logins {
-                logins.lock().insert(record.name.clone(), record);
-                return Ok(());
-            }
-            match memory.find(database, &Owner::SHARED, &record.name)? {
-                Some(Ok(stored)) if stored == record => Ok(()),
-                _ => memory.change(database, |db| {
-                    secrets::put(db, &memory.keyring, &Owner::SHARED, &record)
-                }),
-            }
-        })
-        .await
+        let record = SecretRecord::new(name, hosts, Source::Value(value.expose().into()));
+        self.0.run(|store, database| store.put_login(database, record)).await
     }
 
+    /// Its own secrets, and those that are shared with it.
     pub async fn list(&self, owner: &Owner) -> Result<Vec<SecretInfo>> {
-        let describe = |record: SecretRecord| SecretInfo {
-            name: record.name,
-            hosts: record.hosts.iter().map(HostPattern::to_string).collect(),
-            source: match record.source {
-                Source::Value(_) => "value".into(),
-                Source::File(_) => "file".into(),
-                Source::Env(_) => "env".into(),
-            },
-        };
-        let (owner, keyring) = (owner.clone(), self.memory.keyring.clone());
-        let records = self.database.read(move |db| secrets::list(db, &keyring, &owner)).await?;
-        Ok(records.into_iter().map(describe).collect())
+        let user = self.0.user(owner).await?;
+        self.0.run(move |store, database| store.list(database, &user)).await
     }
 
     pub async fn remove(&self, owner: &Owner, name: &str) -> Result<()> {
+        self.0.check_not_configured(owner, name)?;
         let (owner, name) = (owner.clone(), name.to_owned());
         let remove = move |db: &Sql| {
             let removed = secrets::remove(db, &owner, &name)?;
             removed.then_some(()).ok_or_else(|| Error::not_found("secret", &name))
         };
-        self.run(|memory, database| memory.change(database, remove)).await
+        self.0.run(|store, database| store.change(database, remove)).await
     }
 
-    /// The value of `owner`'s secret, if it may be sent to `host`.
+    /// The value of `owner`'s own secret, if it may be sent to `host`.
     pub async fn get(&self, owner: &Owner, name: &str, host: HostPattern) -> Result<Secret> {
-        let (owner, name) = (owner.clone(), name.to_owned());
-        self.run(move |memory, database| {
-            memory.resolve(memory.find(database, &owner, &name)?, &name, &host)
-        })
-        .await
+        let found = self.0.recall(owner, name).await?;
+        let found =
+            found.filter(|it| !it.is_shared()).ok_or_else(|| found::missing(name, &host))?;
+        found.check_host(&host)?;
+        found.check_use(false)?;
+        let source = found.record.source.clone();
+        let value = self.0.run(move |store, _| store.values.read(&source)).await;
+        let value = match value {
+            Ok(None) => found.renewer.token().await.map(|token| Secret::new(token.value)),
+            other => other.and_then(|value| value.ok_or_else(|| found::missing(name, &host))),
+        };
+        value.map_err(|error| error.during(format_args!("secret {name:?}")))
     }
 
-    /// A secret that is refused for any of its hosts is left out for all, as the gateway knows
+    /// A secret that is refused for any of its rules is left out for all, as the gateway knows
     /// secrets by name alone. If the database fails, so does the whole call.
     pub async fn gather(&self, owner: &Owner, policy: &Policy) -> Result<Gathered> {
-        let mut seen = HashSet::new();
-        let wanted =
-            policy.injections().filter(|(host, name)| seen.insert((host.to_string(), *name)));
-        let wanted: Vec<_> = wanted.map(|(host, name)| (host.clone(), name.to_owned())).collect();
-        if wanted.is_empty() {
+        let mut uses = BTreeMap::<_, Vec<_>>::new();
+        for (host, injection) in policy.injection_forms() {
+            let secret = injection.secret().to_owned();
+            uses.entry(secret).or_default().push((host.clone(), injection.clone()));
+        }
+        if uses.is_empty() {
             return Ok(Gathered::default());
         }
-        let owner = owner.clone();
-        self.run(move |memory, database| {
-            let (mut found, mut refused) = (BTreeMap::new(), BTreeMap::new());
-            for (host, name) in wanted {
-                match memory.resolve(memory.find(database, &owner, &name)?, &name, &host) {
-                    Ok(secret) => drop(found.insert(name, secret)),
-                    Err(error) => drop(refused.insert(name, error)),
+        let user = self.0.user(owner).await?;
+        self.0
+            .run(move |store, database| {
+                let mut all = Gathered::default();
+                for (name, uses) in &uses {
+                    let given = store.find(database, &user, name)?.transpose().and_then(|found| {
+                        let found = found.ok_or_else(|| found::missing(name, &uses[0].0))?;
+                        uses.iter().try_for_each(|(host, form)| found.check(host, form))?;
+                        let value = store.values.read(&found.record.source);
+                        let value =
+                            value.map_err(|it| it.during(format_args!("secret {name:?}")))?;
+                        all.shared.extend(found.is_shared().then(|| name.clone()));
+                        Ok(value.map(Revealed))
+                    });
+                    match given {
+                        Ok(value) => drop(all.secrets.insert(name.clone(), value)),
+                        Err(error) => all.refused.push(error),
+                    }
                 }
-            }
-            found.retain(|name, _| !refused.contains_key(name));
-            Ok((found, refused.into_values().collect()))
-        })
-        .await
+                for (name, error) in sharing::beside_shared(&uses, &all.shared) {
+                    all.refused.extend(all.secrets.remove(name).map(|_| error));
+                }
+                Ok(all)
+            })
+            .await
+    }
+
+    /// A token or a signature for a gateway that enforces `policy`, and may have been taken over.
+    pub async fn supply(
+        &self,
+        owner: &Owner,
+        (policy, tainted): (&Policy, bool),
+        asked: &CredentialRequest,
+    ) -> Result<Credential, DialError> {
+        on_demand::supply(&self.0, owner, (policy, tainted), asked).await
+    }
+
+    /// Has the next request look its secret up anew.
+    pub fn forget(&self) {
+        self.0.forget();
     }
 
     /// Whether another process or host has changed a secret, or an editor its file, since the last call.
     pub async fn changed_elsewhere(&self) -> Result<bool> {
-        self.run(|memory, database| {
-            let now = database.read(secrets::version)?;
-            let mut changed = std::mem::replace(&mut *memory.version.lock(), now) != now;
-            for (path, seen) in memory.watched.lock().iter_mut() {
-                changed |= std::mem::replace(seen, modified(path)) != *seen;
-            }
-            Ok(changed)
-        })
-        .await
+        self.0.run(Store::changed_elsewhere).await
     }
-
-    /// Runs `work` on the database's thread, where it may read files too.
-    fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Memory, Blocking) -> Result<T> + Send + 'static,
-    ) -> Pending<T> {
-        let memory = self.memory.clone();
-        self.database.run(move |database| work(&memory, database))
-    }
-}
-
-impl Memory {
-    /// Makes one change, which then does not count as made elsewhere.
-    fn change(&self, database: Blocking, work: impl FnOnce(&Sql) -> Result<()>) -> Result<()> {
-        let version = database.write(|db| work(db).and_then(|()| secrets::version(db)))?;
-        let mut known = self.version.lock();
-        if *known + 1 == version {
-            *known = version;
-        }
-        Ok(())
-    }
-
-    fn find(&self, database: Blocking, owner: &Owner, name: &str) -> Result<Found> {
-        let is_shared = name.starts_with(REGISTRY_SECRET_PREFIX);
-        match &self.own_logins {
-            Some(logins) if is_shared => Ok(logins.lock().get(name).cloned().map(Ok)),
-            _ if is_shared => {
-                database.read(|db| secrets::get(db, &self.keyring, &Owner::SHARED, name))
-            }
-            _ => database.read(|db| secrets::get(db, &self.keyring, owner, name)),
-        }
-    }
-
-    fn resolve(&self, found: Found, name: &str, host: &HostPattern) -> Result<Secret> {
-        let record = found.transpose()?.ok_or_else(|| {
-            Error::policy(format!(
-                "there is no secret {name:?}; add it with `caisson secret set {name} --host {host}`"
-            ))
-        })?;
-        if !record.hosts.iter().any(|bound| bound.covers(host)) {
-            let bound: Vec<_> = record.hosts.iter().map(HostPattern::to_string).collect();
-            return Err(Error::policy(format!(
-                "secret {name:?} is bound to {}, and cannot be sent to {host}",
-                bound.join(", ")
-            )));
-        }
-        self.value(&record.source).map_err(|error| error.during(format_args!("secret {name:?}")))
-    }
-
-    fn value(&self, source: &Source) -> Result<Secret> {
-        let value = match source {
-            Source::Value(value) => value.clone(),
-            Source::Env(name) => std::env::var_os(name)
-                .and_then(|value| value.into_string().ok())
-                .ok_or_else(|| Error::invalid(format!("caisson's environment has no {name:?}")))?,
-            Source::File(path) => {
-                self.watched.lock().entry(path.clone()).or_insert_with(|| modified(path));
-                read(path).map_err(|error| Error::invalid(error).during(path.display()))?
-            }
-        };
-        let value = value.trim();
-        if value.is_empty() || value.len() > MAX_VALUE || value.contains(char::is_control) {
-            return Err(Error::invalid(format!("a secret is one line of 1 to {MAX_VALUE} bytes")));
-        }
-        Ok(Secret::new(value.into()))
-    }
-}
-
-fn read(path: &Path) -> Result<String> {
-    if !std::fs::metadata(path)?.is_file() {
-        return Err(Error::invalid("it is not a regular file"));
-    }
-    let mut bytes = Vec::new();
-    File::open(path)?.take(4 * MAX_VALUE as u64).read_to_end(&mut bytes)?;
-    text::decode(&bytes)
-}
-
-fn modified(path: &Path) -> Option<SystemTime> {
-    std::fs::metadata(path).and_then(|metadata| metadata.modified()).ok()
 }

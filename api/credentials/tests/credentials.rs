@@ -3,7 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 use caisson_catalog::Catalog;
-use caisson_credentials::Credentials;
+use caisson_credentials::{Credentials, Gathered, Settings};
+use caisson_egress::Dialer;
 use caisson_keyring::Keyring;
 use caisson_model::{Code, Owner};
 use caisson_policy::Policy;
@@ -14,7 +15,9 @@ async fn host(postgres: &Postgres) -> Credentials {
     let key_file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&key_file, "ab".repeat(32)).unwrap();
     let catalog = Catalog::connect(&postgres.url(), Keyring::load(key_file.path()).unwrap());
-    Credentials::open(&catalog.unwrap(), true).await.unwrap()
+    let dialer = Dialer::with_environment(&Default::default(), |_| None).unwrap().into();
+    let settings = Settings { is_daemon: true, is_fleets: true, dialer, configured: [].into() };
+    Credentials::open(&catalog.unwrap(), settings).await.unwrap()
 }
 
 async fn put(host: &Credentials, name: &str) {
@@ -48,8 +51,11 @@ async fn a_damaged_secret_fails_alone_and_a_database_that_is_away_fails_the_call
     put(&host, "b").await;
     assert!(!postgres.dump().contains("the-value"));
     postgres.query("UPDATE secrets SET record = record || 'AAAA' WHERE name = 'b'");
-    let (found, refused) = host.gather(&owner, &policy).await.unwrap();
-    assert_eq!((found["a"].expose(), found.len(), refused.len()), ("the-value", 1, 1));
+    let Gathered { secrets: found, refused, .. } = host.gather(&owner, &policy).await.unwrap();
+    assert_eq!(
+        (found["a"].as_ref().unwrap().0.expose(), found.len(), refused.len()),
+        ("the-value", 1, 1)
+    );
 
     postgres.stop();
     assert_eq!(host.gather(&owner, &policy).await.map(drop).unwrap_err().code(), Code::Unavailable);

@@ -54,6 +54,7 @@ impl Host {
 
     /// Gives each sandbox that injects secrets their present values.
     pub async fn refresh_secrets(&self) {
+        self.resources.credentials.forget();
         // A gateway that cannot be told is ended, which its own sandbox reports.
         join_all(self.sandboxes.all().iter().map(|sandbox| sandbox.refresh_secrets())).await;
     }

@@ -1,5 +1,6 @@
 //! What all sandboxes of one process share: the data folder, its stores, the VMMs and the network.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -8,14 +9,16 @@ use caisson_blobs::{Layers, PinGuard};
 use caisson_catalog::Catalog;
 use caisson_catalog::keys::{self, QuotaDelta};
 use caisson_catalog::records::Chains;
-use caisson_credentials::Credentials;
+use caisson_credentials::{Credentials, Settings};
 use caisson_egress::{Authority, Dialer};
 use caisson_folder::{Folder, Level};
 use caisson_journal::Journal;
 use caisson_keyring::Keyring;
 use caisson_launch::{Accel, JailConfig};
 use caisson_machine::{Local, Machines, Platform};
-use caisson_model::{Code, Error, HostState, KeyedLock, Limits, Owner, Pool, Result, SandboxId};
+use caisson_model::{
+    Code, ConfiguredSecret, Error, HostState, KeyedLock, Limits, Owner, Pool, Result, SandboxId,
+};
 use caisson_sql::Database;
 use caisson_vmm_protocol::CpuModel;
 use futures_util::future::BoxFuture;
@@ -43,6 +46,7 @@ pub struct HostConfig {
     pub limits: Limits,
     pub pools: Vec<Pool>,
     pub dialer: Arc<Dialer>,
+    pub secrets: BTreeMap<String, ConfiguredSecret>,
     /// Takes the place of this computer's VMMs.
     pub platform: Option<Arc<dyn Platform>>,
 }
@@ -99,9 +103,11 @@ impl Resources {
                 limits.cpu_percent,
             ))
         });
+        let (dialer, configured) = (config.dialer.clone(), config.secrets.clone());
+        let secrets = Settings { is_daemon, is_fleets: fleet.is_some(), dialer, configured };
         Ok(Arc::new(Self {
             layers: Layers::new(&folder, catalog.records.clone(), runtime, limits.disk_mib, remote),
-            credentials: Credentials::open(&catalog, is_daemon).await?,
+            credentials: Credentials::open(&catalog, secrets).await?,
             admission: Admission::new(limits, platform.memory().total_mib),
             machines: Machines::new(platform, folder.space().clone(), limits.guest_timeout()),
             metrics: Metrics::new(),

@@ -33,6 +33,7 @@ impl Host {
         };
         let stops: Vec<_> = self.sandboxes.all().into_iter().map(stop).collect();
         futures_util::stream::iter(stops).buffer_unordered(PARALLEL_STOPS).collect::<()>().await;
+        resources.credentials.close().await;
         self.spares.drain(|_| true).await;
         resources.machines.close().await;
         match &resources.fleet {

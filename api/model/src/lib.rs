@@ -51,7 +51,10 @@ pub use limits::{Limits, Pool};
 pub use owner::Owner;
 pub use page::{ListFilter, Page};
 pub use sandbox::{Fork, NewSandbox, SandboxInfo, SandboxState, SandboxUpdate, Size, Spent};
-pub use secret::{NewSecret, SecretInfo};
+pub use secret::{
+    AwsKeys, ConfiguredSecret, GitHubApp, GitHubId, NewSecret, OAuth2Client, SecretCommand,
+    SecretInfo, SecretSharing,
+};
 pub use snapshot::{NewSnapshot, SnapshotInfo, SnapshotKind};
 pub use time::Time;
 pub use volume::{MAX_VOLUMES, NewVolume, VolumeInfo, VolumeMount, check_volumes};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use caisson_catalog::replies::{self, Receipt};
 use caisson_host::{Host, detached};
-use caisson_model::{Code, Error, KeyId, NewSecret, Owner, Result, SecretInfo};
+use caisson_model::{Code, Error, KeyId, Owner, Result};
 use caisson_policy::Grants;
 use caisson_registries::Finder;
 use caisson_sql::Database;
@@ -71,33 +71,6 @@ impl Caisson {
     /// Suspends a daemon's sandboxes, or deletes an embedding program's, and waits for that.
     pub async fn close(self) {
         self.host().close().await;
-    }
-
-    /// Stores a secret. Running sandboxes use the new value from their next request.
-    pub async fn set_secret(&self, name: &str, secret: NewSecret) -> Result<()> {
-        let name = name.to_owned();
-        self.detach(async move |this| {
-            this.host().resources.credentials.put(this.owner(), &name, secret).await?;
-            tokio::join!(this.host().refresh_secrets(), this.announce(Change::Secrets));
-            Ok(())
-        })
-        .await
-    }
-
-    /// Removes a secret. Requests that need it fail from now on.
-    pub async fn delete_secret(&self, name: &str) -> Result<()> {
-        let name = name.to_owned();
-        self.detach(async move |this| {
-            this.host().resources.credentials.remove(this.owner(), &name).await?;
-            tokio::join!(this.host().refresh_secrets(), this.announce(Change::Secrets));
-            Ok(())
-        })
-        .await
-    }
-
-    /// The secrets' names and hosts.
-    pub async fn secrets(&self) -> Result<Vec<SecretInfo>> {
-        self.host().resources.credentials.list(self.owner()).await
     }
 
     /// The metrics, in Prometheus's text format.

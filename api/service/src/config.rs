@@ -1,5 +1,6 @@
 //! The operator's settings: `--config`, or what an embedding program sets.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use caisson_folder::Folder;
 pub use caisson_launch::Accel;
 use caisson_launch::JailConfig;
 use caisson_machine::Platform;
-use caisson_model::{Error, Limits, Pool, Result, text};
+use caisson_model::{ConfiguredSecret, Error, Limits, Pool, Result, text};
 use caisson_policy::{Grants, PolicySpec};
 use caisson_registries::RegistryConfig;
 use caisson_vmm_protocol::CpuModel;
@@ -34,6 +35,8 @@ pub struct Config {
     pub registries: RegistryConfig,
     /// A folder of further grants; `grants` in the data folder by default.
     pub grants_dir: Option<PathBuf>,
+    /// Secrets that programs of this host print.
+    pub secrets: BTreeMap<String, ConfiguredSecret>,
     /// Sandboxes to keep ready.
     pub pools: Vec<Pool>,
     /// What the host gives at most.
@@ -95,6 +98,11 @@ impl Config {
         let paths = paths.chain(&mut config.key_file).chain(fleets);
         for path in paths.chain(&mut config.data_dir).chain(&mut config.grants_dir) {
             *path = folder.join(&path);
+        }
+        for program in config.secrets.values_mut().filter_map(|it| it.command.argv.first_mut()) {
+            if program.contains('/') {
+                *program = folder.join(&program).to_string_lossy().into();
+            }
         }
         // Memory can only move to a processor that has all the guest's features.
         let names_model =

@@ -36,6 +36,7 @@ mod placement;
 mod policies;
 mod sandbox;
 mod sandboxes;
+mod secrets;
 mod snapshot;
 pub mod tls;
 pub mod uploads;

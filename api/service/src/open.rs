@@ -69,6 +69,7 @@ impl Caisson {
             limits: config.limits.clone(),
             pools: config.pools.clone(),
             dialer: dialer.clone(),
+            secrets: config.secrets.clone(),
             platform: config.platform.clone(),
         }))
         .await?;

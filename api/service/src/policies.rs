@@ -64,7 +64,8 @@ impl Caisson {
         let expansion = caisson_policy::expand(spec, &self.shared.grants, &found.registries);
         let expansion = expansion.map_err(Error::policy)?;
         let policy = compile_within_limits(&expansion.policy)?;
-        let mut env = policy.placeholders();
+        let mut env = policy.aws_variables();
+        env.extend(policy.placeholders());
         env.extend(expansion.env);
         check_env(&env)
             .map_err(|error| Error::policy(error).during("the variables that the policy sets"))?;
@@ -82,7 +83,7 @@ impl Caisson {
         for (name, value) in &logins {
             credentials.put_registry(name, value, &policy).await?;
         }
-        match credentials.gather(owner, &policy).await?.1.pop() {
+        match credentials.gather(owner, &policy).await?.refused.pop() {
             Some(error) => Err(Error::policy(error)),
             None => Ok(expanded),
         }

@@ -1,6 +1,6 @@
 //! What the daemon hands a gateway to enforce: rules, taint, secrets and slices of budget.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -18,18 +18,28 @@ pub struct GatewayConfig {
     pub policy: PolicySpec,
     /// Whether the sandbox is tainted.
     pub tainted: bool,
-    /// The secrets that the rules inject, by name. Nowhere else can a secret be serialised.
-    #[serde(serialize_with = "reveal", deserialize_with = "conceal")]
-    pub secrets: BTreeMap<String, Secret>,
+    /// The secrets that the rules inject, by name. The daemon is asked for one that has no value
+    /// at each request. A VMM that cannot do that cannot read this either, and is replaced.
+    pub secrets: BTreeMap<String, Option<Revealed>>,
+    /// Those of them that the sandbox's owner may use, and must not learn.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub shared: BTreeSet<String>,
 }
 
-fn reveal<S: Serializer>(secrets: &BTreeMap<String, Secret>, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_map(secrets.iter().map(|(name, secret)| (name, secret.expose())))
+/// A secret on its way to a gateway. Nowhere else can one be serialised.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Revealed(pub Secret);
+
+impl Serialize for Revealed {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(self.0.expose())
+    }
 }
 
-fn conceal<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Secret>, D::Error> {
-    let values = BTreeMap::<String, String>::deserialize(from)?;
-    Ok(values.into_iter().map(|(name, value)| (name, Secret(value))).collect())
+impl<'de> Deserialize<'de> for Revealed {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from).map(|value| Self(Secret(value)))
+    }
 }
 
 /// A credential. It cannot be printed or serialised by accident.

@@ -10,6 +10,7 @@
 mod authoring;
 mod challenge;
 mod config;
+mod credential;
 mod enforce;
 mod error;
 mod hosts;
@@ -26,7 +27,8 @@ mod url;
 #[cfg(feature = "authoring")]
 pub use authoring::*;
 pub use challenge::Challenge;
-pub use config::{GatewayConfig, Secret, Spend};
+pub use config::{GatewayConfig, Revealed, Secret, Spend};
+pub use credential::{Credential, CredentialRequest, Unsigned, is_s3};
 pub use enforce::{
     BodyGuard, Injection, Passage, Permit, Policy, Redirects, RequestHead, TokenRequest,
 };
@@ -37,5 +39,7 @@ pub use name::{Host, HostName, Target};
 pub use question::{Question, ShownRequest};
 pub use reason::{Denial, DialError, Reason};
 pub use record::{Attempt, Facts, Record, Verdict};
-pub use spec::{BudgetSpec, InjectSpec, Mode, PolicySpec, QuerySpec, RuleSpec, WhenTainted};
+pub use spec::{
+    BudgetSpec, InjectSpec, Mode, PolicySpec, QuerySpec, RuleSpec, SigV4Spec, WhenTainted,
+};
 pub use url::escape_target;

@@ -46,6 +46,8 @@ reasons! {
     UpgradeNotAllowed = "upgrade_not_allowed",
     /// The rule injects a secret, and the request came without TLS.
     TlsRequired = "tls_required",
+    /// The rule signs for AWS, and the request is of a kind that is never signed.
+    SigningRefused = "signing_refused",
     /// Not TCP, or not what the rule's mode carries.
     ProtocolNotAllowed = "protocol_not_allowed",
     /// The guest used an address that it was not given and that no rule names.
@@ -70,7 +72,7 @@ reasons! {
     Limit = "limit",
     /// The guest's TLS handshake failed, as when a client does not trust the sandbox's CA.
     HandshakeFailed = "handshake_failed",
-    /// The secret to inject is missing, or cannot be put in a header.
+    /// The secret to inject is missing, its token cannot be had, or no header can hold it.
     SecretUnavailable = "secret_unavailable",
     /// The upstream's name has no address.
     UpstreamUnresolved = "upstream_unresolved",

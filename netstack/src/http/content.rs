@@ -49,14 +49,9 @@ impl Held {
     }
 }
 
-/// Puts what was judged in place of `body`. Gives a socket if the response needs [`filter`].
-pub(super) async fn judge(
-    exchange: &Exchange,
-    head: &mut Parts,
-    body: &mut Source,
-) -> Result<Option<UnixStream>, Fault> {
-    let permit = exchange.permit();
-    let (mut guard, mut held) = (permit.body_guard(), Held(Vec::new(), Vec::new()));
+/// Reads all of `body`, which then gives those very bytes.
+pub(super) async fn hold(exchange: &Exchange, body: &mut Source) -> Result<Bytes, Fault> {
+    let (mut guard, mut held) = (exchange.permit().body_guard(), Held(Vec::new(), Vec::new()));
     held.reserve(exchange, body.length().map_or(0, |it| it.try_into().unwrap_or(usize::MAX)))?;
     // Trailers are dropped: a server could take them for the headers that were judged.
     while let Some(frame) = poll_fn(|cx| body.poll_frame(cx)).await.map_err(broken)? {
@@ -64,14 +59,24 @@ pub(super) async fn judge(
         held.reserve(exchange, held.0.len() + piece.len())?;
         held.0.extend_from_slice(&piece);
     }
+    let held = Bytes::from_owner(held);
+    body.body = Received::Held(held.clone());
+    Ok(held)
+}
 
-    let question = Inspection::new(permit.content_rules().collect(), head, held.0.len());
+/// Has the daemon judge what was held. Gives a socket if the response needs [`filter`].
+pub(super) async fn judge(
+    exchange: &Exchange,
+    head: &mut Parts,
+    held: &[u8],
+) -> Result<Option<UnixStream>, Fault> {
+    let question = Inspection::new(exchange.permit().content_rules().collect(), head, held.len());
     let socket = std::os::unix::net::UnixStream::from(exchange.core.daemon.inspector().await?);
     let asking = async {
         let mut socket =
             socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket))?;
         stream::write(&mut socket, &question, &[]).await?;
-        socket.write_all(&held.0).await?;
+        socket.write_all(held).await?;
         Ok((stream::read(&mut socket).await?.0, socket))
     };
     let unjudged = |error: io::Error| Unavailable(format!("it did not judge the body: {error}"));
@@ -79,7 +84,6 @@ pub(super) async fn judge(
     exchange.note(|facts| facts.subject = subject);
     denial.map_or(Ok(()), Err)?;
 
-    body.body = Received::Held(Bytes::from_owner(held));
     if filters {
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Instant;
 
-use caisson_policy::{Attempt, Facts, Permit, Reason, RequestHead};
+use caisson_policy::{Attempt, Facts, Permit, Reason, RequestHead, is_s3};
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Version};
@@ -14,7 +14,7 @@ use super::refusal::{self, Form};
 use super::registry::{self, Answer};
 use super::send::{Credential, send};
 use super::source::Source;
-use super::{Connection, Upload, content, websocket};
+use super::{Connection, Upload, content, on_demand, websocket};
 use crate::admit::Origin;
 use crate::exchange::{Exchange, Subject};
 use crate::fault::Fault;
@@ -104,9 +104,14 @@ async fn forward(
     let (core, permit) = (&exchange.core, exchange.permit());
     head.extensions.clear();
     permit.rewrite(&mut head);
-    let mut filter = None;
-    if permit.reads_content() {
-        filter = Box::pin(content::judge(exchange, &mut head, &mut body)).await?;
+    let signer = permit.injections().iter().find_map(|it| Some((it.secret(), it.sigv4()?)));
+    let (mut filter, mut signed_body) = (None, None);
+    if permit.reads_content() || signer.is_some_and(|(_, scope)| !is_s3(&scope.service)) {
+        let held = Box::pin(content::hold(exchange, &mut body)).await?;
+        if permit.reads_content() {
+            filter = Box::pin(content::judge(exchange, &mut head, &held)).await?;
+        }
+        signed_body = signer.and(Some(held));
     }
     let head_size = head::size(&head) + exchange.target.host.to_string().len();
     let length = body.length().map_or(0, |it| usize::try_from(it).unwrap_or(usize::MAX));
@@ -119,6 +124,9 @@ async fn forward(
         Box::pin(exchange.await_approval(&protocol, Some(request))).await?;
     }
 
+    if core.secrets.borrow().has_on_demand() {
+        Box::pin(on_demand::fetch_tokens(exchange)).await?;
+    }
     let mut masks = core.secrets.borrow_mut().masks(&exchange.target.host, exchange.masked.clone());
     let mut range = None;
     if !masks.is_empty() {
@@ -137,6 +145,10 @@ async fn forward(
         let token = if permit.registry_login() { limits::TOKEN_BYTES } else { 0 };
         let margin = masks.longest().max(token) as u64;
         range = range::widen(&mut head, margin).map(|wanted| (wanted, margin));
+    }
+    if let Some((secret, _)) = signer {
+        let request = (&mut head, checked.names_port, signed_body);
+        Box::pin(on_demand::sign(exchange, secret, request, &mut masks)).await?;
     }
     let is_head = head.method == Method::HEAD;
     let (client, mut response) = if permit.registry_login() {

@@ -28,7 +28,7 @@ const HOP_BY_HOP: [HeaderName; 9] = [
 pub(super) struct Checked {
     pub websocket: bool,
     wants_trailers: bool,
-    names_port: bool,
+    pub names_port: bool,
 }
 
 fn bad(detail: &str) -> Fault {

@@ -10,6 +10,7 @@ mod download;
 mod forward;
 mod framing;
 mod head;
+mod on_demand;
 mod refusal;
 mod registry;
 mod replay;

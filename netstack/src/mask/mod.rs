@@ -65,7 +65,7 @@ impl Masks {
         Self { content, ..self.clone() }
     }
 
-    /// Masks `token` too, in a response that is masked already.
+    /// Masks `token` too. That alone does not make a response be decoded.
     pub fn add(&mut self, token: &Secret) {
         self.own.extend(Text::bare(token).forms().into_iter().map(Rc::new));
     }
@@ -87,7 +87,7 @@ impl Masks {
 
     /// Masks values, and removes a header that has a secret in its name.
     pub fn mask_headers(&self, headers: &mut HeaderMap) {
-        if self.is_empty() {
+        if self.is_empty() && self.own.is_empty() {
             return;
         }
         let mut spoilt: Vec<HeaderName> =

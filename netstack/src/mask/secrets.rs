@@ -3,12 +3,15 @@
 //! A host is masked on all its rules, since it could repeat under one what it was sent under
 //! another. It stays masked for a secret that has since been replaced. Each text is held once,
 //! however many rules and hosts have it.
+//!
+//! A host that gets a shared secret gets no other, and no other is masked there. The owner could
+//! store a guess at an echo of the shared one, and see from the mask whether it was right.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
-use caisson_policy::{Host, HostName, HostPattern, Permit, Policy, Reason, Secret};
+use caisson_policy::{Host, HostName, HostPattern, Permit, Policy, Reason, Revealed, Secret};
 use http::{HeaderMap, HeaderValue};
 
 use super::form::{Form, Text};
@@ -19,6 +22,11 @@ use crate::limits;
 #[derive(Default)]
 pub(crate) struct Secrets {
     values: BTreeMap<String, Secret>,
+    /// Those that the daemon is asked for. Their value is the last token that it gave.
+    on_demand: BTreeSet<String>,
+    shared: BTreeSet<String>,
+    /// Those that get a shared secret, or once did. The operator names each.
+    shared_hosts: HashSet<HostPattern>,
     texts: HashMap<Text, Known>,
     /// How often the secrets have been replaced.
     generation: u64,
@@ -31,10 +39,45 @@ struct Known {
     hosts: HashSet<HostPattern>,
     /// The last generation that had it.
     generation: u64,
+    is_shared: bool,
 }
 
 impl Secrets {
-    pub fn replace(&mut self, policy: &Policy, values: BTreeMap<String, Secret>) {
+    pub fn replace(
+        &mut self,
+        policy: &Policy,
+        given: BTreeMap<String, Option<Revealed>>,
+        shared: BTreeSet<String>,
+    ) {
+        let on_demand = given.iter().filter(|(_, value)| value.is_none());
+        let on_demand: BTreeSet<_> = on_demand.map(|(name, _)| name.clone()).collect();
+        self.values.retain(|name, _| on_demand.contains(name) && self.on_demand.contains(name));
+        self.values.extend(given.into_iter().filter_map(|(name, value)| Some((name, value?.0))));
+        (self.on_demand, self.shared) = (on_demand, shared);
+        self.learn_all(policy);
+    }
+
+    pub fn has_on_demand(&self) -> bool {
+        !self.on_demand.is_empty()
+    }
+
+    /// The secrets whose tokens go to `host`.
+    pub fn tokens_for(&self, policy: &Policy, host: &Host) -> BTreeSet<String> {
+        let goes = |to: &HostPattern| matches!(host, Host::Name(name) if to.matches(name));
+        let sent = policy.injection_forms().filter(|(to, it)| goes(to) && it.sigv4().is_none());
+        sent.filter_map(|(_, it)| self.on_demand.get(it.secret()).cloned()).collect()
+    }
+
+    pub fn set_token(&mut self, policy: &Policy, name: String, token: Option<Revealed>) {
+        if let Some(Revealed(token)) = token.filter(|_| self.on_demand.contains(&name))
+            && self.values.insert(name, token.clone()) != Some(token)
+        {
+            self.learn_all(policy);
+        }
+    }
+
+    fn learn_all(&mut self, policy: &Policy) {
+        let values = std::mem::take(&mut self.values);
         self.generation += 1;
         let (mut by_name, mut by_shape) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
         let blank = Secret::new(String::new());
@@ -44,11 +87,12 @@ impl Secrets {
             by_shape.entry(shape).or_insert((injection, Vec::new())).1.push(hosts);
         }
         for (name, hosts) in by_name {
-            values.get(name).into_iter().for_each(|secret| self.learn(Text::bare(secret), &hosts));
+            values.get(name).into_iter().for_each(|it| self.learn(name, Text::bare(it), &hosts));
         }
         for (injection, hosts) in by_shape.into_values() {
-            let Some(secret) = values.get(injection.secret()) else { continue };
-            Text::sent(injection, secret).into_iter().for_each(|text| self.learn(text, &hosts));
+            let name = injection.secret();
+            let Some(secret) = values.get(name) else { continue };
+            Text::sent(injection, secret).into_iter().for_each(|it| self.learn(name, it, &hosts));
         }
         self.values = values;
         self.forget_oldest();
@@ -59,11 +103,15 @@ impl Secrets {
         }
     }
 
-    fn learn(&mut self, text: Text, hosts: &[&HostPattern]) {
+    fn learn(&mut self, name: &str, text: Text, hosts: &[&HostPattern]) {
         let known = self.texts.entry(text).or_insert_with_key(|text| {
             let forms = text.forms().into_iter().map(Rc::new).collect();
-            Known { forms, hosts: HashSet::new(), generation: 0 }
+            Known { forms, hosts: HashSet::new(), generation: 0, is_shared: false }
         });
+        if self.shared.contains(name) {
+            known.is_shared = true;
+            self.shared_hosts.extend(hosts.iter().copied().cloned());
+        }
         known.generation = self.generation;
         known.hosts.extend(hosts.iter().copied().cloned());
         if known.hosts.len() > limits::NAMES {
@@ -82,7 +130,13 @@ impl Secrets {
 
     fn forms_for(&self, name: &HostName) -> Vec<Rc<Form>> {
         let bound = self.texts.values().filter(|it| it.hosts.iter().any(|it| it.matches(name)));
+        let only_shared = self.gets_shared(name);
+        let bound = bound.filter(|known| known.is_shared || !only_shared);
         bound.flat_map(|known| known.forms.iter().cloned()).collect()
+    }
+
+    fn gets_shared(&self, name: &HostName) -> bool {
+        self.shared_hosts.iter().any(|host| host.matches(name))
     }
 
     /// The masks for one response of `host`, which count in `masked`.
@@ -113,7 +167,16 @@ impl Secrets {
             let unusable = |why| {
                 Fault::failed(Reason::SecretUnavailable, format!("the secret `{name}` {why}"))
             };
+            names.push(name);
+            if injection.sigv4().is_some() && self.on_demand.contains(name) {
+                continue;
+            }
             let secret = self.values.get(name).ok_or_else(|| unusable("is not set"))?;
+            if matches!(&permit.target().host, Host::Name(host) if self.gets_shared(host))
+                && !self.shared.contains(name)
+            {
+                return Err(unusable("cannot follow a shared one to this host; use a new sandbox"));
+            }
             if injection.is_whole_login() && !secret.expose().contains(':') {
                 return Err(unusable("must be USER:PASSWORD, unless `basic_user` names the user"));
             }
@@ -123,7 +186,6 @@ impl Secrets {
             // HTTP/2 then keeps it out of its compression table, where guesses could be tested.
             value.set_sensitive(true);
             headers.insert(injection.header(), value);
-            names.push(name);
         }
         Ok((!names.is_empty()).then(|| names.join(",")))
     }

@@ -113,7 +113,8 @@ impl Rig {
 
     /// Sets or replaces a secret.
     pub fn secret(&self, name: &str, value: &str) {
-        self.amend(|config| drop(config.secrets.insert(name.into(), Secret::new(value.into()))));
+        let value = Some(caisson_policy::Revealed(Secret::new(value.into())));
+        self.amend(|config| drop(config.secrets.insert(name.into(), value)));
     }
 
     /// Whether the daemon has stored a taint.

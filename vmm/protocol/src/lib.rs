@@ -13,7 +13,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use caisson_policy::{DialError, GatewayConfig, HostName, Question, Record, Spend, Target};
+use caisson_policy::{
+    Credential, CredentialRequest, DialError, GatewayConfig, HostName, Question, Record, Spend,
+    Target,
+};
 pub use caisson_wire::descriptors::{KVM_FD, LINK_FD, LISTENER_FD, SCRATCH_FD};
 use serde::{Deserialize, Serialize};
 
@@ -227,6 +230,8 @@ pub enum Ask {
     Inspector,
     /// A slice of the budget that `account` names. Answered by [`Answer::Leased`].
     Lease { account: String, need: Spend },
+    /// A token or a signature. Answered by [`Answer::Credential`].
+    Credential(Box<CredentialRequest>),
     /// Stores the taint that a response from `host` brings. Answered by [`Answer::Done`].
     Taint { host: HostName },
     /// Answered by [`Answer::Done`] once it is approved, or by [`Answer::NotApproved`].
@@ -257,6 +262,8 @@ pub enum Answer {
     Certificate { certificate_len: usize },
     /// The body is the certificates that upstreams are verified against, in DER, of these lengths.
     Roots { lengths: Vec<usize> },
+    /// What was asked for, or why the request is denied or fails.
+    Credential(Result<Credential, DialError>),
     /// At least what was needed, or else all that the budget had left.
     Leased(Spend),
     /// The most bytes that the scratch file may hold from now on. It may be lower than before.

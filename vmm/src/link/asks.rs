@@ -6,7 +6,9 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use caisson_netstack::{Daemon, Unavailable};
-use caisson_policy::{DialError, HostName, Question, Reason, Spend, Target};
+use caisson_policy::{
+    Credential, CredentialRequest, DialError, HostName, Question, Reason, Spend, Target,
+};
 use caisson_vmm_protocol::{Answer, Ask, FromVmm};
 use tokio::sync::oneshot;
 
@@ -147,6 +149,14 @@ impl Daemon for Asks {
             (Answer::Leased(lease), ..) => Ok(lease),
             _ => Err(wrong_answer()),
         }
+    }
+
+    async fn credential(&self, asked: CredentialRequest) -> Result<Credential, DialError> {
+        let Unavailable(message) = match self.ask(Ask::Credential(asked.into())).await {
+            Ok((Answer::Credential(given), ..)) => return given,
+            other => other.err().unwrap_or_else(wrong_answer),
+        };
+        Err(DialError { reason: Reason::DaemonUnavailable, message })
     }
 
     async fn taint(&self, host: &HostName) -> Result<(), Unavailable> {

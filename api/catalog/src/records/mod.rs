@@ -8,6 +8,7 @@ mod image;
 mod key;
 mod parts;
 mod sandbox;
+mod secret;
 mod snapshot;
 mod volume;
 
@@ -19,5 +20,6 @@ pub use parts::{Account, Accounts, Chains, Ledger, Mounted, Server, Settings, Va
 pub use sandbox::{
     CommandGrant, E2bState, Expanded, MachineRecord, RestorePoint, SandboxFields, SandboxRecord,
 };
+pub use secret::{Failure, Renewal, SecretRecord, Source, Token};
 pub use snapshot::{SnapshotFields, SnapshotRecord};
 pub use volume::{Attachment, VolumeRecord};

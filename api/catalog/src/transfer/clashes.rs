@@ -107,8 +107,8 @@ fn image(db: &Sql, Named { owner, name, record, .. }: &Named) -> Result<Finding>
 
 fn secret(db: &Sql, keyring: &Keyring, Named { id, owner, record, .. }: &Named) -> Result<Finding> {
     let Some(theirs) = secrets::get(db, keyring, owner, id)? else { return Ok(Finding::Missing) };
-    let ours = serde_json::from_str::<SecretRecord>(record).ok();
-    Ok(same_or_shared(ours.is_some() && ours == theirs.ok(), owner))
+    let ours = serde_json::from_str::<SecretRecord>(record).ok().map(SecretRecord::lasting);
+    Ok(same_or_shared(ours.is_some() && ours == theirs.ok().map(SecretRecord::lasting), owner))
 }
 
 /// No user named the image `base` or a registry's credential, and the fleet's own serve as well.

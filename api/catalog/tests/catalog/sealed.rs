@@ -10,7 +10,7 @@ use crate::fixture::{RUNTIME, at_once, keyring, on_both, on_both_with, sandbox};
 
 fn put_secret(catalog: &Catalog, owner: &Owner, name: &str) {
     let source = Source::Value("value".into());
-    let secret = SecretRecord { name: name.into(), hosts: Vec::new(), source };
+    let secret = SecretRecord::new(name, Vec::new(), source);
     let put =
         catalog.secrets.blocking().write(|db| secrets::put(db, &catalog.keyring, owner, &secret));
     put.unwrap();

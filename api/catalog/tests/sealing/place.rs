@@ -65,7 +65,7 @@ pub fn receipt(key: &str) -> Receipt {
 }
 
 pub fn secret(name: &str) -> SecretRecord {
-    SecretRecord { name: name.into(), hosts: Vec::new(), source: Source::Value(PLANTED.into()) }
+    SecretRecord::new(name, Vec::new(), Source::Value(PLANTED.into()))
 }
 
 pub fn env() -> Variables {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use caisson_credentials::Gathered;
 use caisson_folder::Level;
 use caisson_model::{Code, Result};
 use caisson_policy::GatewayConfig;
@@ -27,12 +28,14 @@ pub async fn enforce(
 ) -> JoinHandle<Result<()>> {
     let gathered = sandbox.resources.credentials.gather(&sandbox.owner, &view.policy).await;
     sandbox.resources.lacks_secrets.fetch_or(gathered.is_err(), Relaxed);
-    let (secrets, missing) = gathered.unwrap_or_else(|error| (Default::default(), vec![error]));
-    for error in missing {
+    let Gathered { secrets, shared, refused } =
+        gathered.unwrap_or_else(|error| Gathered { refused: vec![error], ..Gathered::default() });
+    for error in refused {
         tracing::warn!(sandbox = %sandbox.id, %error, "requests that need a secret will fail");
     }
     let (policy, tainted) = (view.policy.spec(), view.record.info.tainted);
-    let outcome = vm.send(Order::Enforce(GatewayConfig { policy, tainted, secrets }), Vec::new());
+    let config = GatewayConfig { policy, tainted, secrets, shared };
+    let outcome = vm.send(Order::Enforce(config), Vec::new());
     let (sandbox, vm) = (sandbox.clone(), vm.clone());
     tokio::spawn(async move {
         let refusal = match vm.in_time(outcome).await {

@@ -59,6 +59,11 @@ impl VmmRequests {
             Ask::Lease { account, need } => {
                 Ok(Answer::Leased(sandbox.lease(&self.sandboxes, &account, need).await?).into())
             }
+            Ask::Credential(asked) => {
+                let ((policy, tainted), all) = (self.policy(), &sandbox.resources.credentials);
+                Ok(Answer::Credential(all.supply(&sandbox.owner, (&policy, tainted), &asked).await)
+                    .into())
+            }
             Ask::Taint { host } => {
                 let taint = policy::taint(format!("a response from {host}"));
                 sandbox.request(Op::Edit, Some(taint)).await.map(|_| Answer::Done.into())

@@ -186,6 +186,9 @@ fn describe_permit(permit: &Permit, head: &RequestHead<'_>) -> String {
     facts.extend(spec.max_body.map(|most| format!("the body may have at most {most} bytes")));
     facts.extend(spec.push.as_ref().map(|refs| format!("it may push {}", shown(&refs.join(", ")))));
     let injections = permit.injections().iter();
-    facts.extend(injections.map(|it| format!("the secret `{}` is added", shown(it.secret()))));
+    facts.extend(injections.map(|it| {
+        let use_made = if it.sigv4().is_some() { "signs it" } else { "is added" };
+        format!("the secret `{}` {use_made}", shown(it.secret()))
+    }));
     facts.join("; ")
 }

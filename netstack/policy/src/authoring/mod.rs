@@ -14,6 +14,7 @@ mod learn;
 mod limits;
 mod named;
 mod shadows;
+mod sigv4;
 pub(crate) mod spec;
 mod spelling;
 mod subject;
@@ -26,6 +27,7 @@ pub use explain::{Body, Explanation, explain, explain_body};
 pub use file::{DecodedText, decode_text};
 pub use grants::{Expansion, Grants, Registries, Registry, Site, expand};
 pub use learn::{Learned, Refused, learn, learn_under};
+pub use sigv4::SigningPermit;
 pub use spec::{
     GrantSpec, GraphqlSpec, JsonTest, McpKind, McpSpec, REGISTRY_SECRET_PREFIX, matches_stars,
 };

@@ -28,5 +28,6 @@ pub use request::RequestHead;
 pub use tokens::TokenRequest;
 #[cfg(feature = "authoring")]
 pub(crate) use {
-    path::Glob, pattern::Patterns, policy::SANDBOX_ACCOUNT, push::is_ref_pattern, rule::Rule,
+    path::Glob, path::Path, pattern::Patterns, policy::SANDBOX_ACCOUNT, push::is_ref_pattern,
+    rule::Rule,
 };

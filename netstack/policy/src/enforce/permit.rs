@@ -12,7 +12,7 @@ use super::rewrite::Placeholders;
 use super::rule::Rule;
 use crate::limits::ASK_SECONDS;
 use crate::spec::header_name;
-use crate::{ContentRule, InjectSpec, PolicyError, QuerySpec, RuleSpec, Secret, Target};
+use crate::{ContentRule, InjectSpec, PolicyError, QuerySpec, RuleSpec, Secret, SigV4Spec, Target};
 
 /// Proof that the policy allowed one request, or one connection in `tls` or `tcp` mode.
 ///
@@ -176,6 +176,7 @@ pub struct Injection {
     format: String,
     /// What comes before the secret in a Basic login.
     basic_start: Option<String>,
+    sigv4: Option<SigV4Spec>,
 }
 
 impl Injection {
@@ -187,12 +188,18 @@ impl Injection {
             format: format.to_owned(),
             basic_start: (spec.basic_user.as_ref().map(|user| format!("{user}:")))
                 .or(spec.basic.then(String::new)),
+            sigv4: spec.sigv4.clone(),
         })
     }
 
     /// The secret's name.
     pub fn secret(&self) -> &str {
         &self.secret
+    }
+
+    /// What the request is signed for, if the secret signs it. No header then holds the secret.
+    pub fn sigv4(&self) -> Option<&SigV4Spec> {
+        self.sigv4.as_ref()
     }
 
     /// The header to set.

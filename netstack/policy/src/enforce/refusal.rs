@@ -239,6 +239,11 @@ fn parameter(request: &RequestHead<'_>, rule: &Rule) -> Denial {
 }
 
 pub(super) fn own_credential(request: &RequestHead<'_>, name: &str, rule: &Rule) -> Denial {
+    let presigns = ["X-Amz-Credential", "X-Amz-Security-Token", "AWSAccessKeyId"].contains(&name);
+    if presigns && rule.injections.iter().any(|it| it.sigv4().is_some()) {
+        let why = "presigned URLs are refused; send the request itself";
+        return by(rule, Reason::SigningRefused, format!("{}: {why}", described(request)));
+    }
     let detail = format!(
         "{} is refused: {} injects a secret, and the parameter `{name}` may be another credential; \
          leave it out, or list it with the others that the request needs, as in query = [\"{name}\"]",

@@ -34,7 +34,7 @@ pub struct RequestHead<'a> {
 
 impl RequestHead<'_> {
     /// Every method that a server could take it to have.
-    pub(super) fn methods(&self) -> Vec<String> {
+    pub(crate) fn methods(&self) -> Vec<String> {
         let headers = self.values(&METHOD_OVERRIDES);
         let headers = headers.map(|it| String::from_utf8_lossy(it.as_bytes()));
         let parameters = self.uri.query().unwrap_or_default().split(['&', ';']);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[cfg(feature = "authoring")]
 pub(crate) use fields::given;
 pub(crate) use fields::{header_name, settable_header};
-pub use rule::{InjectSpec, Mode, QuerySpec, RuleSpec, WhenTainted};
+pub use rule::{InjectSpec, Mode, QuerySpec, RuleSpec, SigV4Spec, WhenTainted};
 
 #[cfg(feature = "schema")]
 use crate::authoring::spec::forms;

@@ -196,10 +196,26 @@ pub struct InjectSpec {
     /// Likewise, for a secret that is the whole login: `USER:PASSWORD`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub basic: bool,
+    /// In place of all those: sign the request with the secret, which holds AWS keys.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sigv4: Option<SigV4Spec>,
     /// A variable that holds a worthless value in the guest, for tools that insist on a key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: Option<String>,
     /// That value.
     #[serde(default, skip_serializing_if = "is_default")]
     pub placeholder: Option<String>,
+}
+
+/// What an AWS signature is made for.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "authoring", serde(remote = "Self"))]
+#[cfg_attr(not(feature = "authoring"), serde(deny_unknown_fields))]
+#[non_exhaustive]
+pub struct SigV4Spec {
+    /// The service's signing name, such as `s3`.
+    pub service: String,
+    /// Such as `us-east-1`.
+    pub region: String,
 }

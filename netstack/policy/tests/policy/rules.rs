@@ -178,8 +178,14 @@ fn an_injecting_rule_serves_only_tls_and_drops_the_guests_credentials() {
 
 #[test]
 fn a_secret_is_serialised_in_a_config_and_never_printed() {
-    let secrets = [("k".to_owned(), Secret::new("hunter2".into()))].into();
-    let config = GatewayConfig { policy: spec("allow = ['a.test:8443']"), tainted: true, secrets };
+    let secrets =
+        [("k".to_owned(), Some(caisson_policy::Revealed(Secret::new("hunter2".into()))))].into();
+    let config = GatewayConfig {
+        policy: spec("allow = ['a.test:8443']"),
+        tainted: true,
+        secrets,
+        ..Default::default()
+    };
     assert!(!format!("{config:?}").contains("hunter2"));
     assert_eq!(
         serde_json::from_str::<GatewayConfig>(&serde_json::to_string(&config).unwrap()).unwrap(),

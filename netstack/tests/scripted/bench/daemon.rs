@@ -8,7 +8,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use caisson_netstack::{Daemon, Unavailable};
-use caisson_policy::{DialError, HostName, Question, Reason, Spend, Target};
+use caisson_policy::{
+    Credential, CredentialRequest, DialError, HostName, Question, Reason, Spend, Target,
+};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -37,6 +39,9 @@ pub struct DaemonState {
     /// One budget serves every account.
     pub left: Cell<Spend>,
     pub taints: RefCell<Vec<String>>,
+    /// What each request for a token or a signature gets, and those requests.
+    pub credential: RefCell<Result<Credential, DialError>>,
+    pub credentials_asked: RefCell<Vec<CredentialRequest>>,
     /// Hold it to keep a taint from being stored.
     pub storing: Mutex<()>,
     /// Hold it to keep a dial under way.
@@ -64,6 +69,8 @@ impl DaemonState {
             inspecting: Mutex::new(()),
             left: Cell::default(),
             taints: RefCell::default(),
+            credential: Ok(Credential::default()).into(),
+            credentials_asked: RefCell::default(),
             storing: Mutex::new(()),
             dialling: Mutex::new(()),
             uses_tcp: Cell::new(false),
@@ -185,6 +192,11 @@ impl Daemon for Scripted {
             bytes_out: left.bytes_out - bytes_out,
         });
         Ok(Spend { requests, bytes_out })
+    }
+
+    async fn credential(&self, asked: CredentialRequest) -> Result<Credential, DialError> {
+        self.0.credentials_asked.borrow_mut().push(asked);
+        self.0.credential.borrow().clone()
     }
 
     async fn taint(&self, host: &HostName) -> Result<(), Unavailable> {

@@ -193,7 +193,8 @@ fn every_route_refuses_no_key_a_wrong_key_a_revoked_key_and_another_owners() {
 
         let operators = ["/v1/keys", "/v1/hosts", "/metrics", "/v1/images/{"]
             .iter()
-            .any(|it| route.starts_with(it));
+            .any(|it| route.starts_with(it))
+            || route.ends_with("/sharing");
         // Each owner has its own names for secrets, so a `PUT` of one touches no other's.
         if operators {
             assert_eq!(ask(&owner), 403, "{method} {route}");

@@ -143,7 +143,7 @@ impl Vmm {
 
     /// The value that its gateway has for a secret.
     pub fn secret(&self, name: &str) -> Option<String> {
-        self.read(|state| Some(state.gateway.config.secrets.get(name)?.expose().into()))
+        self.read(|state| Some(state.gateway.config.secrets.get(name)?.as_ref()?.0.expose().into()))
     }
 
     /// Its guest syncs, and runs `reboot -f`.

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use caisson_egress::{Authority, Dialer, Purpose, Relays};
 use caisson_netstack::{Daemon, Unavailable};
 use caisson_policy::{
-    DialError, GatewayConfig, HostName, Passage, Policy, Question, Reason, Spend, Target,
+    Credential, CredentialRequest, DialError, GatewayConfig, HostName, Passage, Policy, Question,
+    Reason, Spend, Target,
 };
 
 /// What the daemon would keep in its store, and what the test tells it.
@@ -104,6 +105,11 @@ impl Daemon for RigDaemon {
         leased.requests += slice.requests;
         leased.bytes_out += slice.bytes_out;
         Ok(slice)
+    }
+
+    async fn credential(&self, _: CredentialRequest) -> Result<Credential, DialError> {
+        let message = "the rig's secrets all have values".into();
+        Err(DialError { reason: Reason::SecretUnavailable, message })
     }
 
     async fn taint(&self, _host: &HostName) -> Result<(), Unavailable> {

@@ -56,6 +56,11 @@ impl Table for BudgetSpec {
     const EXPECTED: &'static str = "a budget, such as { requests = 5000, bytes_out = 1048576 }";
 }
 
+impl Table for crate::SigV4Spec {
+    const EXPECTED: &'static str = "a table such as { service = \"s3\", region = \"us-east-1\" }";
+}
+
+tables!(crate::SigV4Spec);
 tables!(PolicySpec, BudgetSpec, RuleSpec, InjectSpec, GrantSpec);
 
 #[cfg(feature = "schema")]

@@ -47,6 +47,7 @@ impl RuleSpec {
             settable_header(name, value)?;
         }
         self.inject.iter().try_for_each(InjectSpec::check)?;
+        self.tidy_sigv4()?;
         self.tidy_registry_fields()?;
         self.tidy_content()?;
         if matches!(self.host, Hosts::Addresses(_)) && (self.taints || !self.inject.is_empty()) {
