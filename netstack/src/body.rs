@@ -13,17 +13,12 @@ use crate::http2::Inflow;
 /// An error of hyper or of `h2`.
 pub(crate) type HttpError = Box<dyn Error>;
 
-/// A held body leaves in pieces, so that a new policy can stop the rest.
-const HELD_PIECE: usize = 64 << 10;
-
 #[derive(Default)]
 pub(crate) enum Received {
     #[default]
     Empty,
     Http1(Incoming),
     Http2(Inflow),
-    /// What is left of a request's body that was judged whole.
-    Held(Bytes),
     /// A response's body, as the daemon gives it back.
     Filtered(mpsc::Receiver<Result<Bytes, HttpError>>),
 }
@@ -34,7 +29,6 @@ impl Received {
             Self::Empty => true,
             Self::Http1(body) => body.is_end_stream(),
             Self::Http2(body) => body.is_over(),
-            Self::Held(rest) => rest.is_empty(),
             Self::Filtered(_) => false,
         }
     }
@@ -45,7 +39,6 @@ impl Received {
             Self::Empty => Some(0),
             Self::Http1(body) => body.size_hint().exact(),
             Self::Http2(body) => body.length,
-            Self::Held(rest) => Some(rest.len() as u64),
             Self::Filtered(_) => None,
         }
     }
@@ -58,10 +51,6 @@ impl Received {
             Self::Empty => Poll::Ready(Ok(None)),
             Self::Http1(body) => Pin::new(body).poll_frame(cx).map(|it| Ok(it.transpose()?)),
             Self::Http2(body) => body.poll_frame(cx).map_err(HttpError::from),
-            Self::Held(rest) => {
-                let piece = rest.split_to(rest.len().min(HELD_PIECE));
-                Poll::Ready(Ok((!piece.is_empty()).then(|| Frame::data(piece))))
-            }
             Self::Filtered(pieces) => {
                 pieces.poll_recv(cx).map(|it| Ok(it.transpose()?.map(Frame::data)))
             }

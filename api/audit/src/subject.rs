@@ -156,7 +156,7 @@ impl Subject {
         let mark = &check.mark;
         check.permitted = self.permit(way, host, &request).is_some_and(|(permit, head)| {
             let Some(head) = head else { return true };
-            let body = permit.body_guard().feed(request.body.clone().into());
+            let body = permit.check_length(request.body.len() as u64).map(|()| &request.body);
             format!("{host} {} {:?} {body:?}", head.uri, head.headers).contains(mark)
         });
         check.host = host.into();

@@ -5,7 +5,7 @@ use caisson_policy::{ContentRule, Denial, Inspected, Inspection, Subject};
 use crate::document::Json;
 use crate::flaw::{Flaw, printable, refuse};
 use crate::steps::Steps;
-use crate::{graphql, head, json, limits, mcp};
+use crate::{graphql, head, json, limits, mcp, push};
 
 /// Judges the request that has `head` and `body` by each of the rules in `head`.
 pub fn judge(head: &Inspection, body: &[u8]) -> Inspected {
@@ -37,6 +37,9 @@ impl Request<'_> {
         let (head, tests) = (self.head, rule.json.as_deref().unwrap_or_default());
         // A request has several rules only if its path was spelled to slip past some.
         self.steps.spend(body.len())?;
+        if let Some(refs) = &rule.push {
+            return push::check(refs, head, body, &self.steps);
+        }
         let from_query;
         let body = match (body, &rule.mcp, &rule.graphql) {
             ([], Some(_), _) => return self.check_bodiless_mcp(),

@@ -1,4 +1,4 @@
-//! Judges what a request says: the rules `json`, `mcp` and `graphql`.
+//! Judges what a request says: the rules `json`, `mcp`, `graphql` and `push`.
 //!
 //! A gateway holds the body, and sends it here with the rules that its permit has. Both are hostile:
 //! the body is a guest's, and the rules come from a VMM. So [`judge`] reads and changes nothing
@@ -17,6 +17,7 @@ mod judge;
 mod limits;
 mod mcp;
 mod pointer;
+mod push;
 mod steps;
 
 pub use inspector::{Inspector, on_thread};

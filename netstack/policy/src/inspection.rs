@@ -1,4 +1,4 @@
-//! What a gateway asks the daemon about a request whose rule has `json`, `mcp` or `graphql`.
+//! What a gateway asks the daemon about a request whose rule has `json`, `mcp`, `graphql` or `push`.
 //!
 //! The daemon judges such a body, with `caisson-content`. A VMM only carries those fields.
 
@@ -13,6 +13,9 @@ pub(crate) use serde_json::{Value as GraphqlSpec, Value as JsonTest, Value as Mc
 
 /// The longest body that is held to be judged.
 pub const MAX_JUDGED_BODY: usize = 32 << 20;
+
+/// The commands of a git push must end within so many bytes. The pack that follows is not held.
+pub const MAX_PUSH_START: usize = (1 << 20) + 4;
 
 /// A request's head as it would be sent, but for its secrets, and the rules that its body must pass.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -43,6 +46,7 @@ pub struct ContentRule {
     pub json: Option<Vec<JsonTest>>,
     pub mcp: Option<McpSpec>,
     pub graphql: Option<GraphqlSpec>,
+    pub push: Option<Vec<String>>,
 }
 
 /// The daemon's verdict.

@@ -29,12 +29,10 @@ pub use authoring::*;
 pub use challenge::Challenge;
 pub use config::{GatewayConfig, Revealed, Secret, Spend};
 pub use credential::{Credential, CredentialRequest, Unsigned, is_s3};
-pub use enforce::{
-    BodyGuard, Injection, Passage, Permit, Policy, Redirects, RequestHead, TokenRequest,
-};
+pub use enforce::{Injection, Passage, Permit, Policy, Redirects, RequestHead, TokenRequest};
 pub use error::PolicyError;
 pub use hosts::{HostPattern, Hosts};
-pub use inspection::{ContentRule, Inspected, Inspection, MAX_JUDGED_BODY};
+pub use inspection::{ContentRule, Inspected, Inspection, MAX_JUDGED_BODY, MAX_PUSH_START};
 pub use name::{Host, HostName, Target};
 pub use question::{Question, ShownRequest};
 pub use reason::{Denial, DialError, Reason};

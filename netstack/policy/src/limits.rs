@@ -12,8 +12,6 @@ pub(crate) const MAX_PATTERN_MEMORY: usize = 2 << 20;
 pub(crate) const MAX_PATH: usize = 8192;
 /// Bytes in a path or a header's value that a regular expression is tried on.
 pub(crate) const MAX_MATCHED: usize = 1024;
-/// Bytes in the commands that start a git push.
-pub(crate) const MAX_PUSH_COMMANDS: usize = 1 << 20;
 /// Redirects remembered at once.
 pub(crate) const MAX_REDIRECTS: usize = 256;
 /// Bytes in the URL of one.

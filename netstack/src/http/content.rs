@@ -1,5 +1,6 @@
 //! A request under a rule with `json`, `mcp` or `graphql`: its body is held whole, and the daemon
-//! judges it before anything is paid, dialled or sent. What then leaves is those very bytes.
+//! judges it before anything is paid, dialled or sent. What then leaves is those very bytes. Of a
+//! git push, only the start is held.
 //!
 //! `caisson-content` has the other end of the socket, and says what is sent on it.
 
@@ -49,19 +50,30 @@ impl Held {
     }
 }
 
-/// Reads all of `body`, which then gives those very bytes.
-pub(super) async fn hold(exchange: &Exchange, body: &mut Source) -> Result<Bytes, Fault> {
-    let (mut guard, mut held) = (exchange.permit().body_guard(), Held(Vec::new(), Vec::new()));
-    held.reserve(exchange, body.length().map_or(0, |it| it.try_into().unwrap_or(usize::MAX)))?;
-    // Trailers are dropped: a server could take them for the headers that were judged.
-    while let Some(frame) = poll_fn(|cx| body.poll_frame(cx)).await.map_err(broken)? {
-        let piece = guard.feed(frame.into_data().unwrap_or_default())?;
+/// Reads all of `body`, or more than `enough` of it. It then gives those very bytes again.
+pub(super) async fn hold(
+    exchange: &Exchange,
+    body: &mut Source,
+    enough: usize,
+) -> Result<Bytes, Fault> {
+    let mut held = Held(Vec::new(), Vec::new());
+    held.reserve(
+        exchange,
+        body.length.map_or(0, |it| it.try_into().unwrap_or(enough)).min(enough),
+    )?;
+    while held.0.len() <= enough {
+        let Some(frame) = poll_fn(|cx| body.poll_frame(cx)).await.map_err(broken)? else {
+            (body.body, body.length) = (Received::Empty, Some(held.0.len() as u64));
+            break;
+        };
+        // Trailers are dropped: a server could take them for the headers that were judged.
+        let piece = frame.into_data().unwrap_or_default();
+        exchange.permit().check_length((held.0.len() + piece.len()) as u64)?;
         held.reserve(exchange, held.0.len() + piece.len())?;
         held.0.extend_from_slice(&piece);
     }
-    let held = Bytes::from_owner(held);
-    body.body = Received::Held(held.clone());
-    Ok(held)
+    body.held = Bytes::from_owner(held);
+    Ok(body.held.clone())
 }
 
 /// Has the daemon judge what was held. Gives a socket if the response needs [`filter`].

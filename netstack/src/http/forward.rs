@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Instant;
 
-use caisson_policy::{Attempt, Facts, Permit, Reason, RequestHead, is_s3};
+use caisson_policy::{Attempt, Facts, MAX_PUSH_START, Permit, Reason, RequestHead, is_s3};
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Version};
@@ -78,7 +78,7 @@ fn judge(
     if checked.websocket && !body.is_over() {
         return Err(Fault::denied(Reason::BadRequest, "a request for a WebSocket has no body"));
     }
-    if let Some(length @ 1..) = body.length() {
+    if let Some(length @ 1..) = body.length {
         // `Connection` may have named it, and the policy judges it.
         head.headers.insert(header::CONTENT_LENGTH, length.into());
     }
@@ -106,15 +106,17 @@ async fn forward(
     permit.rewrite(&mut head);
     let signer = permit.injections().iter().find_map(|it| Some((it.secret(), it.sigv4()?)));
     let (mut filter, mut signed_body) = (None, None);
-    if permit.reads_content() || signer.is_some_and(|(_, scope)| !is_s3(&scope.service)) {
-        let held = Box::pin(content::hold(exchange, &mut body)).await?;
-        if permit.reads_content() {
+    let needs_all = permit.reads_content() || signer.is_some_and(|(_, it)| !is_s3(&it.service));
+    if needs_all || permit.reads_push() {
+        let enough = if needs_all { usize::MAX } else { MAX_PUSH_START };
+        let held = Box::pin(content::hold(exchange, &mut body, enough)).await?;
+        if permit.reads_content() || permit.reads_push() {
             filter = Box::pin(content::judge(exchange, &mut head, &held)).await?;
         }
-        signed_body = signer.and(Some(held));
+        signed_body = signer.and(needs_all.then_some(held));
     }
     let head_size = head::size(&head) + exchange.target.host.to_string().len();
-    let length = body.length().map_or(0, |it| usize::try_from(it).unwrap_or(usize::MAX));
+    let length = body.length.map_or(0, |it| usize::try_from(it).unwrap_or(usize::MAX));
     exchange.begin(head_size.saturating_add(length)).await?;
     let mut upload = Upload::start(exchange, body).await?;
     if exchange.is_held.get() {

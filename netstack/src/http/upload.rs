@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use caisson_policy::{BodyGuard, Reason};
+use caisson_policy::{Permit, Reason};
 use http::header;
 use hyper::body::{Body, Frame, SizeHint};
 
@@ -30,27 +30,37 @@ struct Rest {
     exchange: Rc<Exchange>,
     /// `None` once it has ended.
     source: Option<Source>,
-    guard: BodyGuard,
+    /// The one that it began under. A stricter one stops it anyway.
+    permit: Rc<Permit>,
+    /// How much has come from the guest.
+    received: u64,
     length: Option<u64>,
-    /// Passed by the guard, and not yet sent.
+    /// Within `max_body`, and not yet sent.
     checked: VecDeque<Frame<Bytes>>,
     payment: Option<Payment>,
     replay: Replay,
 }
 
 impl Upload {
-    /// Reads as much of `source` as the rule must see before anything is dialled.
+    /// If the rule allows no body, sees that there is none before anything is dialled.
     pub(super) async fn start(exchange: &Rc<Exchange>, source: Source) -> Result<Self, Fault> {
-        let mut guard = exchange.permit().body_guard();
         if source.is_over() {
-            guard.finish()?;
             return Ok(Self(None));
         }
-        let (exchange, length) = (exchange.clone(), source.length());
+        let (permit, exchange, length) = (exchange.permit(), exchange.clone(), source.length);
         let (source, checked) = (Some(source), VecDeque::new());
         let (payment, replay) = (None, Replay::new(exchange.core.clone()));
-        let mut rest = Box::new(Rest { exchange, source, guard, length, checked, payment, replay });
-        while rest.guard.wants_more() && rest.source.is_some() {
+        let mut rest = Box::new(Rest {
+            exchange,
+            source,
+            permit,
+            received: 0,
+            length,
+            checked,
+            payment,
+            replay,
+        });
+        while rest.source.is_some() && rest.permit.check_length(1).is_err() {
             poll_fn(|cx| rest.poll_check(cx)).await?;
         }
         Ok(Self(Some(rest)))
@@ -73,15 +83,16 @@ impl Upload {
 }
 
 impl Rest {
-    /// Takes one frame from the guest through the guard.
+    /// Takes one frame from the guest, unless that makes the body too long.
     fn poll_check(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
         let Some(source) = &mut self.source else { return Poll::Ready(Ok(())) };
         let frame = ready!(source.poll_frame(cx)).map_err(broken)?;
         let mut is_over = source.is_over();
         match frame.map(Frame::into_data) {
             Some(Ok(data)) => {
-                let passed = self.guard.feed(data)?;
-                self.checked.extend((!passed.is_empty()).then(|| Frame::data(passed)));
+                self.received = self.received.saturating_add(data.len() as u64);
+                self.permit.check_length(self.received)?;
+                self.checked.extend((!data.is_empty()).then(|| Frame::data(data)));
             }
             Some(Err(frame)) => {
                 is_over = true;
@@ -97,7 +108,6 @@ impl Rest {
         }
         if is_over {
             self.source = None;
-            self.guard.finish()?;
         }
         Poll::Ready(Ok(()))
     }

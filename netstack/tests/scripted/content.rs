@@ -218,3 +218,43 @@ fn a_new_policy_ends_a_filtered_stream_at_its_server() {
         assert_eq!(upstream.read(&mut [0]).await.unwrap_or(0), 0);
     });
 }
+
+#[test]
+fn only_the_start_of_a_push_is_held_and_no_byte_of_a_refused_one_leaves() {
+    let command = |name: &str| {
+        let line = format!("{0} {0} refs/heads/{name}", "1".repeat(40));
+        format!("{:04x}{line}0000", line.len() + 4)
+    };
+    let pack = "P".repeat(1 << 20);
+    run(json!({ "allow": [{ "host": "a.test", "push": ["refs/heads/agent"] }] }), async |bench| {
+        let refused = head(CHUNKED) + &chunk(&command("main")) + &chunk(&pack);
+        assert!(bench.refused("a.test", &refused).await.contains("would write refs/heads/main"));
+        assert!(bench.daemon.dials.borrow().is_empty());
+
+        let start = command("agent") + &pack;
+        let sized = head(&format!("Content-Length: {}", start.len() + 3)) + &start;
+        for (first, last) in
+            [(sized, "end".into()), (head(CHUNKED) + &chunk(&start), chunk("end") + "0\r\n\r\n")]
+        {
+            let (mut guest, _) = bench.connect("a.test", 80).await;
+            put(&mut guest, first).await;
+            let mut upstream = bench.daemon.upstream().await;
+            put(&mut guest, last).await;
+            assert!(message(&mut upstream).await.ends_with(&format!("\r\n\r\n{start}end")));
+        }
+    });
+}
+
+#[test]
+fn no_more_than_max_body_leaves_of_a_body_that_streams() {
+    run(json!({ "allow": [{ "host": "a.test", "max_body": 4 }] }), async |bench| {
+        assert!(bench.refused("a.test", &post("12345")).await.contains("body_too_large"));
+        let (mut guest, _) = bench.connect("a.test", 80).await;
+        put(&mut guest, head(CHUNKED) + &chunk("abcd")).await;
+        let mut upstream = bench.daemon.upstream().await;
+        until(&mut upstream, "abcd\r\n").await;
+        put(&mut guest, chunk("e")).await;
+        assert_eq!(rest(&mut upstream).await, "");
+        assert!(message(&mut guest).await.contains("body_too_large"));
+    });
+}

@@ -6,8 +6,8 @@ use caisson_policy::{ContentRule, Inspected, Inspection, PolicySpec, RuleSpec};
 pub fn rule(fields: &str) -> Option<ContentRule> {
     let file = format!("[[allow]]\nhost = 'a.test'\n{fields}");
     let mut spec = PolicySpec::parse(file.as_bytes(), "policy.toml").ok()?;
-    let RuleSpec { json, mcp, graphql, .. } = spec.allow.pop()?;
-    Some(ContentRule { label: "rule".into(), json, mcp, graphql })
+    let RuleSpec { json, mcp, graphql, push, .. } = spec.allow.pop()?;
+    Some(ContentRule { label: "rule".into(), json, mcp, graphql, push })
 }
 
 /// The verdict on a POST of `body`, or with no body on a GET. A denial must be safe to show.

@@ -48,17 +48,18 @@ impl ListFilter {
 
     /// Takes the next piece, and gives what may pass now. An error says what is wrong with it.
     pub fn push(&mut self, piece: &[u8]) -> Result<Vec<u8>, String> {
-        match self.is_json {
-            Some(false) => return self.push_events(piece),
-            _ => self.pending.extend_from_slice(piece),
+        let mut piece = piece;
+        if self.is_json.is_none() {
+            let is_start =
+                |byte: &u8| !byte.is_ascii_whitespace() && !BYTE_ORDER_MARK.contains(byte);
+            piece = &piece[piece.iter().position(is_start).unwrap_or(piece.len())..];
+            self.is_json = piece.first().map(|first| b"{[".contains(first));
         }
-        if self.is_json.is_some() || BYTE_ORDER_MARK.starts_with(&self.pending) {
-            return Ok(Vec::new());
+        if self.is_json == Some(false) {
+            return self.push_events(piece);
         }
-        let pending = std::mem::take(&mut self.pending);
-        let start = pending.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&pending).trim_ascii_start();
-        self.is_json = start.first().map(|first| b"{[".contains(first));
-        if start.is_empty() { Ok(Vec::new()) } else { self.push(start) }
+        self.pending.extend_from_slice(piece);
+        Ok(Vec::new())
     }
 
     /// Gives the rest, at the body's end.

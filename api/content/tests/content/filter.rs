@@ -33,7 +33,7 @@ fn other_tools_are_hidden_in_json_and_in_events() {
     let (start, end) = LISTED.split_at(17);
     for (body, expected) in [
         (LISTED.to_owned(), KEPT.to_owned()),
-        (format!("\u{feff} \n{LISTED}"), KEPT.to_owned()),
+        (format!("\u{feff} \u{feff}\n{LISTED}"), KEPT.to_owned()),
         (format!("[{{}},{LISTED}]"), format!("[{{}},{KEPT}]")),
         (
             format!("event: message\r\ndata: {LISTED}\r\n\r\n"),

@@ -9,6 +9,7 @@ mod graphql;
 mod inspector;
 mod json;
 mod mcp;
+mod push;
 
 use caisson_policy::{
     Denial, Grants, Inspected, Inspection, Policy, PolicySpec, Registries, RequestHead, Target,

@@ -147,9 +147,7 @@ fn judge_body(
     body: Option<Body<'_>>,
 ) -> Result<String, Denial> {
     let bytes = body.and_then(|it| it.bytes.or((head.method == Method::GET).then_some(&[])));
-    let mut guard = permit.body_guard();
-    guard.feed(bytes.unwrap_or_default().to_vec().into())?;
-    guard.finish()?;
+    permit.check_length(bytes.unwrap_or_default().len() as u64)?;
     let rules: Vec<_> = permit.content_rules().collect();
     let Some((Body { judge, .. }, bytes)) = body.zip(bytes).filter(|_| !rules.is_empty()) else {
         let fields = rules.iter().flat_map(|it| {

@@ -29,7 +29,8 @@ pub use grants::{Expansion, Grants, Registries, Registry, Site, expand};
 pub use learn::{Learned, Refused, learn, learn_under};
 pub use sigv4::SigningPermit;
 pub use spec::{
-    GrantSpec, GraphqlSpec, JsonTest, McpKind, McpSpec, REGISTRY_SECRET_PREFIX, matches_stars,
+    GrantSpec, GraphqlSpec, JsonTest, McpKind, McpSpec, REGISTRY_SECRET_PREFIX, is_git_ref,
+    matches_stars,
 };
 pub use spelling::nearest;
 pub use subject::Subject;

@@ -292,19 +292,8 @@ fn admit(request: &RequestHead<'_>, methods: &[String], permit: &Permit) -> Resu
     if let Some(rule) = permit.rules().find(|it| request.websocket && it.spec.reads_content()) {
         return Err(refusal::unread_messages(request, rule));
     }
-    let rule = permit.body_rule();
     let declared =
         request.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
-    if rule.spec.max_body.zip(declared).is_some_and(|(most, length): (u64, u64)| length > most) {
-        return Err(refusal::long_body(request.target, rule));
-    }
-    let rule = permit.push_rule();
-    if rule.spec.push.is_some() && request.headers.contains_key(http::header::CONTENT_ENCODING) {
-        return Err(refusal::push(
-            request.target,
-            "is compressed, so its refs cannot be read",
-            rule,
-        ));
-    }
+    permit.check_length(declared.unwrap_or(0))?;
     Ok(())
 }

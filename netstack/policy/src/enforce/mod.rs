@@ -3,7 +3,6 @@
 //! The policy is trusted; each name, path, header and body is the guest's, and is not. A
 //! [`Permit`] is made in one place, `judge.rs`, and nothing reaches an upstream without one.
 
-mod body;
 mod credentials;
 mod index;
 mod judge;
@@ -11,7 +10,6 @@ mod path;
 mod pattern;
 mod permit;
 mod policy;
-mod push;
 mod redirects;
 mod refusal;
 mod request;
@@ -19,7 +17,6 @@ mod rewrite;
 mod rule;
 mod tokens;
 
-pub use body::BodyGuard;
 pub use judge::Passage;
 pub use permit::{Injection, Permit};
 pub use policy::Policy;
@@ -27,7 +24,4 @@ pub use redirects::Redirects;
 pub use request::RequestHead;
 pub use tokens::TokenRequest;
 #[cfg(feature = "authoring")]
-pub(crate) use {
-    path::Glob, path::Path, pattern::Patterns, policy::SANDBOX_ACCOUNT, push::is_ref_pattern,
-    rule::Rule,
-};
+pub(crate) use {path::Glob, path::Path, pattern::Patterns, policy::SANDBOX_ACCOUNT, rule::Rule};

@@ -7,12 +7,14 @@ use base64::engine::general_purpose::STANDARD;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 
-use super::BodyGuard;
+use super::refusal;
 use super::rewrite::Placeholders;
 use super::rule::Rule;
 use crate::limits::ASK_SECONDS;
 use crate::spec::header_name;
-use crate::{ContentRule, InjectSpec, PolicyError, QuerySpec, RuleSpec, Secret, SigV4Spec, Target};
+use crate::{
+    ContentRule, Denial, InjectSpec, PolicyError, QuerySpec, RuleSpec, Secret, SigV4Spec, Target,
+};
 
 /// Proof that the policy allowed one request, or one connection in `tls` or `tcp` mode.
 ///
@@ -101,16 +103,6 @@ impl Permit {
         [&self.rule].into_iter().chain(&self.evaded)
     }
 
-    /// The one of them with the lowest `max_body`.
-    pub(super) fn body_rule(&self) -> &Arc<Rule> {
-        self.rules().min_by_key(|rule| rule.spec.max_body.unwrap_or(u64::MAX)).unwrap_or(&self.rule)
-    }
-
-    /// The first of them that has `push`.
-    pub(super) fn push_rule(&self) -> &Arc<Rule> {
-        self.rules().find(|rule| rule.spec.push.is_some()).unwrap_or(&self.rule)
-    }
-
     /// Drops the request's trailers that the rule would not pass as headers.
     pub fn filter_trailers(&self, trailers: &mut HeaderMap) {
         self.rules().for_each(|rule| rule.rewrite.filter_trailers(trailers));
@@ -145,26 +137,28 @@ impl Permit {
         self.rule.position
     }
 
-    /// Whether it has [`content_rules`](Self::content_rules).
+    /// Whether the whole body must be judged.
     pub fn reads_content(&self) -> bool {
         self.rules().any(|rule| rule.spec.reads_content())
     }
 
-    /// The rules that the request's whole body must pass before any of it is sent.
+    /// Whether the start of the body must be, as that of a git push.
+    pub fn reads_push(&self) -> bool {
+        self.rules().any(|rule| rule.spec.push.is_some())
+    }
+
+    /// The rules that the request's body must pass before any of it is sent.
     pub fn content_rules(&self) -> impl Iterator<Item = ContentRule> {
-        self.rules().filter(|rule| rule.spec.reads_content()).map(|rule| {
-            let RuleSpec { json, mcp, graphql, .. } = rule.spec.clone();
-            ContentRule { label: rule.label.clone(), json, mcp, graphql }
+        self.rules().filter(|it| it.spec.reads_content() || it.spec.push.is_some()).map(|rule| {
+            let RuleSpec { json, mcp, graphql, push, .. } = rule.spec.clone();
+            ContentRule { label: rule.label.clone(), json, mcp, graphql, push }
         })
     }
 
-    /// What the request's body must be fed through.
-    pub fn body_guard(&self) -> BodyGuard {
-        BodyGuard::new(
-            Arc::clone(self.body_rule()),
-            Arc::clone(self.push_rule()),
-            self.target.clone(),
-        )
+    /// Refuses a body that has reached `length`, if that is above `max_body`.
+    pub fn check_length(&self, length: u64) -> Result<(), Denial> {
+        let exceeded = self.rules().find(|it| it.spec.max_body.is_some_and(|most| length > most));
+        exceeded.map_or(Ok(()), |rule| Err(refusal::long_body(&self.target, rule)))
     }
 }
 

@@ -270,12 +270,3 @@ pub(super) fn long_body(target: &Target, rule: &Rule) -> Denial {
     );
     by(rule, Reason::BodyTooLarge, detail)
 }
-
-pub(super) fn push(target: &Target, flaw: &str, rule: &Rule) -> Denial {
-    let detail = format!(
-        "a push to {target} {flaw}; {} may create and update {}, as its `push` says",
-        label(rule),
-        listed(&rule.spec.push)
-    );
-    by(rule, Reason::PushNotAllowed, detail)
-}

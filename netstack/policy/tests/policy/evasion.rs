@@ -1,7 +1,5 @@
 //! Other spellings of a request, and the guest's own credentials.
 
-use bytes::Bytes;
-
 use crate::{expect, judge, policy, sent, target};
 
 #[test]
@@ -48,13 +46,13 @@ fn another_spelling_does_not_shed_an_earlier_rules_limits() {
     ] {
         let permit = judge(&policy, start).unwrap();
         assert_eq!(permit.taints(), bound, "{start}");
-        assert_eq!(permit.body_guard().feed(Bytes::from("ab")).is_err(), bound, "{start}");
+        assert_eq!(permit.check_length(2).is_err(), bound, "{start}");
         assert_eq!(judge(&policy, &format!("{start}\nContent-Length: 2")).is_err(), bound);
         let sent = sent(&policy, &format!("{start}?data\nX-Data: 1")).concat();
         assert_eq!(sent.matches("data").count(), if bound { 0 } else { 2 }, "{start}");
     }
     let push = judge(&policy, "POST https://a.test/r/git-receive-pack/").unwrap();
-    assert!(push.body_guard().feed(Bytes::from("no push")).is_err());
+    assert!(push.reads_push() && push.content_rules().count() == 1);
 }
 
 #[test]

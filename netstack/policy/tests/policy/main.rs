@@ -5,7 +5,6 @@
 mod admission;
 mod advice;
 mod asking;
-mod bodies;
 mod evasion;
 mod files;
 mod grants;

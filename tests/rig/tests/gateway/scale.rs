@@ -154,3 +154,29 @@ fn fifty_thousand_connections_in_a_row_leave_nothing_behind_whichever_side_close
     assert!(kept < 32 * MIB);
     assert_eq!(world.dials().len(), 50_500);
 }
+
+#[test]
+fn a_gib_of_bodies_that_wait_to_be_judged_takes_no_more_than_their_limit() {
+    let world = World::allowing("{ host = 'a.test', json = [] }");
+    let piece = format!("100000\r\n{}\r\n", " ".repeat(1 << 20));
+    let head = "POST / HTTP/1.1\r\nHost: a.test\r\nContent-Type: application/json\r\n\
+                Transfer-Encoding: chunked\r\n\r\n";
+    let mut statuses = Vec::new();
+    let grown = growth(|| {
+        let mut clients: Vec<_> = (0..64).map(|_| world.connect("a.test", 80).unwrap()).collect();
+        for bytes in [head].into_iter().chain([&*piece; 16]) {
+            clients.iter_mut().for_each(|client| client.write_all(bytes.as_bytes()).unwrap());
+        }
+        for mut client in clients {
+            client.write_all(b"0\r\n\r\n").unwrap();
+            statuses.push(caisson_rig::read_head(&mut client).unwrap()[9..12].to_owned());
+        }
+    });
+    // Those that found room were judged, and white space is no JSON.
+    statuses.sort();
+    statuses.dedup();
+    assert_eq!(statuses, ["403", "503"]);
+    // With the daemon's copy of a body, and the connections' buffers.
+    assert!(grown < 256 * MIB);
+    assert_eq!(world.status("--json '{}' http://a.test/"), "200");
+}

@@ -290,3 +290,14 @@ pub fn matches_stars(glob: &str, text: &str) -> bool {
     let after = |rest, part| str::split_once(rest, part).map(|(_, after)| after);
     between.and_then(|between| middle.split('*').try_fold(between, after)).is_some()
 }
+
+/// Whether `name` is a full ref as `git check-ref-format` has it, so that no name can climb out of its prefix.
+pub fn is_git_ref(name: &str) -> bool {
+    let part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    name.starts_with("refs/")
+        && name.split('/').all(part)
+        && !name.contains(|it: char| it.is_control() || " ~^:?*[\\".contains(it))
+        && !name.contains("..")
+        && !name.contains("@{")
+        && !name.ends_with('.')
+}

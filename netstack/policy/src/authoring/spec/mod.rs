@@ -8,7 +8,7 @@ mod short;
 pub(crate) mod table;
 mod tidy;
 
-pub use content::{GraphqlSpec, JsonTest, McpKind, McpSpec, matches_stars};
+pub use content::{GraphqlSpec, JsonTest, McpKind, McpSpec, is_git_ref, matches_stars};
 pub use grant::GrantSpec;
 pub(crate) use hosts::advise;
 pub(crate) use short::{denied, without_short_forms};

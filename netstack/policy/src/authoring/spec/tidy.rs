@@ -1,7 +1,7 @@
 //! Gives a rule one spelling, and refuses fields that are malformed or contradict each other.
 
 use crate::authoring::limits::{MAX_LIST, MAX_TEXT};
-use crate::enforce::{Glob, is_ref_pattern};
+use crate::enforce::Glob;
 use crate::spec::{given, header_name, settable_header};
 use crate::text::shown;
 use crate::url::Url;
@@ -34,7 +34,9 @@ impl RuleSpec {
         for path in self.paths.iter().flatten() {
             Glob::new(path)?;
         }
-        if let Some(name) = self.push.iter().flatten().find(|name| !is_ref_pattern(name)) {
+        if let Some(name) =
+            self.push.iter().flatten().find(|name| !crate::is_git_ref(&name.replace('*', "x")))
+        {
             return refuse(format!(
                 "`{}` is not a full ref; write it as in `refs/heads/agent/*`",
                 shown(name)
