@@ -33,7 +33,7 @@ pub struct Approval {
     pub path: Option<String>,
     /// Its query, without the `?`.
     pub query: Option<String>,
-    /// Its headers, each as `name: value`, without the secrets that the gateway adds.
+    /// Its headers in order of name, each as `name: value`, without the secrets that the gateway adds.
     pub headers: Vec<String>,
     /// The first 4,096 bytes of its body. What is not UTF-8 is replaced.
     pub body: Option<String>,

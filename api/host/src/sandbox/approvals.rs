@@ -244,7 +244,7 @@ fn describe(
         created_at: now,
         expires_at: now.plus(Duration::from_secs(seconds)),
     };
-    let Some(ShownRequest { method, uri, headers, body, body_truncated }) = request else {
+    let Some(ShownRequest { method, uri, mut headers, body, body_truncated }) = request else {
         return Ok(approval);
     };
     let lines = headers.iter().chain([&method, &uri]);
@@ -256,6 +256,7 @@ fn describe(
     }
     let (path, query) = uri.split_once('?').map_or((&*uri, None), |(a, b)| (a, Some(b.into())));
     (approval.method, approval.path, approval.query) = (Some(method), Some(path.into()), query);
+    headers.sort_by(|a, b| a.split(':').next().cmp(&b.split(':').next()));
     // A byte that is not UTF-8 has become three.
     let shown = owned(&body, 3 * ShownRequest::BODY_BYTES);
     approval.body_truncated = body_truncated || shown != body;

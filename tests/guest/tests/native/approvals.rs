@@ -54,6 +54,7 @@ fn run_with_ask_holds_a_curl_and_no_upstream_sees_even_a_lookup_before_the_answe
     terminal.expect("", "waits for an approval");
     let shown = terminal.expect("", &question);
     assert!(shown.contains(&format!("POST https://{site}/x?to=me")), "{shown}");
+    assert!(shown.contains("headers  accept: */* | content-length: 6 | content-type: "), "{shown}");
     assert!(shown.contains(r"a\u{1b}[2Jb") && !shown.contains("tick"), "{shown}");
     assert!(!terminal.press_until_echoed("y").contains("tick"));
     assert_eq!(world.site.connections(), 0);
@@ -105,6 +106,7 @@ fn run_with_ask_holds_a_curl_and_no_upstream_sees_even_a_lookup_before_the_answe
     let mut detached = world.program("setsid");
     detached.arg("--wait").arg(&world.binary).args(["run", "--ask", "--", "true"]);
     Ran::of(&mut detached, b"").refused(125, &["no terminal"]);
+    world.cli(&["mcp", "--ask"]).refused(1, &["needs a daemon"]);
 }
 
 #[test]

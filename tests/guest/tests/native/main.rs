@@ -16,6 +16,7 @@ mod e2b;
 mod file_calls;
 mod fleet;
 mod fronts;
+mod grants;
 mod hosts;
 mod key_file;
 mod keys;
