@@ -52,7 +52,7 @@ pub fn allows<T: ToString>(entries: &[T]) -> String {
     let shown: Vec<_> = entries.iter().take(MAX_LISTED).map(|it| quoted(&it.to_string())).collect();
     match entries.len() {
         0 => "allows none".to_owned(),
-        ..=MAX_LISTED => format!("allows only {}", shown.join(", ")),
+        1..=MAX_LISTED => format!("allows only {}", shown.join(", ")),
         all => format!("allows only {} and {} more", shown.join(", "), all - MAX_LISTED),
     }
 }
