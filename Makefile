@@ -4,7 +4,7 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade model bodies power chains copies dockerfiles fleet software stalls soak openapi differential intel systemd kubernetes docker guards fuzz install)
+LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software stalls soak openapi differential intel systemd kubernetes docker guards fuzz install)
 
 .PHONY: run fleet build assets setup setup-tests lint test test-long $(LONG) bench dist image
 .NOTPARALLEL:
@@ -33,6 +33,7 @@ setup-tests:
 	tests/rig/setup-node
 	tests/rig/setup-conda
 	tests/servers/install
+	tests/servers/install-oidc-provider
 	cargo nextest --version >/dev/null 2>&1 || cargo install --locked cargo-nextest
 
 lint: assets setup-tests
@@ -62,7 +63,7 @@ test-stalls: build setup-tests
 test-soak: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=direct tests/guest/run long::
 
-test-bodies test-openapi test-power test-chains test-copies test-dockerfiles test-fleet: test-%: build setup-tests
+test-bodies test-secrets test-openapi test-power test-chains test-copies test-dockerfiles test-fleet: test-%: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=native tests/guest/run $*::
 
 test-software: build setup-tests

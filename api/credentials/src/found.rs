@@ -38,6 +38,16 @@ impl Found {
         }
     }
 
+    /// The error for a value that cannot be read. A key is not told of the host's files.
+    pub fn unread(&self, error: Error) -> Error {
+        let error = error.during(format_args!("secret {:?}", self.record.name));
+        if !self.is_shared() {
+            return error;
+        }
+        tracing::warn!(%error, "cannot read a shared secret");
+        error.reworded(format!("secret {:?} cannot be read; tell the operator", self.record.name))
+    }
+
     pub fn check_host(&self, host: &HostPattern) -> Result<()> {
         let SecretRecord { name, hosts, .. } = &self.record;
         if hosts.iter().any(|bound| bound.covers(host)) {

@@ -169,9 +169,10 @@ impl Credentials {
                     let given = store.find(database, &user, name)?.transpose().and_then(|found| {
                         let found = found.ok_or_else(|| found::missing(name, &uses[0].0))?;
                         uses.iter().try_for_each(|(host, form)| found.check(host, form))?;
-                        let value = store.values.read(&found.record.source);
-                        let value =
-                            value.map_err(|it| it.during(format_args!("secret {name:?}")))?;
+                        let value = store
+                            .values
+                            .read(&found.record.source)
+                            .map_err(|it| found.unread(it))?;
                         all.shared.extend(found.is_shared().then(|| name.clone()));
                         Ok(value.map(Revealed))
                     });

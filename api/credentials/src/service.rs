@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use caisson_catalog::secrets::{SecretRecord, Source};
-use caisson_egress::{Dialer, Purpose};
+use caisson_egress::Dialer;
 use caisson_model::Time;
 use caisson_policy::Reason;
 use caisson_tokens::{Answer, Request, github, oauth2, sts};
@@ -37,8 +37,7 @@ pub(crate) async fn ask(
         Err(error) => return Err(error.to_string()).into(),
     };
     let service = request.endpoint.target.clone();
-    let purpose = Purpose { private: record.private, for_key, http: None };
-    let answer = match post(dialer, purpose, request).await {
+    let answer = match post(dialer, (record.private, for_key), request).await {
         Ok((status, body)) => read(status, &body, Time::now()),
         Err(what) => Err(what).into(),
     };
@@ -49,7 +48,7 @@ pub(crate) async fn ask(
 /// It is sent once: a refresh token may be good for one use.
 async fn post(
     dialer: &Dialer,
-    purpose: Purpose<'_>,
+    (private, for_key): (bool, bool),
     Request { endpoint, headers, body }: Request,
 ) -> Result<(StatusCode, Bytes), String> {
     let request = http::Request::post(endpoint.path_and_query())
@@ -58,9 +57,9 @@ async fn post(
     let request = headers.into_iter().fold(request, |it, (name, value)| it.header(name, value));
     let request = request.body(Full::<Bytes>::from(body)).map_err(|_| "cannot be sent that")?;
 
-    let dialled = match purpose.for_key {
-        true => dialer.dial_for_key(&endpoint.target, purpose.private, |_| Ok(())).await,
-        false => dialer.dial(&endpoint.target, purpose.private).await,
+    let dialled = match for_key {
+        true => dialer.dial_for_key(&endpoint.target, private, |_| Ok(())).await,
+        false => dialer.dial(&endpoint.target, private).await,
     };
     let (stream, _) = dialled.map_err(|error| match error.reason {
         Reason::PrivateAddress => {

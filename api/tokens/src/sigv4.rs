@@ -73,3 +73,30 @@ pub fn sign(request: &Signable, key: &Key, now: Time) -> Result<Vec<(&'static st
     let (headers, _) = signed.into_parts().0.into_parts();
     Ok(headers.iter().map(|header| (header.name(), header.value().into())).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The example in AWS's guide to signing.
+    #[test]
+    fn a_body_and_its_digest_give_the_signature_that_aws_documents() {
+        let secret = "wJalrXUtnFEMI/K7MDENG+bPxRfiCYEXAMPLEKEY";
+        let key = Key { id: "AKIDEXAMPLE", secret, session_token: None };
+        let digest = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+        for payload in [Payload::Whole(b""), Payload::Digest(digest)] {
+            let request = Signable {
+                service: "iam",
+                region: "us-east-1",
+                method: "GET",
+                authority: "iam.amazonaws.com",
+                path_and_query: "/?Action=ListUsers&Version=2010-05-08",
+                headers: vec![("content-type", "application/x-www-form-urlencoded; charset=utf-8")],
+                payload,
+            };
+            let headers = sign(&request, &key, Time::from_unix_ms(1_440_938_160_000)).unwrap();
+            let signature = "5d672d79c15b13162d9279b0855cfba6789a8edb4c82c400e06b5924a6f2b5d7";
+            assert!(headers.iter().any(|(_, value)| value.ends_with(signature)), "{headers:?}");
+        }
+    }
+}

@@ -16,6 +16,7 @@ mod frames;
 mod limits;
 mod masking;
 mod narrowing;
+mod on_demand;
 mod repeats;
 mod requests;
 mod rules;

@@ -77,3 +77,28 @@ impl SecretRecord {
         Self { renewal, ..self }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Only add to this text: each release must open it.
+    const STORED: &str = r#"[
+        {"name": "a", "hosts": ["a.test"], "source": {"value": "v"}},
+        {"name": "b", "hosts": ["a.test"], "private": true, "sharing": {"keys": ["*"], "header": "X"},
+         "source": {"oauth2": {"token_url": "u", "client_id": "i", "refresh_token": "first"}},
+         "renewal": {"refresh_token": "last", "claimed_until": "2027-01-01T00:00:00Z",
+            "token": {"value": "t", "renew_at": "2027-01-01T00:00:00Z", "expires_at": "2027-01-01T00:00:00Z"}}},
+        {"name": "c", "hosts": [], "source": {"github_app": {"app_id": 1, "installation_id": "2", "private_key": "k"}}},
+        {"name": "d", "hosts": [], "source": {"aws": {"access_key_id": "i", "secret_access_key": "k"}}},
+        {"name": "e", "hosts": [], "source": {"command": {"argv": ["p"]}}}
+    ]"#;
+
+    #[test]
+    fn each_kind_of_stored_secret_opens_and_its_refresh_token_is_lasting() {
+        let records: Vec<SecretRecord> = serde_json::from_str(STORED).unwrap();
+        assert!(records[0].sharing.keys.is_empty() && records[1].renewal.token.is_some());
+        let kept = Renewal { refresh_token: Some("last".into()), ..Renewal::default() };
+        assert!(records[1].clone().lasting().renewal == kept);
+    }
+}

@@ -14,6 +14,7 @@ mod oci;
 mod packages;
 mod paths;
 mod rules;
+mod sigv4;
 
 use caisson_policy::{Denial, Permit, Policy, PolicySpec, RequestHead, Target};
 use http::request::Parts;

@@ -30,6 +30,7 @@ mod power;
 mod records;
 mod results;
 mod saved_disks;
+mod secrets;
 #[path = "../direct/standalone.rs"]
 mod standalone;
 mod upstreams;
