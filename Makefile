@@ -63,8 +63,11 @@ test-stalls: build setup-tests
 test-soak: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=direct tests/guest/run long::
 
-test-bodies test-secrets test-openapi test-power test-chains test-copies test-dockerfiles test-fleet: test-%: build setup-tests
+test-bodies test-openapi test-power test-chains test-copies test-dockerfiles test-fleet: test-%: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=native tests/guest/run $*::
+
+test-secrets: build setup-tests
+	CAISSON_TEST_LONG=1 CAISSON_SUITE=native tests/guest/run secrets:: --include-ignored --test-threads 1
 
 test-software: build setup-tests
 	CAISSON_SUITE=software tests/guest/run --test-threads 1

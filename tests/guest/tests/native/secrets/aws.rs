@@ -9,7 +9,7 @@ use caisson_rig::Server;
 use caisson_test_servers::S3;
 use serde_json::{Value, json};
 
-use super::{assert_answer, curl, is_long, with_curl};
+use super::{assert_answer, curl, with_curl};
 
 /// SeaweedFS behind TLS, with the buckets `caisson` and `theirs`. The secret `data` has its keys.
 struct Store {
@@ -102,10 +102,8 @@ fn a_request_is_signed_outside_the_guest_and_what_would_escape_its_rule_is_not()
 }
 
 #[test]
+#[ignore = "Python is slow under emulation; `make test-secrets` runs it"]
 fn boto3_and_the_aws_cli_list_download_and_upload_in_parts_with_worthless_keys() {
-    if !is_long() {
-        return;
-    }
     let world = World::with_base();
     let daemon = world.serve();
     let store = Store::start(&world, &daemon);
