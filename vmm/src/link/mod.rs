@@ -41,7 +41,7 @@ type Outbox = UnboundedSender<FromVmm>;
 enum QueuedWork {
     Order {
         id: u64,
-        order: Order,
+        order: Box<Order>,
         descriptors: Vec<OwnedFd>,
         outbox: Outbox,
     },
@@ -94,7 +94,7 @@ async fn run_queue(sandbox: Rc<Sandbox>, mut work_queue: UnboundedReceiver<Queue
     while let Some(work) = work_queue.recv().await {
         match work {
             QueuedWork::Order { id, order, descriptors, outbox } => {
-                if carry_out(&sandbox, id, order, descriptors, &outbox).await.is_none() {
+                if carry_out(&sandbox, id, *order, descriptors, &outbox).await.is_none() {
                     return;
                 }
             }
@@ -231,7 +231,7 @@ async fn read_from_daemon(
                     carry_out(&sandbox, id, order, descriptors, &outbox).await;
                     continue;
                 }
-                QueuedWork::Order { id, order, descriptors, outbox: outbox.clone() }
+                QueuedWork::Order { id, order: order.into(), descriptors, outbox: outbox.clone() }
             }
             Ok((Message(Ok(ToVmm::Answer { id, answer })), body, descriptors)) => {
                 sandbox.asks.answer(id, (answer, body, descriptors));
