@@ -118,6 +118,7 @@ fn every_route_refuses_no_key_a_wrong_key_a_revoked_key_and_another_owners() {
     let snapshot = owner.make("/sandboxes/job/snapshots", json!({ "name": "saved" }));
     let secret = r#"{"value": "v4lu3", "hosts": ["allowed.test"]}"#;
     owner.call("PUT", "/secrets/mine", &[], secret).bytes(204);
+    daemon.call("PUT", "/secrets/mine", secret).bytes(204);
     owner.post("/volumes", json!({ "name": "mine" })).json(201);
 
     // Nor does a list, a name, a field of a body or a replayed answer lead to another's things.
