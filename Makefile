@@ -4,7 +4,7 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software stalls soak openapi differential intel systemd kubernetes docker guards fuzz install)
+LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work stalls soak openapi differential intel systemd kubernetes docker guards fuzz install)
 
 .PHONY: run fleet build assets setup setup-tests lint test test-long $(LONG) bench dist image
 .NOTPARALLEL:
@@ -39,15 +39,17 @@ setup-tests:
 lint: assets setup-tests
 	cargo fmt --all --check
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
-	shellcheck $(SCRIPTS)
+	shellcheck $(SCRIPTS) rootfs/code/bash_kernel.bash
 	"$$(tests/rig/setup)/ruff" check --no-cache .
-	"$$(tests/rig/setup)/mypy" --strict --cache-dir target/mypy examples tests/kubernetes
+	"$$(tests/rig/setup)/mypy" --strict --cache-dir target/mypy examples tests/kubernetes \
+		rootfs/code/call.py rootfs/code/python_kernel.py
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings
 
 test: lint build
 	cargo nextest run --locked --workspace --exclude caisson-guest-tests
 	cargo test --locked --workspace --doc
+	"$$(tests/rig/setup)/python" -B rootfs/code/test_call.py
 	tests/guest/run
 
 test-long: $(LONG)
@@ -71,6 +73,10 @@ test-secrets: build setup-tests
 
 test-software: build setup-tests
 	CAISSON_SUITE=software tests/guest/run --test-threads 1
+
+test-work: build setup-tests
+	guest-kernel/install-packages tests/guest/tests/work/packages.txt
+	CAISSON_SUITE=work tests/guest/run --test-threads 1
 
 test-upgrade: build setup-tests
 	CAISSON_SUITE=released tests/guest/run

@@ -13,9 +13,9 @@ use syn::{ItemMod, ItemUse, UseTree};
 const LAYERS: [&[&str]; 15] = [
     &["caisson"],
     &["cli"],
-    &["daemon", "audit", "client"],
-    &["e2b"],
-    &["http"],
+    &["daemon", "audit", "workspace"],
+    &["e2b", "mcp"],
+    &["http", "client"],
     &["service"],
     &["host", "join", "registries"],
     &["credentials"],
@@ -23,13 +23,14 @@ const LAYERS: [&[&str]; 15] = [
     &["bucket", "tokens"],
     &["catalog", "assets"],
     &["sql", "keyring"],
-    &["folder", "dockerfile", "content"],
+    &["folder", "dockerfile", "content", "patch"],
     &["model"],
     &["policy"],
 ];
-const FRONTS: [&str; 6] = ["caisson", "cli", "daemon", "client", "e2b", "http"];
+const FRONTS: [&str; 8] = ["caisson", "cli", "daemon", "client", "e2b", "http", "mcp", "workspace"];
 /// What a front may use beside other fronts. `files` reads and writes tars for `caisson cp`.
-const OPEN_TO_FRONTS: [&str; 6] = ["service", "model", "policy", "audit", "files", "dockerfile"];
+const OPEN_TO_FRONTS: [&str; 7] =
+    ["service", "model", "policy", "audit", "files", "dockerfile", "patch"];
 
 type Module = Vec<String>;
 

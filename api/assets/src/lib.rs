@@ -29,6 +29,14 @@ pub static PROBE_ZST: &[u8] = asset!("probe.zst");
 pub static DOCKER_TAR_ZST: &[u8] = asset!("docker.tar.zst");
 /// Writes the packages of `base`, or of the image that its argument names, to its stdout, as a tar.
 pub static BASE_SCRIPT: &str = include_str!("../../../rootfs/base");
+/// The programs that run code in contexts, by their names.
+pub static CODE_FILES: [(&str, &str); 4] = [
+    ("call.py", include_str!("../../../rootfs/code/call.py")),
+    ("python_kernel.py", include_str!("../../../rootfs/code/python_kernel.py")),
+    ("node_kernel.js", include_str!("../../../rootfs/code/node_kernel.js")),
+    ("bash_kernel.bash", include_str!("../../../rootfs/code/bash_kernel.bash")),
+];
+
 /// Changes whenever an asset does, so that a new release boots its own base snapshots.
 pub const FINGERPRINT: &str = env!("CAISSON_ASSETS_FINGERPRINT");
 

@@ -20,10 +20,14 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/3.sql"),
     include_str!("migrations/4.sql"),
     include_str!("migrations/5.sql"),
+    include_str!("migrations/6.sql"),
 ];
 /// The same for a fleet's database. Two releases run side by side, so a step may only add.
-const FLEET_MIGRATIONS: &[&str] =
-    &[include_str!("migrations/postgres/1.sql"), include_str!("migrations/postgres/2.sql")];
+const FLEET_MIGRATIONS: &[&str] = &[
+    include_str!("migrations/postgres/1.sql"),
+    include_str!("migrations/postgres/2.sql"),
+    include_str!("migrations/postgres/3.sql"),
+];
 const RECORD_CONNECTIONS: usize = 8;
 /// A pool of their own, as work on the records may wait for the secrets.
 const SECRET_CONNECTIONS: usize = 2;

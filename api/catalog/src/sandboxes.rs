@@ -1,6 +1,9 @@
 //! The `sandboxes` table. A deleted sandbox keeps its row for as long as its trace is kept.
 
-use caisson_model::{Error, Owner, Result, SandboxId, Time, VariablesId};
+use caisson_model::{
+    Error, ListFilter, Owner, Page, Result, SandboxId, SandboxInfo, SandboxState, Spent, Time,
+    VariablesId,
+};
 use caisson_sql::{Json, Sql};
 
 use crate::records::{SandboxFields, SandboxRecord};
@@ -134,12 +137,58 @@ pub fn mark_deleted(db: &Sql, id: &SandboxId) -> Result<()> {
     pins::clear(db, id)
 }
 
+/// Replaces the record of a deleted sandbox, with its last use and why it ended. That pins nothing.
+pub fn update_deleted(db: &Sql, record: &SandboxRecord) -> Result<()> {
+    let sql = "UPDATE sandboxes SET record = $2 WHERE id = $1 AND deleted_ms IS NOT NULL";
+    db.execute(sql, &[&record.info.id, &serde_json::to_string(record)?]).map(drop)
+}
+
+/// A page of the deleted sandboxes of `owner`, or of everyone. One that cannot be read is left out.
+pub fn list_deleted(
+    db: &Sql,
+    owner: Option<&Owner>,
+    filter: &ListFilter,
+) -> Result<Page<SandboxInfo>> {
+    let (after, limit) = filter.window()?;
+    let sql = "SELECT seq, deleted_ms, record FROM sandboxes
+               WHERE owner = coalesce($1, owner) AND deleted_ms IS NOT NULL AND seq > $2 ORDER BY seq";
+    db.page(sql, &[&owner, &after], limit, |(seq, deleted_ms, text): (u64, u64, String)| {
+        let record = serde_json::from_str::<SandboxRecord>(&text).ok();
+        let describe = |record: SandboxRecord| SandboxInfo {
+            state: SandboxState::Deleted,
+            host: None,
+            expires_at: None,
+            deleted_at: Some(Time::from_unix_ms(deleted_ms)),
+            ..record.describe(Spent {
+                requests: record.usage.requests,
+                bytes_out: record.usage.bytes_out,
+            })
+        };
+        let listed = record.filter(|record| filter.admits(&record.info.labels));
+        Ok(listed.map(|record| (seq, describe(record), text.len())))
+    })
+}
+
+/// Whether the record of one of `owner`'s live sandboxes holds this text, and whether a deleted one's
+/// does. The text must have no `%`.
+pub fn mention(db: &Sql, owner: &Owner, text: &str) -> Result<(bool, bool)> {
+    let sql =
+        "SELECT count(*), count(deleted_ms) FROM sandboxes WHERE owner = $1 AND record LIKE $2";
+    let (all, deleted): (u64, u64) = db.row(sql, &[owner, &format!("%{text}%")])?.unwrap_or((0, 0));
+    Ok((all > deleted, deleted > 0))
+}
+
 /// Gives this retention to the deleted sandboxes that stored none, as version 1's did not, unless
 /// they were `other_runtime`'s.
 pub fn set_missing_retention(db: &Sql, seconds: u64, other_runtime: Option<&str>) -> Result<()> {
     let sql = "UPDATE sandboxes SET purge_ms = deleted_ms + $1
                WHERE deleted_ms IS NOT NULL AND purge_ms IS NULL AND runtime IS DISTINCT FROM $2";
     db.execute(sql, &[&(seconds * 1000), &other_runtime]).map(drop)
+}
+
+/// Makes a deleted sandbox due for its purge.
+pub fn end_retention(db: &Sql, id: &SandboxId) -> Result<()> {
+    db.execute("UPDATE sandboxes SET purge_ms = 0 WHERE id = $1", &[id]).map(drop)
 }
 
 /// Some of the deleted sandboxes whose retention had passed at `now`.

@@ -79,6 +79,11 @@ pub fn list(db: &Sql, keyring: &Keyring, owner: &Owner) -> Result<Vec<SecretReco
     Ok(rows.iter().filter_map(|(name, it)| readable(open(keyring, owner, name, it))).collect())
 }
 
+/// The owner and the name of each secret whose name starts so. The prefix must have no `%`.
+pub fn starting_with(db: &Sql, prefix: &str) -> Result<Vec<(Owner, String)>> {
+    db.rows("SELECT owner, name FROM secrets WHERE name LIKE $1", &[&format!("{prefix}%")])
+}
+
 pub fn remove(db: &Sql, owner: &Owner, name: &str) -> Result<bool> {
     raise_version(db)?;
     Ok(db.execute("DELETE FROM secrets WHERE owner = $1 AND name = $2", &[owner, &name])? > 0)

@@ -1,6 +1,6 @@
 //! The `snapshots` table.
 
-use caisson_model::{ListFilter, Owner, Page, Result, SnapshotId, SnapshotInfo};
+use caisson_model::{ListFilter, Owner, Page, Result, SnapshotId, SnapshotInfo, Time, VariablesId};
 use caisson_sql::Sql;
 
 use crate::keys::{self, QuotaDelta};
@@ -19,8 +19,45 @@ pub fn add(db: &Sql, record: &SnapshotRecord) -> Result<()> {
     let text = serde_json::to_string(&SnapshotRecord { ledger, ..record.clone() })?;
     let (seq, shown) = (db.next_seq("snapshots")?, name.as_deref().unwrap_or(id));
     db.execute_named(sql, &[&seq, id, &record.owner, name, &record.variables, &text], shown)?;
+    set_expiry(db, &record.info)?;
     let origin = record.origin.iter().flat_map(|(origin, _)| origin.layers());
     pins::set(db, id, record.chains.layers().chain(origin))
+}
+
+/// Changes the name or the expiry of a snapshot, if it still exists, and gives its record.
+pub fn update(
+    db: &Sql,
+    id: &SnapshotId,
+    change: impl FnOnce(&mut SnapshotFields),
+) -> Result<Option<SnapshotRecord>> {
+    let sql = "UPDATE snapshots SET name = NULL WHERE id = $1 RETURNING record";
+    let Some(mut record) = db.record::<SnapshotRecord>(sql, &[id])? else { return Ok(None) };
+    change(&mut record.info);
+    let (name, text) = (&record.info.name, serde_json::to_string(&record)?);
+    let sql = "UPDATE snapshots SET name = $2, record = $3 WHERE id = $1";
+    db.execute_named(sql, &[id, name, &text], name.as_deref().unwrap_or(id))?;
+    set_expiry(db, &record.info).map(|()| Some(record))
+}
+
+fn set_expiry(db: &Sql, SnapshotFields { id, expires_at, .. }: &SnapshotFields) -> Result<()> {
+    let sql = "UPDATE snapshots SET expires_ms = $2 WHERE id = $1";
+    db.execute(sql, &[id, &expires_at.map(Time::unix_ms)]).map(drop)
+}
+
+/// Whether the TTL of any snapshot had passed at `now`.
+pub fn any_expired(db: &Sql, now: Time) -> Result<bool> {
+    let sql = "SELECT id FROM snapshots WHERE expires_ms <= $1 LIMIT 1";
+    Ok(db.row::<SnapshotId>(sql, &[&now.unix_ms()])?.is_some())
+}
+
+/// Removes some of those, and gives the variables that each named. One statement decides, so a renewal
+/// comes wholly before or after.
+pub fn remove_expired(db: &Sql, now: Time) -> Result<Vec<Option<VariablesId>>> {
+    let sql = "DELETE FROM snapshots WHERE expires_ms <= $1 AND id IN (
+                   SELECT id FROM snapshots WHERE expires_ms <= $1 LIMIT 256)
+               RETURNING id, variables";
+    let removed: Vec<(SnapshotId, Option<VariablesId>)> = db.rows(sql, &[&now.unix_ms()])?;
+    removed.into_iter().map(|(id, variables)| remove(db, &id).map(|()| variables)).collect()
 }
 
 /// The snapshot with this id, or `owner`'s with this name.

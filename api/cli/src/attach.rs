@@ -1,164 +1,172 @@
 //! Runs a command as if it were local: its streams, signals and status are this process's.
 
-use std::collections::HashSet;
-use std::io::{self};
+use std::io;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use caisson_client::{self as client, Client};
+use caisson_client::{self as client, Adviser, Client};
 use caisson_model::wire::Piece;
-use caisson_model::{Code, CommandInfo, CommandState, Error, Event, NewCommand, Result};
+use caisson_model::{Code, CommandInfo, CommandState, Error, NewCommand, Result};
 use futures_util::TryStreamExt;
-use http::Method;
-use parking_lot::Mutex;
+use http::{Method, Request};
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::signal::unix::{self, SignalKind};
 
+use crate::denials::Denials;
 use crate::host::Host;
-use crate::stdin::read_stdin;
+use crate::reconnect::Reconnecting;
+use crate::signals::{Signals, killed_by};
+use crate::stdin::{Input, read_stdin};
 use crate::{print, terminal};
 
 /// How long one request waits for a command's end.
 const WAIT_SECONDS: u64 = 30;
 
-/// The signals that would end this process, and are passed on instead.
-pub(crate) struct Signals([unix::Signal; 2], Option<unix::Signal>);
+/// The way to one command.
+pub(crate) struct Attachment<'a> {
+    pub daemon: Reconnecting<'a>,
+    /// The sandbox's route.
+    pub sandbox: String,
+    pub adviser: Adviser,
+    pub input: Input,
+}
 
-impl Signals {
-    pub fn listen() -> io::Result<Self> {
-        let [a, b] = [SignalKind::interrupt(), SignalKind::terminate()].map(unix::signal);
-        // A handler would undo `nohup`.
-        let hangup = (!is_ignored(Signal::HUP)?).then(|| unix::signal(SignalKind::hangup()));
-        Ok(Self([a?, b?], hangup.transpose()?))
+impl Attachment<'_> {
+    pub async fn start(&self, mut new: NewCommand) -> Result<CommandInfo> {
+        new.background = true;
+        if new.terminal.is_some() {
+            let term = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
+            new.env.entry("TERM".into()).or_insert(term);
+        }
+        self.daemon.client().post(&format!("{}/commands", self.sandbox), &new).await
     }
 
-    pub async fn next(&mut self) -> Signal {
-        let Self([interrupt, terminate], hangup) = self;
-        tokio::select! {
-            _ = interrupt.recv() => Signal::INT,
-            _ = terminate.recv() => Signal::TERM,
-            Some(()) = async { hangup.as_mut()?.recv().await } => Signal::HUP,
-        }
+    pub async fn run(&self, new: NewCommand, signals: Signals) -> Result<u8> {
+        self.join(&self.start(new).await?, signals).await
     }
-}
 
-fn is_ignored(signal: Signal) -> io::Result<bool> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
-    Ok(mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1))
-}
-
-/// The status that a shell gives for a process that this signal ended.
-pub(crate) fn killed_by(signal: Signal) -> u8 {
-    u8::try_from(128 + signal.as_raw()).unwrap_or(u8::MAX)
-}
-
-pub(crate) async fn run(
-    client: &Client,
-    sandbox: &str,
-    new: NewCommand,
-    signals: Signals,
-) -> Result<u8> {
-    let on_terminal = new.terminal.is_some();
-    let (id, route) = start(client, sandbox, new).await?;
-    let denials = Denials {
-        client,
-        route: format!("{sandbox}/trace?verdict=deny&command_id={id}"),
-        shown: Mutex::default(),
-    };
-    let carry = async {
-        if on_terminal {
-            terminal::carry(client, &route).await?;
-            return client.get(&route).await.map(Some);
-        }
-        tokio::select! {
-            ended = show_output(client, &route) => ended,
-            never = pass_input(client, &route) => never,
-        }
-    };
-    let ended = tokio::select! {
-        ended = passing_signals(client, &route, signals, carry) => ended?,
-        never = denials.follow() => never,
-    };
-    match ended {
-        Ok(info) => {
-            denials.catch_up().await?;
-            explain(&info);
-            status(&info)
-        }
-        Err(signal) => Ok(killed_by(signal)),
-    }
-}
-
-/// Like [`run`], but prints the command's result in place of its output.
-pub(crate) async fn report(
-    host: &Host,
-    client: &Client,
-    sandbox: &str,
-    new: NewCommand,
-    signals: Signals,
-) -> Result<u8> {
-    let (_, route) = start(client, sandbox, new).await?;
-    let wait = async {
-        loop {
-            let info: CommandInfo = client.get(&format!("{route}?wait={WAIT_SECONDS}")).await?;
-            if info.state != CommandState::Running {
-                return Ok(Some(info));
+    pub async fn join(&self, command: &CommandInfo, signals: Signals) -> Result<u8> {
+        let (daemon, route) = (&self.daemon, &self.route(command));
+        let denials = Denials::new(&self.sandbox, &command.id, &self.adviser);
+        let follow = async {
+            let _ = daemon.call(async |client| denials.follow(client).await).await;
+            std::future::pending().await
+        };
+        let carry = async {
+            if command.terminal {
+                terminal::carry(daemon, route, self.input).await?;
+                return daemon.call(async |client| client.get(route).await).await.map(Some);
             }
+            tokio::select! {
+                ended = show_output(daemon, route) => ended,
+                never = self.pass_input(route) => never,
+            }
+        };
+        let ended = tokio::select! {
+            ended = self.passing_signals(route, signals, carry) => ended?,
+            never = follow => never,
+        };
+        match ended {
+            Ok(info) => {
+                daemon.call(async |client| denials.catch_up(client).await).await?;
+                explain(&info);
+                status(&info)
+            }
+            Err(signal) => Ok(killed_by(signal)),
         }
-    };
-    let carry = async {
-        tokio::select! {
-            ended = wait => ended,
-            never = pass_input(client, &route) => never,
+    }
+
+    /// Like [`Self::run`], but prints the command's result in place of its output.
+    pub async fn report(&self, host: &Host, new: NewCommand, signals: Signals) -> Result<u8> {
+        let route = &self.route(&self.start(new).await?);
+        let wait = self.daemon.call(async |client| {
+            loop {
+                let info: CommandInfo = client.get(&format!("{route}?wait={WAIT_SECONDS}")).await?;
+                if info.state != CommandState::Running {
+                    return Ok(Some(info));
+                }
+            }
+        });
+        let carry = async {
+            tokio::select! {
+                ended = wait => ended,
+                never = self.pass_input(route) => never,
+            }
+        };
+        match self.passing_signals(route, signals, carry).await? {
+            Ok(info) => host.show(&info, |_| {}).and_then(|()| status(&info)),
+            Err(signal) => Ok(killed_by(signal)),
         }
-    };
-    match passing_signals(client, &route, signals, carry).await? {
-        Ok(info) => host.show(&info, |_| {}).and_then(|()| status(&info)),
-        Err(signal) => Ok(killed_by(signal)),
     }
-}
 
-/// Gives the command's id and its route.
-async fn start(client: &Client, sandbox: &str, mut new: NewCommand) -> Result<(String, String)> {
-    new.background = true;
-    if new.terminal.is_some() {
-        let term = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
-        new.env.entry("TERM".into()).or_insert(term);
+    pub fn route(&self, command: &CommandInfo) -> String {
+        format!("{}/commands/{}", self.sandbox, command.id)
     }
-    let CommandInfo { id, .. } = client.post(&format!("{sandbox}/commands"), &new).await?;
-    let route = format!("{sandbox}/commands/{id}");
-    Ok((id.into(), route))
-}
 
-/// Gives the command's end, or the signal for which it was killed before that.
-async fn passing_signals(
-    client: &Client,
-    route: &str,
-    mut signals: Signals,
-    carry: impl Future<Output = Result<Option<CommandInfo>>>,
-) -> Result<Result<CommandInfo, Signal>> {
-    let send = async |signal: Signal| {
-        let _ = client
-            .tell(Method::POST, &format!("{route}/signal"), &json!({ "signal": signal.as_raw() }))
-            .await;
-    };
-    let interrupted = async {
-        send(signals.next().await).await;
-        // The first is the command's to handle. The second means that it did not.
-        signals.next().await
-    };
-    let ended = tokio::select! {
-        ended = carry => ended?.ok_or(Signal::PIPE),
-        signal = interrupted => Err(signal),
-    };
-    if ended.is_err() {
-        send(Signal::KILL).await;
+    /// Gives the command's end, or the signal at which this process gave up on it.
+    async fn passing_signals(
+        &self,
+        route: &str,
+        mut signals: Signals,
+        carry: impl Future<Output = Result<Option<CommandInfo>>>,
+    ) -> Result<Result<CommandInfo, Signal>> {
+        let send = async |signal: Signal| {
+            let body = json!({ "signal": signal.as_raw() });
+            let _ =
+                self.daemon.client().tell(Method::POST, &format!("{route}/signal"), &body).await;
+        };
+        // A command that another process started is only left.
+        let is_own = self.input != Input::Shared;
+        let interrupted = async {
+            if is_own {
+                // The first is the command's to handle. The second means that it did not.
+                send(signals.next().await).await;
+            }
+            signals.next().await
+        };
+        let ended = tokio::select! {
+            ended = carry => ended?.ok_or(Signal::PIPE),
+            signal = interrupted => Err(signal),
+        };
+        if ended.is_err() && is_own {
+            send(Signal::KILL).await;
+        }
+        Ok(ended)
     }
-    Ok(ended)
+
+    async fn pass_input<T>(&self, route: &str) -> T {
+        let (mut pieces, mut sent) = ((self.input != Input::Nothing).then(read_stdin), 0);
+        while let Some(pieces) = &mut pieces
+            && let Some(piece) = pieces.recv().await
+        {
+            let written = if self.input == Input::Shared {
+                self.daemon
+                    .client()
+                    .send(Method::POST, &format!("{route}/stdin"), piece.clone())
+                    .await
+            } else {
+                let route = format!("{route}/stdin?offset={sent}");
+                self.daemon
+                    .call(async |client| client.send(Method::POST, &route, piece.clone()).await)
+                    .await
+            };
+            // A command may rightly close its input, or end, before it has read it all.
+            if written.is_err() {
+                break;
+            }
+            sent += piece.len();
+        }
+        if self.input != Input::Shared {
+            let _ = self.close_input(route).await;
+        }
+        std::future::pending().await
+    }
+
+    pub async fn close_input(&self, route: &str) -> Result<()> {
+        let route = format!("{route}/stdin?close=true");
+        self.daemon.call(async |client| client.send(Method::POST, &route, ()).await.map(drop)).await
+    }
 }
 
 fn status(info: &CommandInfo) -> Result<u8> {
@@ -184,10 +192,24 @@ fn explain(info: &CommandInfo) {
 }
 
 /// Gives the command's end, or nothing if our own stdout or stderr was closed first.
-async fn show_output(client: &Client, route: &str) -> Result<Option<CommandInfo>> {
-    let mut events = client.events(&format!("{route}/events?encoding=base64")).await?;
-    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+pub(crate) async fn show_output(
+    daemon: &Reconnecting<'_>,
+    route: &str,
+) -> Result<Option<CommandInfo>> {
     let mut reached = [0, 0];
+    daemon.call(async |client| show_output_from(client, route, &mut reached).await).await
+}
+
+async fn show_output_from(
+    client: &Client,
+    route: &str,
+    reached: &mut [u64; 2],
+) -> Result<Option<CommandInfo>> {
+    let request =
+        Request::builder().header("last-event-id", format!("{}:{}", reached[0], reached[1]));
+    let mut events =
+        client.events_of(request, &format!("{route}/events?encoding=base64"), ()).await?;
+    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
     while let Some(event) = events.try_next().await? {
         let (out, reached): (&mut (dyn AsyncWrite + Unpin), _) = match event.name.as_str() {
             "stdout" => (&mut stdout, &mut reached[0]),
@@ -212,45 +234,4 @@ async fn show_output(client: &Client, route: &str) -> Result<Option<CommandInfo>
         }
     }
     Err(client::broken("it ended before the command did"))
-}
-
-async fn pass_input<T>(client: &Client, route: &str) -> T {
-    let (mut pieces, mut open) = (read_stdin(), true);
-    // A command may rightly close its input, or end, before it has read it all.
-    while open && let Some(piece) = pieces.recv().await {
-        open = client.send(Method::POST, &format!("{route}/stdin"), piece).await.is_ok();
-    }
-    let _ = client.send(Method::POST, &format!("{route}/stdin?close=true"), ()).await;
-    std::future::pending().await
-}
-
-/// Prints each different denial of one command, once.
-struct Denials<'a> {
-    client: &'a Client,
-    route: String,
-    shown: Mutex<HashSet<String>>,
-}
-
-impl Denials<'_> {
-    async fn follow<T>(&self) -> T {
-        // Whatever this misses, `catch_up` finds.
-        if let Ok(mut events) = self.client.events(&self.route).await {
-            while let Ok(Some(sent)) = events.try_next().await {
-                serde_json::from_str(&sent.data).iter().for_each(|event| self.show(event));
-            }
-        }
-        std::future::pending().await
-    }
-
-    async fn catch_up(&self) -> Result<()> {
-        self.client.list(&self.route).await?.items.iter().for_each(|event| self.show(event));
-        Ok(())
-    }
-
-    fn show(&self, event: &Event) {
-        let line = event.denial();
-        if self.shown.lock().insert(line.clone()) {
-            print::aside(&line);
-        }
-    }
 }

@@ -9,9 +9,12 @@ use caisson_model::text::printable;
 use caisson_model::{NewCommand, Result};
 use serde_json::json;
 
-use crate::attach::{self, Signals};
+use crate::attach::Attachment;
 use crate::capture::create_private;
 use crate::host::Host;
+use crate::reconnect::Reconnecting;
+use crate::signals::{Signals, killed_by};
+use crate::stdin::Input;
 use crate::{local, policy, print, progress, terminal};
 
 /// Check each guard from root in a sandbox. Needs no daemon, and contacts only its own servers
@@ -53,7 +56,7 @@ impl Audit {
             let opening = Arena::open(config.accel, subject, signals.next());
             return match progress::during("starting the arena", opening).await? {
                 Ok(arena) => play(host, arena, self.command, signals).await,
-                Err(signal) => Ok(attach::killed_by(signal)),
+                Err(signal) => Ok(killed_by(signal)),
             };
         }
         // A report that cannot be written should not cost a whole audit.
@@ -68,7 +71,7 @@ impl Audit {
         let auditing = audit::run(config.accel, place, subject, signals.next());
         let report = match progress::during("auditing", auditing).await? {
             Ok(report) => report,
-            Err(signal) => return Ok(attach::killed_by(signal)),
+            Err(signal) => return Ok(killed_by(signal)),
         };
         write(&report.html())?;
         host.show(&report, table)?;
@@ -99,7 +102,11 @@ async fn play(host: &Host, arena: Arena, argv: Vec<String>, signals: Signals) ->
             command.terminal = std::io::stdin().is_terminal().then(terminal::size);
         }
         let client = crate::host::in_process(arena.caisson());
-        attach::run(&client, &client::sandbox(arena.sandbox().id()), command, signals).await
+        let (daemon, sandbox) =
+            (Reconnecting::new(host, &client), client::sandbox(arena.sandbox().id()));
+        Attachment { daemon, sandbox, adviser: client::Adviser::Flags, input: Input::All }
+            .run(command, signals)
+            .await
     };
     let status = played.await;
     let got_out = arena.close().await;

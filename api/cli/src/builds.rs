@@ -13,6 +13,7 @@ use crate::print;
 #[command(after_help = "`caisson image build` starts a build.")]
 pub(crate) enum Action {
     /// List the builds. `caisson trace SANDBOX` shows what one reached
+    #[command(alias = "list")]
     Ls,
     /// Print a build's log, until the build has ended
     Logs {

@@ -4,11 +4,10 @@ use std::fs::{File, Permissions};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use caisson_client::sandbox;
 use caisson_model::Result;
 
 use crate::host::Host;
-use crate::{local, progress};
+use crate::{ids, local, progress};
 
 /// Capture a sandbox's virtual link as pcapng, until interrupted
 #[derive(clap::Args)]
@@ -24,8 +23,9 @@ pub(crate) struct Capture {
 impl Capture {
     pub async fn perform(self, host: &Host) -> Result<()> {
         local::refuse_terminal(&self.output)?;
+        let client = host.daemon()?;
         let frames =
-            host.daemon()?.download(&format!("{}/capture", sandbox(&self.sandbox))).await?;
+            client.download(&(ids::sandbox(&client, &self.sandbox).await? + "/capture")).await?;
         if self.output == Path::new("-") {
             return local::save(frames, &self.output).await;
         }

@@ -7,16 +7,17 @@ use std::path::{Path, PathBuf};
 use axum::body::Body;
 use caisson_client::{Client, escape, sandbox};
 use caisson_model::text::{escape_path, unescape_path};
-use caisson_model::{Code, Error, FileInfo, FileKind, Result};
+use caisson_model::{Code, Error, FileInfo, FileKind, Result, SandboxInfo};
+use caisson_workspace::guard::GitGuard;
 use futures_util::{StreamExt, TryStreamExt};
 use http::Method;
 use tokio::task::spawn_blocking;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::archive::{GitGuard, LeftOut};
+use crate::archive::LeftOut;
 use crate::host::Host;
 use crate::local::{about, save_as, until_interrupted};
-use crate::{archive, progress};
+use crate::{archive, ids, progress};
 
 /// The longest chain of links that is followed, as in the kernel.
 const MAX_LINKS: usize = 40;
@@ -36,7 +37,7 @@ pub(crate) struct Copy {
     source: String,
     /// SANDBOX:/PATH, or a local path
     destination: String,
-    /// Read or write in the guest as this user [default: root]
+    /// Read or write in the guest as this user, who may be given a new folder anywhere [default: root]
     #[arg(short, long)]
     user: Option<String>,
     /// Also copy out git's hooks and settings, which can run the guest's code on this host
@@ -49,7 +50,8 @@ impl Copy {
         let (client, user) = (&host.daemon()?, self.user.as_deref());
         match (in_guest(&self.source), in_guest(&self.destination)) {
             (None, Some((key, path))) => {
-                let guest = Guest { client, key, user };
+                let sandbox = &ids::sandbox(client, key).await?;
+                let mut guest = Guest { client, sandbox, user, owner: None };
                 let is_folder = match guest.stat(&format!("{path}/.")).await {
                     Err(error) if matches!(error.code(), Code::NotFound | Code::InvalidRequest) => {
                         path.ends_with('/')
@@ -58,13 +60,23 @@ impl Copy {
                 };
                 let name = last_name(&self.source).filter(|_| is_folder);
                 let inside = |name: &str| format!("{path}/{}", escape_path(name.as_ref()));
-                guest.copy_in(Path::new(&self.source), &name.map_or(path.into(), inside)).await
+                let (source, path) = (Path::new(&self.source), name.map_or(path.into(), inside));
+                let info: SandboxInfo = client.get(sandbox).await?;
+                let is_new =
+                    async || guest.stat(&path).await.is_err_and(|it| it.code() == Code::NotFound);
+                if user.is_none() || (source.is_dir() && is_new().await) {
+                    (guest.user, guest.owner) = (None, user.or(info.user.as_deref()));
+                }
+                guest.copy_in(source, &path).await
             }
             (Some((key, path)), None) => {
                 let mut local = PathBuf::from(&self.destination);
                 let is_folder = local.is_dir() || self.destination.ends_with('/');
                 local.extend(last_name(path).filter(|_| is_folder).map(unescape_path));
-                Guest { client, key, user }.copy_out(path, local, self.trust_git).await
+                let sandbox = &ids::sandbox(client, key).await?;
+                Guest { client, sandbox, user, owner: None }
+                    .copy_out(path, local, self.trust_git)
+                    .await
             }
             _ => Err(Error::invalid(
                 "exactly one of the two must be SANDBOX:/PATH, with an absolute path",
@@ -78,7 +90,6 @@ fn last_name(path: &str) -> Option<&str> {
     path.trim_end_matches('/').rsplit('/').next().filter(|name| !["", ".", ".."].contains(name))
 }
 
-/// What a new sandbox is given from this host's files.
 #[derive(clap::Args)]
 pub(crate) struct Mounts {
     /// Copy a file or folder in first
@@ -94,9 +105,11 @@ impl Mounts {
             .try_for_each(|(local, _)| local.metadata().map(drop).map_err(about(local)))
     }
 
-    pub async fn copy_into(&self, client: &Client, key: &str) -> Result<()> {
+    pub async fn copy_into(&self, client: &Client, id: &str, owner: Option<&str>) -> Result<()> {
         for (local, guest) in &self.mount {
-            Guest { client, key, user: None }.copy_in(local, guest).await?;
+            Guest { client, sandbox: &sandbox(id), user: None, owner }
+                .copy_in(local, guest)
+                .await?;
         }
         Ok(())
     }
@@ -123,14 +136,17 @@ fn in_guest(place: &str) -> Option<(&str, &str)> {
 /// A sandbox's files, as one user.
 struct Guest<'a> {
     client: &'a Client,
-    key: &'a str,
+    /// Its route.
+    sandbox: &'a str,
     user: Option<&'a str>,
+    /// Who gets what root copies in.
+    owner: Option<&'a str>,
 }
 
 impl Guest<'_> {
     fn route(&self, call: &str, path: &str) -> String {
         let user = self.user.map(|user| format!("&user={}", escape(user))).unwrap_or_default();
-        format!("{}/{call}?path={}{user}", sandbox(self.key), escape(path))
+        format!("{}/{call}?path={}{user}", self.sandbox, escape(path))
     }
 
     async fn stat(&self, path: &str) -> Result<FileInfo> {
@@ -149,7 +165,8 @@ impl Guest<'_> {
             }
         };
         let body = Body::from_stream(progress::counted("copying", content));
-        self.client.send(Method::PUT, &route, body).await.map(drop)
+        let owner = self.owner.map(|owner| format!("&owner={}", escape(owner))).unwrap_or_default();
+        self.client.send(Method::PUT, &(route + &owner), body).await.map(drop)
     }
 
     /// Makes `local` a copy of `path`.

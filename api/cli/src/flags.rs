@@ -3,10 +3,10 @@
 use std::convert::Infallible;
 use std::path::PathBuf;
 
-use caisson_model::{Fork, NewSandbox, Result, VolumeMount, image_source};
-use caisson_policy::{GrantSpec, PolicySpec, RuleSpec};
+use caisson_model::{Error, Fork, NewSandbox, Result, VolumeMount, image_source};
+use caisson_policy::{GrantSpec, PolicyChange, PolicySpec, RuleSpec};
 
-use crate::policy;
+use crate::{policy, units};
 
 /// What a new sandbox is like.
 #[derive(clap::Args)]
@@ -26,11 +26,11 @@ pub(crate) struct Shape {
     /// Virtual processors [default: 1]
     #[arg(long, value_name = "N")]
     vcpus: Option<u32>,
-    /// Memory [default: 512]
-    #[arg(long, alias = "memory", value_name = "MIB")]
+    /// Memory, in MiB or as 2G [default: 512]
+    #[arg(long, alias = "memory", value_name = "SIZE", value_parser = units::mib)]
     memory_mib: Option<u32>,
     /// The disk's size [default: 2048]
-    #[arg(long, alias = "disk", value_name = "MIB")]
+    #[arg(long, alias = "disk", value_name = "SIZE", value_parser = units::mib)]
     disk_mib: Option<u32>,
     /// Mount a volume, as its one writer, or with :ro as one of many readers
     #[arg(short, long, value_name = "NAME:PATH[:ro]")]
@@ -38,6 +38,9 @@ pub(crate) struct Shape {
     /// Hold each request that no rule allows until it is approved; `run` asks on the terminal
     #[arg(long)]
     pub ask: bool,
+    /// Set one field of the policy, such as budget.requests=200
+    #[arg(long, value_name = "FIELD=VALUE")]
+    set: Vec<String>,
     #[command(flatten)]
     reach: Reach,
 }
@@ -55,8 +58,8 @@ pub(crate) struct Reach {
 /// What a sandbox or a build may reach.
 #[derive(clap::Args)]
 pub(crate) struct Network {
-    /// Allow a host; `*.example.com` covers subdomains
-    #[arg(long, value_name = "HOST[:PORT]")]
+    /// Allow a host; `*.example.com` covers subdomains. Takes a whole rule too, as `{host = …}`
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = PolicyChange::parse_rule)]
     allow: Vec<RuleSpec>,
     /// Let a tool work: pip, npm, cargo, go, maven, conda, huggingface, apt, oci, TOOL=PACKAGE,PACKAGE or git=URL
     #[arg(long, value_name = "TOOL")]
@@ -73,10 +76,10 @@ pub(crate) struct Life {
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
     pub label: Vec<(String, String)>,
     /// Delete it after this long [default: never; a fork gets its parent's whole duration]
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(long, value_name = "TIME", value_parser = units::seconds)]
     pub ttl: Option<u64>,
     /// Suspend it when it has idled this long
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(long, value_name = "TIME", value_parser = units::seconds)]
     pub idle: Option<u64>,
 }
 
@@ -92,9 +95,14 @@ impl Shape {
             disk_mib,
             volume,
             ask,
+            set,
             reach,
         } = self;
         let (mut policy, env) = (reach.network.policy()?, reach.env.into_iter().collect());
+        if !set.is_empty() {
+            let change = PolicyChange { set, ..PolicyChange::default() };
+            policy = Some(change.applied_to(policy.unwrap_or_default()).map_err(Error::policy)?);
+        }
         if ask {
             let rules = &mut policy.get_or_insert_default().allow;
             if !rules.last().is_some_and(RuleSpec::asks_about_everything) {
@@ -129,13 +137,13 @@ impl Reach {
 
 impl Network {
     pub fn policy(&self) -> Result<Option<PolicySpec>> {
-        let mut policy = self.policy.as_deref().map(policy::read).transpose()?;
-        if !self.allow.is_empty() || !self.grant.is_empty() {
-            let policy = policy.get_or_insert_default();
-            policy.add_rules(self.allow.iter().cloned());
-            policy.grants.extend(self.grant.iter().cloned());
+        let policy = self.policy.as_deref().map(policy::read).transpose()?;
+        if self.allow.is_empty() && self.grant.is_empty() {
+            return Ok(policy);
         }
-        Ok(policy)
+        let change =
+            PolicyChange { allow: self.allow.clone(), grants: self.grant.clone(), set: Vec::new() };
+        change.applied_to(policy.unwrap_or_default()).map(Some).map_err(Error::policy)
     }
 }
 

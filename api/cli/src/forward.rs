@@ -23,7 +23,8 @@ pub(crate) struct Forward {
 impl Forward {
     pub async fn perform(self, host: &Host) -> Result<()> {
         let (client, (local, guest)) = (host.daemon()?, self.ports);
-        let info: SandboxInfo = client.get(&sandbox(&self.sandbox)).await?;
+        let info: SandboxInfo =
+            client.get(&crate::ids::sandbox(&client, &self.sandbox).await?).await?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local)).await.map_err(|error| {
             Error::new(
                 Code::Unavailable,

@@ -10,6 +10,7 @@ use crate::{print, progress};
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {
     /// List the hosts
+    #[command(alias = "list")]
     Ls,
     /// Have a host take no more work, and wait until its sandboxes have moved to others
     Drain {

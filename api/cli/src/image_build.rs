@@ -9,9 +9,9 @@ use caisson_model::{BuildInfo, ByteStream, Code, Error, ImageInfo, NewBuild, New
 use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::ReaderStream;
 
-use crate::attach::Signals;
 use crate::flags::{Network, anchored, variable};
 use crate::host::Host;
+use crate::signals::Signals;
 use crate::{builds, print, progress, timeline};
 
 /// Build an image from a Dockerfile, an OCI image or a snapshot, or a built-in one
@@ -76,10 +76,10 @@ struct Dockerfile {
     #[arg(long, value_name = "N", requires = "context")]
     vcpus: Option<u32>,
     /// The build's memory, and if given, its sandboxes' default [default: 2048]
-    #[arg(long, alias = "memory", value_name = "MIB", requires = "context")]
+    #[arg(long, alias = "memory", value_name = "SIZE", requires = "context", value_parser = crate::units::mib)]
     memory_mib: Option<u32>,
     /// The build's disk [default: 8192, or 2048 more than an image that it starts from]
-    #[arg(long, alias = "disk", value_name = "MIB", requires = "context")]
+    #[arg(long, alias = "disk", value_name = "SIZE", requires = "context", value_parser = crate::units::mib)]
     disk_mib: Option<u32>,
 }
 

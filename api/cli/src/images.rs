@@ -24,6 +24,7 @@ pub(crate) enum Action {
         secret: Option<String>,
     },
     /// List the images
+    #[command(alias = "list")]
     Ls,
     /// Let every key use one of the operator's images
     Share {

@@ -19,6 +19,7 @@ Example:
   caisson key create --name ci --sandboxes 8 --allow '*.example.com' --grant pip")]
     Create(Create),
     /// List the keys
+    #[command(alias = "list")]
     Ls,
     /// Revoke keys. Their secrets, images and volumes go; their sandboxes and snapshots stay
     Rm {
@@ -57,6 +58,9 @@ pub(crate) struct Create {
     /// A tool that it may grant
     #[arg(long, value_name = "TOOL", value_delimiter = ',')]
     grant: Vec<String>,
+    /// Let it make URLs, which a ceiling forbids by default
+    #[arg(long)]
+    urls: bool,
     /// Let its policies allow nothing
     #[arg(long, conflicts_with_all = ["allow", "ask", "mode", "grant"])]
     offline: bool,
@@ -111,11 +115,12 @@ impl Create {
             offline,
             ask,
             approves,
+            urls,
         } = self;
         let bounded =
             offline || !(allow.is_empty() && ask.is_empty() && mode.is_empty() && grant.is_empty());
         let modes = if mode.is_empty() { Ceiling::default().modes } else { mode };
-        let ceiling = bounded.then_some(Ceiling { hosts: allow, ask, modes, grants: grant });
+        let ceiling = bounded.then_some(Ceiling { hosts: allow, ask, modes, grants: grant, urls });
         NewKey {
             name,
             quota: Quota { sandboxes, memory_mib, snapshots, volume_mib },
@@ -127,12 +132,13 @@ impl Create {
 
 fn row(key: &KeyInfo) -> [String; 9] {
     let limit = |limit: Option<u64>| limit.map(|limit| limit.to_string()).unwrap_or_default();
-    let ceiling = |Ceiling { hosts, ask, modes, grants }: &Ceiling| {
+    let ceiling = |Ceiling { hosts, ask, modes, grants, urls }: &Ceiling| {
+        let urls = if *urls { " urls" } else { "" };
         let ask: String = ask.iter().map(|host| format!(" ask={host}")).collect();
         let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
         let modes: Vec<_> = modes.iter().map(ToString::to_string).collect();
         format!(
-            "hosts={} modes={} grants={}{ask}",
+            "hosts={} modes={} grants={}{ask}{urls}",
             hosts.join(","),
             modes.join(","),
             grants.join(",")

@@ -11,7 +11,9 @@ mod attach;
 mod audit;
 mod builds;
 mod capture;
+mod commands;
 mod copy;
+mod denials;
 mod doctor;
 mod each;
 mod flags;
@@ -19,6 +21,7 @@ mod fleet;
 mod forward;
 mod host;
 mod hosts;
+mod ids;
 mod image_build;
 mod images;
 mod keys;
@@ -27,16 +30,21 @@ mod mcp;
 mod policy;
 mod print;
 mod progress;
+mod reconnect;
 mod run;
 mod sandboxes;
 mod secrets;
 mod serve;
+mod signals;
 mod snapshots;
 mod stdin;
 mod terminal;
 mod timeline;
 mod trace;
+mod units;
+mod urls;
 mod volumes;
+mod workspace;
 
 use std::process::ExitCode;
 
@@ -76,7 +84,12 @@ enum Action {
     Shell(run::Shell),
     #[command(flatten)]
     Sandbox(sandboxes::Action),
+    #[command(flatten)]
+    Command(commands::Action),
+    #[command(flatten)]
+    Workspace(workspace::Action),
     Cp(copy::Copy),
+    Url(urls::Url),
     Forward(forward::Forward),
     Snapshot(snapshots::Snapshot),
     Trace(trace::Trace),
@@ -126,7 +139,7 @@ pub fn command() -> clap::Command {
 
 /// Runs the command line, and gives the process's status.
 pub fn main() -> ExitCode {
-    let runs_a_command = |word: &str| ["run", "exec", "shell"].contains(&word);
+    let runs_a_command = |word: &str| ["run", "exec", "shell", "attach"].contains(&word);
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
@@ -144,7 +157,10 @@ pub fn main() -> ExitCode {
         }
     };
     let failure = match cli.action {
-        Action::Run(_) | Action::Exec(_) | Action::Shell(_) => OWN_FAILURE,
+        Action::Run(_)
+        | Action::Exec(_)
+        | Action::Shell(_)
+        | Action::Command(commands::Action::Attach(_)) => OWN_FAILURE,
         _ => 1,
     };
     match start(cli) {
@@ -182,9 +198,12 @@ async fn perform(action: Action, host: &Host) -> Result<u8> {
         Action::Shell(shell) => return shell.perform(host).await,
         Action::Policy(action) => return action.perform(host).await,
         Action::Audit(audit) => return audit.perform(host).await,
+        Action::Command(action) => return action.perform(host).await,
         Action::Doctor => return doctor::perform(host).await,
         Action::Serve(serve) => serve.perform(host).await?,
         Action::Sandbox(action) => action.perform(host).await?,
+        Action::Workspace(action) => action.perform(host).await?,
+        Action::Url(url) => url.perform(host).await?,
         Action::Cp(copy) => copy.perform(host).await?,
         Action::Forward(forward) => forward.perform(host).await?,
         Action::Snapshot(snapshot) => snapshot.perform(host).await?,

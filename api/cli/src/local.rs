@@ -6,7 +6,9 @@ use std::io::{self, IsTerminal};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use caisson_files::{Draft, look_up, open_folder};
+use caisson_model::text::printable;
 use caisson_model::{ByteStream, Error, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -27,6 +29,19 @@ pub(crate) async fn load(path: &Path) -> Result<ByteStream> {
 /// Writes a file that only this user can read, or stdout for `-`.
 pub(crate) async fn save(content: ByteStream, path: &Path) -> Result<()> {
     save_as(content, path, 0o600).await
+}
+
+/// Writes a guest's text to stdout: exactly, but on a terminal with no code that it would obey.
+pub(crate) async fn show_text(content: ByteStream) -> Result<()> {
+    let is_terminal = io::stdout().is_terminal();
+    let shown = move |piece: Bytes| {
+        if !is_terminal {
+            return piece;
+        }
+        let line = |line: &str| Vec::from_iter(line.split('\t').map(printable)).join("\t");
+        Vec::from_iter(String::from_utf8_lossy(&piece).split('\n').map(line)).join("\n").into()
+    };
+    save(content.map_ok(shown).boxed(), Path::new("-")).await
 }
 
 /// The file appears only once it is whole and on the disk. A device or a pipe is written in place.

@@ -3,16 +3,15 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use caisson_client::sandbox;
 use caisson_model::text::printable;
-use caisson_model::{Error, Page, Result};
+use caisson_model::{Error, Page, Result, SandboxInfo};
 use caisson_policy::{Explanation, Finding, Learned, Level, PolicySpec, Verdict};
 use clap::builder::ArgPredicate;
 use http::Method;
 use serde_json::json;
 
 use crate::host::Host;
-use crate::{local, print};
+use crate::{ids, local, print};
 
 /// More than any policy, so that the parser is the one to state the limit.
 const MAX_FILE: u64 = 16 << 20;
@@ -29,7 +28,7 @@ pub(crate) enum Action {
         after_help = "Example:\n  caisson policy explain policy.toml https://api.example.com/v1/x -X PUT"
     )]
     Explain {
-        /// A policy, in TOML or JSON; `-` is stdin
+        /// A policy, in TOML or JSON; `-` is stdin. Or a sandbox's id or name, if no file has it
         file: PathBuf,
         /// Where the request goes
         url: String,
@@ -98,7 +97,13 @@ impl Action {
                     .into());
             }
             Self::Explain { file, url, method, data, tainted } => {
-                let mut question = json!({ "policy": read(&file)?, "url": url, "method": method, "tainted": tainted });
+                let (policy, is_tainted) = match of_sandbox(host, &file).await {
+                    Some(found) => found,
+                    None => (read(&file)?, false),
+                };
+                let tainted = tainted || is_tainted;
+                let mut question =
+                    json!({ "policy": policy, "url": url, "method": method, "tainted": tainted });
                 if let Some(data) = data {
                     question["body"] = match data.strip_prefix('@').map(Path::new) {
                         Some(path) => {
@@ -117,21 +122,36 @@ impl Action {
                 host.show(&host.any().await?.post("/policy/expand", &subject).await?, toml)?;
             }
             Self::Learn { sandbox: key } => {
+                let client = host.any().await?;
                 let learned =
-                    host.any().await?.get(&format!("{}/policy/learned", sandbox(&key))).await?;
+                    client.get(&(ids::sandbox(&client, &key).await? + "/policy/learned")).await?;
                 host.show(&learned, |learned: &Learned| print::line(learned.to_toml().trim_end()))?;
             }
             Self::Get { sandbox: key } => {
-                host.show(&host.daemon()?.get(&format!("{}/policy", sandbox(&key))).await?, toml)?;
+                let client = host.daemon()?;
+                host.show(
+                    &client.get(&(ids::sandbox(&client, &key).await? + "/policy")).await?,
+                    toml,
+                )?;
             }
             Self::Set { sandbox: key, file } => {
-                host.daemon()?
-                    .tell(Method::PUT, &format!("{}/policy", sandbox(&key)), &read(&file)?)
+                let (client, policy) = (host.daemon()?, read(&file)?);
+                client
+                    .tell(Method::PUT, &(ids::sandbox(&client, &key).await? + "/policy"), &policy)
                     .await?;
             }
         }
         Ok(0)
     }
+}
+
+/// The policy of the sandbox that has this name, if no file has it, and whether that is tainted.
+async fn of_sandbox(host: &Host, name: &Path) -> Option<(PolicySpec, bool)> {
+    let key = name.to_str().filter(|key| *key != "-" && !name.exists())?;
+    let client = host.daemon().ok()?;
+    let route = ids::sandbox(&client, key).await.ok()?;
+    let info: SandboxInfo = client.get(&route).await.ok()?;
+    Some((client.get(&format!("{route}/policy")).await.ok()?, info.tainted))
 }
 
 fn explained(answer: &Explanation) {

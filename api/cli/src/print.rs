@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use caisson_model::text::printable;
 pub(crate) use caisson_model::text::word;
-use caisson_model::{Error, Time};
+use caisson_model::{ChangeKind, Error, Time};
 use indicatif::MultiProgress;
 
 /// The progress that is shown. It makes way for each line that is printed.
@@ -67,5 +67,14 @@ pub(crate) fn fields(object: &serde_json::Value) {
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
         let lines: Vec<_> = text.lines().map(printable).collect();
         line(&format!("{name:14}{}", lines.join("\n              ")));
+    }
+}
+
+/// As `git status` marks it.
+pub(crate) fn mark(change: ChangeKind) -> char {
+    match change {
+        ChangeKind::Added => 'A',
+        ChangeKind::Changed => 'M',
+        ChangeKind::Removed => 'D',
     }
 }

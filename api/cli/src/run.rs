@@ -1,15 +1,18 @@
 //! `caisson run`, `exec` and `shell`.
 
-use caisson_client as client;
+use caisson_client::{self as client, Adviser};
 use caisson_model::{Error, NewCommand, Result, SandboxInfo};
 use caisson_policy::GrantSpec;
 
 use crate::approvals::Prompter;
-use crate::attach::{self, Signals};
-use crate::copy::Mounts;
+use crate::attach::Attachment;
 use crate::flags::{Shape, variable};
 use crate::host::Host;
-use crate::{print, progress, timeline};
+use crate::reconnect::Reconnecting;
+use crate::signals::{Signals, killed_by};
+use crate::stdin::Input;
+use crate::workspace::{self, Ending, Files, Trust};
+use crate::{ids, print, progress, timeline, units};
 
 /// Run one command in a new sandbox. Needs no daemon
 #[derive(clap::Args)]
@@ -19,12 +22,17 @@ Exits with the command's status, or with 125 if caisson itself failed.
 Examples:
   caisson run -- sh -c 'uname -r'
   caisson run --image base --grant pip -- pip install requests
-  caisson run --image base --allow example.com --mount .:/src -w /src -it -- bash")]
+  caisson run --image base --allow example.com --workspace . --apply -it -- bash")]
 pub(crate) struct Run {
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
-    mounts: Mounts,
+    files: Files,
+    /// Write the workspace's changes back at the end, whatever the command's status
+    #[arg(long, requires = "workspace")]
+    apply: bool,
+    #[command(flatten)]
+    trust: Trust,
     /// Print the trace on stderr at the end
     #[arg(long)]
     trace: bool,
@@ -49,6 +57,9 @@ pub(crate) struct Exec {
     /// Open the sandbox to a tool until the command ends; needs --timeout
     #[arg(long, value_name = "TOOL", requires = "timeout")]
     grant: Vec<GrantSpec>,
+    /// Print the command's id, and leave it running; with -i, its input stays open for `attach`
+    #[arg(short, long)]
+    detach: bool,
     #[command(flatten)]
     how: How,
     /// The program and its arguments
@@ -69,9 +80,12 @@ pub(crate) struct Shell {
 /// How a command is run.
 #[derive(clap::Args)]
 struct How {
-    /// Pass stdin on, as is always done; accepted for `-it`
+    /// Pass stdin on, as is done by default; accepted for `-it`
     #[arg(short, long)]
     interactive: bool,
+    /// Read nothing from stdin, as in a loop that reads it
+    #[arg(short = 'n', long, conflicts_with = "interactive")]
+    no_stdin: bool,
     /// Run on a terminal
     #[arg(short, long)]
     tty: bool,
@@ -82,7 +96,7 @@ struct How {
     #[arg(short = 'w', long, value_name = "DIR")]
     cwd: Option<String>,
     /// End the command after this long
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(long, value_name = "TIME", value_parser = units::seconds)]
     timeout: Option<u64>,
     /// Name the agent's tool call in the trace
     #[arg(long, value_name = "ID")]
@@ -90,6 +104,10 @@ struct How {
 }
 
 impl How {
+    fn input(&self) -> Input {
+        if self.no_stdin { Input::Nothing } else { Input::All }
+    }
+
     fn applied_to(self, command: NewCommand) -> NewCommand {
         let Self { tty, user, cwd, timeout, tool_call_id, .. } = self;
         let terminal = tty.then(crate::terminal::size);
@@ -100,19 +118,20 @@ impl How {
 impl Run {
     pub async fn perform(self, host: &Host) -> Result<u8> {
         let must_ask = self.shape.ask;
-        let new = self.shape.request()?;
+        let mut new = self.shape.request()?;
         let prompter = Prompter::for_run(&new, must_ask)?;
-        self.mounts.check()?;
+        let files = self.files.prepare(&mut new).await?;
+        let has_workspace = files.has_workspace();
         let mut signals = Signals::listen()?;
         let client = host.own().await?;
         let prepare = async {
             let created = client.post::<SandboxInfo>("/sandboxes", &new);
-            let id = progress::building(&client, "starting a sandbox", created).await?.id;
-            self.mounts.copy_into(&client, &id).await.map(|()| id)
+            let info = progress::building(&client, "starting a sandbox", created).await?;
+            files.copy_into(&client, &info, self.how.user.as_deref()).await.map(|()| info.id)
         };
         let id = tokio::select! {
             id = prepare => id?,
-            signal = signals.next() => return Ok(attach::killed_by(signal)),
+            signal = signals.next() => return Ok(killed_by(signal)),
         };
 
         let entrypoint = host.embedded().await?.sandbox(&id).await?.entrypoint()?;
@@ -126,8 +145,24 @@ impl Run {
             }
         };
         let route = client::sandbox(&id);
-        let attached = attach::run(&client, &route, self.how.applied_to(command), signals);
-        let status = prompter.beside(&client, &id, attached).await?;
+        let (daemon, input) = (Reconnecting::new(host, &client), self.how.input());
+        let attachment =
+            Attachment { daemon, sandbox: route.clone(), adviser: Adviser::Flags, input };
+        let attached = attachment.run(self.how.applied_to(command), signals);
+        let status = prompter.beside(&client, &id, attached).await;
+        if has_workspace {
+            let ending = match (self.apply, &status) {
+                (false, _) => Ending::Drop,
+                (true, Ok(_)) => Ending::Apply { trust_tools: self.trust.trust_tools },
+                (true, Err(_)) => Ending::Keep,
+            };
+            let mut signals = Signals::listen()?;
+            tokio::select! {
+                ended = workspace::end(&client, &id, ending) => ended?,
+                signal = signals.next() => return Ok(killed_by(signal)),
+            }
+        }
+        let status = status?;
         if self.trace {
             let events = client.list(&format!("{route}/trace")).await?.items;
             timeline::gathered(&events).iter().for_each(|line| print::aside(line));
@@ -143,17 +178,26 @@ impl Run {
 
 impl Exec {
     pub async fn perform(self, host: &Host) -> Result<u8> {
+        let attachment = in_daemon(host, self.sandbox, self.how.input()).await?;
+        let keeps_input = self.how.interactive || self.how.tty;
         let env = self.env.into_iter().collect();
         let command = self.how.applied_to(NewCommand {
             env,
             grants: self.grant,
             ..NewCommand::argv(self.command)
         });
-        let (client, route) = (host.daemon()?, client::sandbox(&self.sandbox));
-        if host.json {
-            return attach::report(host, &client, &route, command, Signals::listen()?).await;
+        if self.detach {
+            let started = attachment.start(command).await?;
+            if !keeps_input {
+                // It may have ended already.
+                let _ = attachment.close_input(&attachment.route(&started)).await;
+            }
+            return host.show(&started, |started| print::line(&started.id)).map(|()| 0);
         }
-        attach::run(&client, &route, command, Signals::listen()?).await
+        match host.json {
+            true => attachment.report(host, command, Signals::listen()?).await,
+            false => attachment.run(command, Signals::listen()?).await,
+        }
     }
 }
 
@@ -161,7 +205,17 @@ impl Shell {
     pub async fn perform(self, host: &Host) -> Result<u8> {
         let terminal = Some(crate::terminal::size());
         let command = NewCommand { user: self.user, terminal, ..NewCommand::login_shell() };
-        attach::run(&host.daemon()?, &client::sandbox(&self.sandbox), command, Signals::listen()?)
-            .await
+        in_daemon(host, self.sandbox, Input::All).await?.run(command, Signals::listen()?).await
     }
+}
+
+async fn in_daemon(host: &Host, key: String, input: Input) -> Result<Attachment<'_>> {
+    let client = host.daemon()?;
+    let sandbox = ids::sandbox(&client, &key).await?;
+    Ok(Attachment {
+        daemon: Reconnecting::new(host, &client),
+        sandbox,
+        adviser: Adviser::Daemon(key),
+        input,
+    })
 }

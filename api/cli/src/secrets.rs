@@ -27,8 +27,11 @@ pub(crate) enum Action {
         /// The name by which policies inject it
         name: String,
         /// A host to which it may be sent; `*.example.com` covers subdomains
-        #[arg(long, alias = "hosts", required = true, value_delimiter = ',')]
+        #[arg(long, alias = "hosts", required_unless_present = "value", value_delimiter = ',')]
         host: Vec<String>,
+        /// Caught here, as the parser's own error would repeat it
+        #[arg(hide = true, num_args = 1..)]
+        value: Vec<String>,
         #[command(flatten)]
         source: Box<Source>,
         /// The GitHub App's key, as GitHub gave it
@@ -57,6 +60,7 @@ pub(crate) enum Action {
         name: String,
     },
     /// List the secrets' names and hosts
+    #[command(alias = "list")]
     Ls,
     /// Remove secrets
     Rm {
@@ -116,7 +120,12 @@ impl Action {
             client.tell(Method::PUT, &format!("{}/sharing", route(name)), &sharing).await
         };
         match self {
-            Self::Set { name, host: hosts, source, private_key, private, sharing } => {
+            Self::Set { name, host: hosts, value, source, private_key, private, sharing } => {
+                if !value.is_empty() || name.contains('=') {
+                    return Err(Error::invalid(
+                        "other users can see an argument, so give the value on stdin, or with --env or --file: caisson secret set NAME --host HOST < FILE",
+                    ));
+                }
                 let Sharing { keys, header, format, basic_user, basic } = *sharing;
                 let rest = NewSecret { hosts, private, keys, ..NewSecret::default() };
                 let mut new = json!(NewSecret { header, format, basic_user, basic, ..rest });

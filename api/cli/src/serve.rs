@@ -10,8 +10,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::attach::Signals;
 use crate::host::Host;
+use crate::signals::Signals;
 
 /// Serve the HTTP API
 #[derive(clap::Args)]

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use axum::body::Body;
 use caisson_client::{self as client, Client, escape, labelled};
 use caisson_model::text::printable;
-use caisson_model::{Change, ChangeKind, NewSnapshot, Page, Result, SnapshotInfo, SnapshotKind};
+use caisson_model::{Change, NewSnapshot, Page, Result, SnapshotInfo, SnapshotKind};
 use http::Method;
 
 use crate::each::each;
 use crate::flags::pair;
 use crate::host::Host;
-use crate::{local, print, progress};
+use crate::{ids, local, print, progress, units};
 
 /// Take a snapshot of a sandbox, or work with snapshots
 #[derive(clap::Args)]
@@ -45,6 +45,9 @@ struct Take {
     /// Save the disk alone, which boots afresh
     #[arg(long)]
     disk: bool,
+    /// Delete it after this long [default: never]
+    #[arg(long, value_name = "TIME", value_parser = units::seconds)]
+    ttl: Option<u64>,
 }
 
 #[derive(clap::Subcommand)]
@@ -52,6 +55,7 @@ enum Action {
     /// Take a snapshot, and print its id
     Create(Take),
     /// List the snapshots
+    #[command(alias = "list")]
     Ls {
         /// Only those with this label
         #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
@@ -83,6 +87,26 @@ enum Action {
         /// An absolute path in it
         path: String,
     },
+    /// Write one of a snapshot's folders as a tar
+    Archive {
+        /// The snapshot's id or name
+        snapshot: String,
+        /// An absolute path in it
+        path: String,
+        /// Where to write it; `-` is stdout
+        #[arg(short, long, value_name = "FILE", default_value = "-")]
+        output: PathBuf,
+    },
+    /// Write what has changed in one of a snapshot's folders, as `git apply` takes it
+    Patch {
+        /// The snapshot's id or name
+        snapshot: String,
+        /// An absolute path in it
+        path: String,
+        /// The earlier one [default: the sandbox's creation]
+        #[arg(long, value_name = "SNAPSHOT")]
+        since: Option<String>,
+    },
     /// Write a snapshot as one portable archive
     Export {
         /// The snapshot's id or name
@@ -106,37 +130,57 @@ impl Snapshot {
         let action = self.action.unwrap_or(Action::Create(self.take));
         let client =
             if matches!(action, Action::Create(_)) { host.daemon()? } else { host.any().await? };
-        let route = |key: &str| format!("/snapshots/{}", escape(key));
+        let route = async |key: &str| ids::snapshot(&client, key).await;
         let id = |info: &SnapshotInfo| print::line(&info.id);
         match action {
-            Action::Create(Take { sandbox, name, label, disk }) => {
+            Action::Create(Take { sandbox, name, label, disk, ttl }) => {
                 let kind = if disk { SnapshotKind::Disk } else { SnapshotKind::Full };
-                let new =
-                    NewSnapshot { name, labels: label.into_iter().collect(), kind, whole: false };
-                let route = format!("{}/snapshots", client::sandbox(&sandbox.unwrap_or_default()));
+                let new = NewSnapshot {
+                    name,
+                    labels: label.into_iter().collect(),
+                    kind,
+                    whole: false,
+                    ttl_seconds: ttl,
+                };
+                let route = format!(
+                    "{}/snapshots",
+                    ids::sandbox(&client, &sandbox.unwrap_or_default()).await?
+                );
                 host.show(&progress::during("saving", client.post(&route, &new)).await?, id)
             }
             Action::Ls { label } => {
                 host.show(&client.list(&labelled("/snapshots", &label)).await?, table)
             }
             Action::Inspect { snapshot } => {
-                host.show(&client.get(&route(&snapshot)).await?, print::fields)
+                host.show(&client.get(&route(&snapshot).await?).await?, print::fields)
             }
             Action::Rm { snapshots } => {
-                each(&snapshots, async |key| client.delete(&route(key)).await).await
+                each(&snapshots, async |key| client.delete(&route(key).await?).await).await
             }
             Action::Changes { snapshot, since } => {
-                changes(host, &client, &route(&snapshot), since).await
+                changes(host, &client, &route(&snapshot).await?, since, "/").await
             }
             Action::Cat { snapshot, path } => {
                 let file = client
-                    .download(&format!("{}/files?path={}", route(&snapshot), escape(&path)))
+                    .download(&format!("{}/files?path={}", route(&snapshot).await?, escape(&path)))
                     .await?;
                 local::save(file, Path::new("-")).await
             }
+            Action::Archive { snapshot, path, output } => {
+                local::refuse_terminal(&output)?;
+                let route = format!("{}/archive?path={}", route(&snapshot).await?, escape(&path));
+                local::save(progress::counted("copying", client.download(&route).await?), &output)
+                    .await
+            }
+            Action::Patch { snapshot, path, since } => {
+                let [path, since] = [path, since.unwrap_or_default()].map(|it| escape(&it));
+                let route = format!("{}/patch?path={path}&since={since}", route(&snapshot).await?);
+                local::show_text(client.download(&route).await?).await
+            }
             Action::Export { snapshot, output } => {
                 local::refuse_terminal(&output)?;
-                let archive = client.download(&format!("{}/export", route(&snapshot))).await?;
+                let archive =
+                    client.download(&format!("{}/export", route(&snapshot).await?)).await?;
                 local::save(progress::counted("exporting", archive), &output).await
             }
             Action::Import { file, name } => {
@@ -159,17 +203,17 @@ pub(crate) async fn changes(
     client: &Client,
     route: &str,
     since: Option<String>,
+    path: &str,
 ) -> Result<()> {
-    let route = format!("{route}/changes?since={}", escape(&since.unwrap_or_default()));
+    let route = format!(
+        "{route}/changes?since={}&path={}",
+        escape(&since.unwrap_or_default()),
+        escape(path)
+    );
     let changes: Page<Change> = progress::during("comparing", client.list(&route)).await?;
     host.show(&changes, |changes| {
         for Change { change, path, .. } in &changes.items {
-            let mark = match change {
-                ChangeKind::Added => 'A',
-                ChangeKind::Changed => 'M',
-                ChangeKind::Removed => 'D',
-            };
-            print::line(&format!("{mark} {}", printable(path)));
+            print::line(&format!("{} {}", print::mark(*change), printable(path)));
         }
     })
 }

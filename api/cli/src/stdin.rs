@@ -12,6 +12,17 @@ const INPUT_PIECE: usize = 256 << 10;
 /// Held by whoever reads the terminal. While a prompt holds it, no key reaches the guest.
 pub(crate) static KEYBOARD: Mutex<()> = Mutex::new(());
 
+/// What a command gets of this process's stdin.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Input {
+    /// All of it, and then its end.
+    All,
+    /// Only an end.
+    Nothing,
+    /// All of it but its end, as the command has other writers.
+    Shared,
+}
+
 pub(crate) fn read_stdin() -> mpsc::Receiver<Bytes> {
     let (sender, pieces) = mpsc::channel(4);
     std::thread::spawn(move || {

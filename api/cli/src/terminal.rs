@@ -2,6 +2,7 @@
 
 use std::io;
 
+use bytes::Bytes;
 use caisson_client::{Client, broken};
 use caisson_model::wire::Control;
 use caisson_model::{Result, TerminalSize};
@@ -9,12 +10,14 @@ use futures_util::{SinkExt, StreamExt};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::Receiver;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
-use crate::stdin::read_stdin;
+use crate::reconnect::Reconnecting;
+use crate::stdin::{Input, read_stdin};
 
 /// What a terminal takes for the end of its input.
 const END_OF_INPUT: &[u8] = b"\x04";
@@ -30,23 +33,39 @@ pub(crate) fn size() -> TerminalSize {
 }
 
 /// Returns when the command has ended.
-pub(crate) async fn carry(client: &Client, command: &str) -> Result<()> {
+pub(crate) async fn carry(daemon: &Reconnecting<'_>, command: &str, input: Input) -> Result<()> {
+    let (mut keys, mut shown) = ((input != Input::Nothing).then(read_stdin), 0);
+    daemon
+        .call(async |client| carry_from(client, command, &mut keys, input, &mut shown).await)
+        .await
+}
+
+async fn carry_from(
+    client: &Client,
+    command: &str,
+    keys: &mut Option<Receiver<Bytes>>,
+    input: Input,
+    shown: &mut usize,
+) -> Result<()> {
     let mut resized = signal(SignalKind::window_change())?;
     let request = http::Request::builder()
         .header("sec-websocket-version", "13")
         .header("sec-websocket-key", generate_key());
-    let stream = client.upgrade(request, &format!("{command}/terminal"), "websocket").await?;
+    let stream =
+        client.upgrade(request, &format!("{command}/terminal?offset={shown}"), "websocket").await?;
     let (mut outgoing, mut incoming) =
         WebSocketStream::from_raw_socket(stream, Role::Client, None).await.split();
-    let _raw = Raw::enter();
+    let _raw = keys.as_ref().and_then(|_| Raw::enter());
 
     let input = async {
-        let (mut keys, mut open) = (read_stdin(), true);
         loop {
             let message = tokio::select! {
-                keys = keys.recv(), if open => {
-                    open = keys.is_some();
-                    Message::Binary(keys.unwrap_or(END_OF_INPUT.into()))
+                Some(typed) = async { Some(keys.as_mut()?.recv().await) } => {
+                    keys.take_if(|_| typed.is_none());
+                    match typed {
+                        None if input == Input::Shared => continue,
+                        typed => Message::Binary(typed.unwrap_or(END_OF_INPUT.into())),
+                    }
                 }
                 _ = resized.recv() => {
                     let TerminalSize { rows, cols } = size();
@@ -62,6 +81,7 @@ pub(crate) async fn carry(client: &Client, command: &str) -> Result<()> {
         while let Some(message) = incoming.next().await {
             match message.map_err(broken)? {
                 Message::Binary(bytes) => {
+                    *shown += bytes.len();
                     stdout.write_all(&bytes).await.and(stdout.flush().await)?
                 }
                 Message::Text(text)

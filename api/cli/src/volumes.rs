@@ -19,13 +19,14 @@ Example:
         /// The volume's name
         name: String,
         /// Its capacity; it takes only the room of what is written [default: 1024]
-        #[arg(long, alias = "size", value_name = "MIB")]
+        #[arg(long, alias = "size", value_name = "SIZE", value_parser = crate::units::mib)]
         size_mib: Option<u32>,
         /// Add a label
         #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
         label: Vec<(String, String)>,
     },
     /// List the volumes
+    #[command(alias = "list")]
     Ls {
         /// Only those with this label
         #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]

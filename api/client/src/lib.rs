@@ -5,6 +5,8 @@
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only the daemon's own crates use this")]
 
+mod advice;
+
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use bytes::Bytes;
 use caisson_model::wire::Problem;
-use caisson_model::{ByteStream, Code, Error, Page, Result};
+use caisson_model::{ByteStream, Code, Error, Event, Page, Result};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use http::header::{ACCEPT, AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, UPGRADE};
@@ -32,6 +34,8 @@ use tokio::io::DuplexStream;
 use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
+
+pub use crate::advice::Adviser;
 
 const PIPE: usize = 256 << 10;
 
@@ -168,14 +172,29 @@ impl Client {
         Ok(all)
     }
 
+    /// A denial of the sandbox at this route as one line, with the narrowest remedy.
+    pub async fn advise(&self, sandbox: &str, adviser: &Adviser, denial: &Event) -> String {
+        adviser.line(denial, self.get(&format!("{sandbox}{}", Adviser::route(denial))).await.ok())
+    }
+
     pub async fn download(&self, route: &str) -> Result<ByteStream> {
         Ok(bytes(self.send(Method::GET, route, Body::empty()).await?))
     }
 
     /// Follows a route's server-sent events. An `error` event becomes an error.
     pub async fn events(&self, route: &str) -> Result<BoxStream<'static, Result<Sent>>> {
-        let request = Request::builder().header(ACCEPT, "text/event-stream");
-        let body = self.exchange(request, route, Body::empty()).await?.into_body();
+        self.events_of(Request::builder(), route, Body::empty()).await
+    }
+
+    /// The same, for any request.
+    pub async fn events_of(
+        &self,
+        request: Builder,
+        route: &str,
+        body: impl Into<Body>,
+    ) -> Result<BoxStream<'static, Result<Sent>>> {
+        let request = request.header(ACCEPT, "text/event-stream");
+        let body = self.exchange(request, route, body.into()).await?.into_body();
         let events = SseStream::new(body).map_err(|error| broken(cause(&error)));
         let events = events.try_filter_map(async |Sse { event, data, .. }| {
             let name = event.unwrap_or_default();

@@ -1,7 +1,7 @@
 //! The daemon: one for each data folder, whose sandboxes outlive it.
 //!
-//! It listens, and puts the fronts behind one address. Only `/healthz` and `/openapi.json` answer a
-//! caller who has no token. In a fleet it listens on a second address, which serves only its peers.
+//! It listens, and puts the fronts behind one address. Only `/healthz`, `/openapi.json` and
+//! sandboxes' URLs answer a caller who has no token. In a fleet it listens on a second address, which serves only its peers.
 
 #![forbid(unsafe_code)]
 
@@ -18,7 +18,7 @@ use std::time::Duration;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use caisson_http::problem::Answer;
-use caisson_http::{auth, metrics};
+use caisson_http::{auth, metrics, sites};
 use caisson_model::{Code, Error, Result};
 use caisson_service::{Authenticator, Caisson, Config, token_from_environment};
 use futures_util::future::OptionFuture;
@@ -137,18 +137,24 @@ impl Daemon {
     fn router(&self, ready: Arc<AtomicBool>) -> Router {
         let caisson = self.caisson.clone();
         let health = async move || health(&caisson, ready.load(Ordering::Relaxed));
-        Router::new()
+        let open = Router::new()
             .route("/healthz", get(health))
-            .route("/openapi.json", get(async || Json(caisson_http::document())))
-            .fallback_service(fronts(&self.caisson, &self.authenticator))
+            .route("/openapi.json", get(async || Json(caisson_http::document())));
+        fronts_with(open, &self.caisson, &self.authenticator)
             .layer(middleware::from_fn_with_state(self.caisson.clone(), metrics::count))
     }
 }
 
-/// Every route that needs a token.
+/// Sandboxes' URLs, and every route that needs a token.
 pub fn fronts(caisson: &Caisson, authenticator: &Authenticator) -> Router {
+    fronts_with(Router::new(), caisson, authenticator)
+}
+
+fn fronts_with(open: Router, caisson: &Caisson, authenticator: &Authenticator) -> Router {
     let admit = middleware::from_fn_with_state(authenticator.clone(), auth::admit);
-    caisson_e2b::in_front_of(caisson_http::api().layer(admit), caisson, authenticator.clone())
+    let native = caisson_http::api_with(caisson_mcp::routes()).layer(admit);
+    let api = caisson_e2b::in_front_of(native, caisson, authenticator.clone());
+    sites::in_front_of(open.fallback_service(api), authenticator)
 }
 
 /// Whether sandboxes can be created. Anyone may ask, so the causes are only in the log.

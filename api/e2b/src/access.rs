@@ -14,10 +14,11 @@ use caisson_http::problem::{Answer, Failure};
 use caisson_http::{forward, revocable};
 use caisson_model::{Code, Error, Result, Time};
 use caisson_service::fleet::Subject;
-use caisson_service::{Caisson, Sandbox};
+use caisson_service::{Caisson, Sandbox, is_same_secret};
 use futures_util::FutureExt;
 use ring::{digest, hmac};
 
+use crate::code;
 use crate::errors::{ended, gone, unsupported};
 use crate::front::Front;
 use crate::guest::Guest;
@@ -35,6 +36,10 @@ impl Key {
     /// This key's access token for `sandbox`, which is the same each time.
     pub async fn token_for(&self, sandbox: &Sandbox) -> Result<String> {
         Ok(token(&sandbox.token_seed(&self.0).await?, sandbox.id()))
+    }
+
+    pub async fn traffic_token_for(&self, sandbox: &Sandbox) -> Result<String> {
+        sandbox.traffic_token(&self.0).await
     }
 }
 
@@ -69,11 +74,13 @@ pub(crate) async fn admit_token(
     next: Next,
 ) -> Answer<Response> {
     let (mut parts, body) = request.into_parts();
-    let (key, id) = match header(&parts.headers, SANDBOX_ID) {
-        Some(id) => by_token(&front, id, &parts.headers).await?,
-        None => by_signature(&front, &mut parts).await?,
+    let (caisson, id) = match header(&parts.headers, SANDBOX_ID) {
+        Some(id) => (by_token(&front, id, &parts).await?, id.to_owned()),
+        None => {
+            let (key, id) = by_signature(&front, &mut parts).await?;
+            (front.authenticator.open_digest(&key).await?, id)
+        }
     };
-    let caisson = front.authenticator.open_digest(&key).await?;
     let serve = |request| {
         let entered = enter(front.clone(), caisson.clone(), id.clone(), request, next.clone());
         entered.map(IntoResponse::into_response).boxed()
@@ -93,10 +100,10 @@ async fn enter(
     next: Next,
 ) -> Answer<Response> {
     let ((mut parts, body), sandbox) = (request.into_parts(), caisson.sandbox(&id).await?);
-    if let Some(port) = header(&parts.headers, "e2b-sandbox-port").filter(|it| *it != ENVD_PORT) {
-        return Err(
-            unsupported(format_args!("sandbox URLs, such as this one to port {port:.8}")).into()
-        );
+    let port = header(&parts.headers, "e2b-sandbox-port");
+    if let Some(port) = port.filter(|port| ![ENVD_PORT, code::PORT].contains(port)) {
+        let what = format_args!("reaching port {port:.8} at the API's own address; use `get_host`");
+        return Err(unsupported(what).into());
     }
     // Otherwise a sandbox that ends during a call would read as a missing file or process.
     let unless_ended = |response: Response| {
@@ -114,25 +121,29 @@ async fn enter(
     Ok(unless_ended(next.run(Request::from_parts(parts, body)).await))
 }
 
-/// Whether a token, or what is derived from one, is the `proof` that a caller gave.
-fn proves(proof: &str, expected: &str) -> bool {
-    // Comparing digests tells an observer of the time taken nothing about the token.
-    caisson_model::digest(proof.as_bytes()) == caisson_model::digest(expected.as_bytes())
-}
-
-/// The digest of the key whose token was given, and the sandbox's id.
-async fn by_token(front: &Front, id: &str, headers: &HeaderMap) -> Result<(String, String)> {
-    let given = header(headers, "x-access-token").unwrap_or_default();
+/// The handle of the key whose token was given.
+async fn by_token(front: &Front, id: &str, Parts { headers, uri, .. }: &Parts) -> Result<Caisson> {
     let or_ended = |error: Error| if error.code() == Code::Unavailable { error } else { ended(id) };
     let sandbox = front.host.sandbox(id).await.map_err(or_ended)?;
     // Ids cannot be guessed. Names can, and whether one is in use is not for strangers to learn.
     if **sandbox.id() != *id {
         return Err(ended(id));
     }
+    let given =
+        match (header(headers, "x-access-token"), header(headers, "e2b-traffic-access-token")) {
+            // The packages send nothing else with these calls, none of which runs code.
+            (None, Some(token)) if uri.path().starts_with(code::CONTEXTS_PATH) => {
+                let holder = front.authenticator.traffic_token_holder(id, token).await;
+                return holder
+                    .map_err(|it| if it.code() == Code::NotFound { ended(id) } else { it });
+            }
+            (given, _) => given.unwrap_or_default(),
+        };
     let mut seeds = sandbox.token_seeds().await.map_err(or_ended)?.into_iter();
     let wrong = || Error::new(Code::Unauthorized, "X-Access-Token is not this sandbox's");
-    let (key, _) = seeds.find(|(_, seed)| proves(given, &token(seed, id))).ok_or_else(wrong)?;
-    Ok((key, id.into()))
+    let (key, _) =
+        seeds.find(|(_, seed)| is_same_secret(given, &token(seed, id))).ok_or_else(wrong)?;
+    front.authenticator.open_digest(&key).await
 }
 
 /// A signed URL names no sandbox, so each one's tokens are tried.
@@ -155,7 +166,7 @@ async fn by_signature(front: &Front, parts: &mut Parts) -> Result<(String, Strin
         return Err(refuse("the signature has expired"));
     }
     let mut seeds = front.host.all_token_seeds().await?.into_iter();
-    let found = seeds.find(|(id, _, seed)| proves(&signature, &sign(token(seed, id))));
+    let found = seeds.find(|(id, _, seed)| is_same_secret(&signature, &sign(token(seed, id))));
     let (id, key, _) =
         found.ok_or_else(|| refuse("the signature is wrong, or its sandbox has ended"))?;
     Ok((key, id.into()))

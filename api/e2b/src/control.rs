@@ -7,14 +7,14 @@ use axum::routing::{get, post, put};
 use axum::{Extension, Json, Router};
 use caisson_http::extract::{Found, Input};
 use caisson_http::problem::Answer;
-use caisson_model::{Code, Error, NewSandbox, Result};
+use caisson_model::{Code, Error, NewSandbox, Result, VolumeMount};
 use caisson_service::e2b::Options;
 use caisson_service::{Caisson, Sandbox};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::access::Key;
-use crate::errors::{refuse_rest, unsupported};
+use crate::errors::refuse_rest;
 use crate::front::Front;
 use crate::listing;
 use crate::network::Network;
@@ -52,6 +52,7 @@ struct Create {
     network: Option<Network>,
     metadata: Option<BTreeMap<String, String>>,
     env_vars: Option<BTreeMap<String, String>>,
+    volume_mounts: Option<Vec<VolumeMount>>,
     /// Every sandbox needs its access token, whatever this says.
     #[serde(rename = "secure")]
     _secure: Option<bool>,
@@ -70,7 +71,6 @@ async fn create(
     Input(new): Input<Create>,
 ) -> Answer<(StatusCode, Json<Value>)> {
     refuse_rest("", &new.rest)?;
-    keeps_memory(new.auto_pause_memory)?;
     let network = new.network.unwrap_or_default().with_internet(new.allow_internet_access);
     let (image, snapshot) = match templates::find(&caisson, &new.template).await? {
         Template::Image(image) => (Some(image), None),
@@ -83,38 +83,36 @@ async fn create(
         memory_mib: new.memory_mb,
         env: new.env_vars.unwrap_or_default(),
         labels: new.metadata.unwrap_or_default(),
-        policy: Some(network.policy(&caisson)?),
+        volumes: new.volume_mounts.unwrap_or_default(),
+        policy: Some(network.policy(&caisson).await?),
         ..NewSandbox::default()
     };
     let options = Options {
         template: Some(new.template),
         auto_pause: new.auto_pause.unwrap_or(false),
+        auto_pause_drops_memory: new.auto_pause_memory == Some(false),
+        urls: network.urls()?,
         auto_resume: new.auto_resume.is_some_and(|switch| switch.enabled),
         retention_seconds: new.paused_retention_seconds,
         network: network.into(),
     };
     let sandbox = caisson.e2b_create(wanted, options, new.timeout).await?;
-    Ok((StatusCode::CREATED, Json(with_token(&sandbox, &key).await?)))
+    Ok((StatusCode::CREATED, Json(with_token(&caisson, &sandbox, &key).await?)))
 }
 
-async fn with_token(sandbox: &Sandbox, key: &Key) -> Result<Value> {
-    let mut described = listing::describe(&sandbox.e2b_status()?);
+async fn with_token(caisson: &Caisson, sandbox: &Sandbox, key: &Key) -> Result<Value> {
+    let mut described = listing::describe(caisson, &sandbox.e2b_status()?);
     described["envdAccessToken"] = key.token_for(sandbox).await?.into();
+    described["trafficAccessToken"] = key.traffic_token_for(sandbox).await?.into();
     Ok(described)
 }
 
-fn keeps_memory(memory: Option<bool>) -> Result<()> {
-    match memory {
-        Some(false) => Err(unsupported("pausing or resuming without memory (`filesystem` mode)")),
-        _ => Ok(()),
-    }
-}
-
 async fn describe(
+    Found(caisson): Found<Caisson>,
     Found(sandbox): Found<Sandbox>,
     Extension(key): Extension<Key>,
 ) -> Answer<Json<Value>> {
-    Ok(Json(with_token(&sandbox, &key).await?))
+    Ok(Json(with_token(&caisson, &sandbox, &key).await?))
 }
 
 async fn kill(Found(sandbox): Found<Sandbox>) -> Answer<StatusCode> {
@@ -131,15 +129,15 @@ struct Connect {
 }
 
 async fn connect(
+    Found(caisson): Found<Caisson>,
     Found(sandbox): Found<Sandbox>,
     Extension(key): Extension<Key>,
     Input(body): Input<Connect>,
 ) -> Answer<(StatusCode, Json<Value>)> {
     refuse_rest("", &body.rest)?;
-    keeps_memory(body.memory)?;
-    let was_paused = sandbox.e2b_connect(body.timeout).await?;
+    let was_paused = sandbox.e2b_connect(body.timeout, body.memory != Some(false)).await?;
     let status = if was_paused { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, Json(with_token(&sandbox, &key).await?)))
+    Ok((status, Json(with_token(&caisson, &sandbox, &key).await?)))
 }
 
 #[derive(Deserialize)]
@@ -180,13 +178,16 @@ struct Pause {
 
 async fn pause(Found(sandbox): Found<Sandbox>, Input(body): Input<Pause>) -> Answer<StatusCode> {
     refuse_rest("", &body.rest)?;
-    keeps_memory(body.memory)?;
     // The SDKs read a 409 as "already paused", which a failed sandbox is not.
     let failed = |error: Error| match error.code() {
         Code::SandboxFailed => Error::new(Code::Unavailable, error),
         _ => error,
     };
-    sandbox.e2b_pause(body.require_healthy_guest == Some(true)).await.map_err(failed)?;
+    let keeps_memory = body.memory != Some(false);
+    sandbox
+        .e2b_pause(body.require_healthy_guest == Some(true), keeps_memory)
+        .await
+        .map_err(failed)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -199,6 +200,7 @@ struct Copies {
 }
 
 async fn fork(
+    Found(caisson): Found<Caisson>,
     Found(sandbox): Found<Sandbox>,
     Extension(key): Extension<Key>,
     Input(body): Input<Copies>,
@@ -206,7 +208,7 @@ async fn fork(
     refuse_rest("", &body.rest)?;
     let mut forks = Vec::new();
     for fork in sandbox.e2b_fork(body.count, body.timeout).await? {
-        forks.push(json!({ "sandbox": with_token(&fork, &key).await? }));
+        forks.push(json!({ "sandbox": with_token(&caisson, &fork, &key).await? }));
     }
     Ok((StatusCode::CREATED, Json(forks.into())))
 }
@@ -216,6 +218,6 @@ async fn set_network(
     Found(sandbox): Found<Sandbox>,
     Input(network): Input<Network>,
 ) -> Answer<StatusCode> {
-    sandbox.e2b_set_network(network.policy(&caisson)?, network.into()).await?;
+    sandbox.e2b_set_network(network.policy(&caisson).await?, network.into()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -5,8 +5,7 @@ use caisson_model::{Code, Error, Result};
 use serde_json::{Map, Value, json};
 
 /// Fields that ask for nothing when they are empty. An unknown one might forbid something.
-const EMPTY_IS_ABSENT: [&str; 6] =
-    ["mcp", "iam", "volumeMounts", "rules", "dnsServers", "httpsPorts"];
+const EMPTY_IS_ABSENT: [&str; 4] = ["mcp", "iam", "dnsServers", "httpsPorts"];
 
 /// The 502 by whose words the SDKs know that a sandbox no longer runs.
 pub(crate) fn gone(id: &str, why: &str) -> Error {

@@ -1,5 +1,8 @@
 //! What the handlers share.
 
+use std::sync::Arc;
+
+use caisson_model::KeyedLock;
 use caisson_service::{Authenticator, Caisson};
 
 use crate::memo::Memos;
@@ -10,4 +13,6 @@ pub struct Front {
     pub host: Caisson,
     pub authenticator: Authenticator,
     pub memos: Memos,
+    /// One call at a time mounts each volume.
+    pub volume_turns: Arc<KeyedLock>,
 }

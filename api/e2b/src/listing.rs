@@ -4,9 +4,9 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use caisson_http::extract::{Found, Params};
 use caisson_http::problem::Answer;
-use caisson_model::{Error, Result, Time};
-use caisson_service::Caisson;
+use caisson_model::{Error, Result, Time, VolumeMount};
 use caisson_service::e2b::Status;
+use caisson_service::{Caisson, UrlDomain};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -17,15 +17,16 @@ const DEFAULT_PAGE: usize = 100;
 const NEVER_MS: u64 = 221_845_392_000_000;
 
 /// Serves for each of E2B's shapes of a sandbox. Its SDKs demand some keys even when they are null.
-pub(crate) fn describe(status: &Status) -> Value {
+pub(crate) fn describe(caisson: &Caisson, status: &Status) -> Value {
     let Status { info, options, .. } = status;
+    let mount = |it: &VolumeMount| json!({ "name": it.name, "path": it.path });
     json!({
         "sandboxID": info.id,
         "templateID": template(status),
         "alias": template(status),
         "clientID": "caisson",
         // The SDKs build the hosts of sandbox URLs on this. It must never lead to E2B's service.
-        "domain": "caisson.invalid",
+        "domain": caisson.url_domain().map_or("caisson.invalid".into(), UrlDomain::authority),
         "envdVersion": ENVD_VERSION,
         "state": state(status),
         "startedAt": info.created_at,
@@ -40,13 +41,13 @@ pub(crate) fn describe(status: &Status) -> Value {
         "network": {
             "allowOut": options.network.allow_out,
             "denyOut": options.network.deny_out,
-            "allowPublicTraffic": false,
+            "allowPublicTraffic": options.urls.is_public,
         },
         "lifecycle": {
             "onTimeout": if options.auto_pause { "pause" } else { "kill" },
             "autoResume": options.auto_resume,
         },
-        "volumeMounts": [],
+        "volumeMounts": info.volumes.iter().map(mount).collect::<Value>(),
     })
 }
 
@@ -100,7 +101,9 @@ pub(crate) async fn sandboxes(
             && query.template.as_ref().is_none_or(|name| name == template(status))
             && query.started_after.is_none_or(|time| info.created_at >= time)
     };
-    let row = |status: &Status| (place(status.info.created_at, &status.info.id), describe(status));
+    let row = |status: &Status| {
+        (place(status.info.created_at, &status.info.id), describe(&caisson, status))
+    };
     let rows = caisson.e2b_list(wanted).await?.iter().map(row).collect();
     Ok(page(rows, query.order.unwrap_or_default(), query.limit, query.next_token)?)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use caisson_model::{Error, SandboxId, Time};
-use caisson_service::{Sandbox, Usage};
+use caisson_service::{GuestUsage, Sandbox};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -46,7 +46,7 @@ pub struct Waiting {
 
 pub struct Sample {
     pub time: Time,
-    pub usage: Usage,
+    pub usage: GuestUsage,
     pub load_percent: f64,
 }
 

@@ -50,9 +50,9 @@ async fn metrics(
 }
 
 async fn sample(sandbox: &Sandbox) -> Result<Sample> {
-    let (time, before) = (Time::now(), sandbox.usage().await?);
+    let (time, before) = (Time::now(), sandbox.guest_usage().await?);
     tokio::time::sleep(WINDOW).await;
-    let usage = sandbox.usage().await?;
+    let usage = sandbox.guest_usage().await?;
     let total = usage.cpu_total_ms.saturating_sub(before.cpu_total_ms).max(1);
     let busy = usage.cpu_busy_ms.saturating_sub(before.cpu_busy_ms).min(total);
     Ok(Sample { time, usage, load_percent: 100.0 * busy as f64 / total as f64 })

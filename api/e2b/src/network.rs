@@ -6,6 +6,7 @@
 
 use std::net::IpAddr;
 
+use axum::http::uri::Authority;
 use caisson_model::{Error, Result};
 use caisson_policy::{HostPattern, Hosts, Mode, PolicySpec, RuleSpec};
 use caisson_service::{Caisson, e2b};
@@ -14,6 +15,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::errors::refuse_rest;
+use crate::rules::Rules;
 
 const MAX_ENTRIES: usize = 1024;
 const WEB_PORTS: [u16; 2] = [80, 443];
@@ -25,11 +27,10 @@ pub(crate) struct Network {
     deny_out: Option<Vec<String>>,
     #[serde(rename = "allow_internet_access")]
     allow_internet_access: Option<bool>,
-    /// These two restrict sandbox URLs, of which there are none.
-    #[serde(rename = "allowPublicTraffic")]
-    _public: Option<bool>,
-    #[serde(rename = "exposeLocalhostPorts")]
-    _localhost: Option<bool>,
+    rules: Option<Rules>,
+    allow_public_traffic: Option<bool>,
+    expose_localhost_ports: Option<bool>,
+    mask_request_host: Option<String>,
     #[serde(flatten)]
     rest: Map<String, Value>,
 }
@@ -41,9 +42,31 @@ impl Network {
         self
     }
 
-    pub fn policy(&self, caisson: &Caisson) -> Result<PolicySpec> {
+    pub async fn policy(&self, caisson: &Caisson) -> Result<PolicySpec> {
         let is_operator = caisson.owner().scope().is_none();
-        self.over(caisson.config().e2b.default_policy.clone(), is_operator)
+        let policy = self.over(caisson.config().e2b.default_policy.clone(), is_operator)?;
+        match &self.rules {
+            Some(rules) => rules.added_to(policy, caisson).await,
+            None => Ok(policy),
+        }
+    }
+
+    pub fn urls(&self) -> Result<e2b::Urls> {
+        let masked_host = self.mask_request_host.clone().filter(|mask| !mask.is_empty());
+        let is_host = |mask: &String| {
+            mask.len() < 256 && mask.replace("${PORT}", "1").parse::<Authority>().is_ok()
+        };
+        if !masked_host.as_ref().is_none_or(is_host) {
+            return Err(Error::invalid(
+                "`maskRequestHost` must be a host, with any port or `${PORT}`",
+            ));
+        }
+        Ok(e2b::Urls {
+            is_public: self.allow_public_traffic == Some(true),
+            // Every port is reached from within the guest, so none can be told from a local one.
+            is_closed: self.expose_localhost_ports == Some(false),
+            masked_host,
+        })
     }
 
     fn over(&self, mut policy: PolicySpec, may_name_addresses: bool) -> Result<PolicySpec> {

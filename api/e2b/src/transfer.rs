@@ -1,5 +1,6 @@
 //! `/files`: downloads, and uploads as raw bytes, gzip or a form. All are streamed.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use axum::body::Body;
@@ -25,6 +26,10 @@ use crate::guest::{Guest, Visit};
 /// How much gzip is expanded at a time. It grows at most about a thousandfold.
 const GZIP_STEP: usize = 4096;
 const MAX_FORM_FILES: usize = 10_000;
+/// Metadata is extended attributes, for which ext4 has one block, and names of 255 bytes.
+const MAX_METADATA: usize = 4000;
+const MAX_METADATA_KEY: usize = 246;
+const ATTRIBUTE_BYTES: usize = 28;
 
 pub(crate) fn routes() -> Router<Front> {
     Router::new().route("/files", get(download).post(upload))
@@ -55,10 +60,8 @@ async fn upload(
     headers: HeaderMap,
     body: Body,
 ) -> Answer<Json<Vec<Value>>> {
-    if headers.keys().any(|name| name.as_str().starts_with("x-metadata-")) {
-        return Err(unsupported("the `metadata` of files").into());
-    }
-    let visit = guest.visit(query.username).await?;
+    let metadata = metadata(&headers)?;
+    let visit = Upload { visit: guest.visit(query.username).await?, metadata };
     let body = match headers.get(CONTENT_ENCODING).map(|value| value.as_bytes()) {
         None | Some(b"identity") => streamed(body),
         Some(b"gzip") => gunzip(streamed(body)),
@@ -70,19 +73,54 @@ async fn upload(
     }
 }
 
+/// What holds for each file of one request.
+struct Upload {
+    visit: Visit,
+    metadata: BTreeMap<String, String>,
+}
+
+fn metadata(headers: &HeaderMap) -> Result<BTreeMap<String, String>> {
+    let mut metadata = BTreeMap::new();
+    for (name, value) in headers {
+        if let Some(key) = name.as_str().strip_prefix("x-metadata-") {
+            let value = value.to_str().ok().filter(|_| (1..=MAX_METADATA_KEY).contains(&key.len()));
+            let value = value.ok_or_else(|| {
+                Error::invalid(format!(
+                    "metadata is ASCII, with keys of 1 to {MAX_METADATA_KEY} bytes"
+                ))
+            })?;
+            metadata.entry(key.to_owned()).or_insert(value.to_owned());
+        }
+    }
+    let bytes: usize =
+        metadata.iter().map(|(key, value)| key.len() + value.len() + ATTRIBUTE_BYTES).sum();
+    if bytes > MAX_METADATA {
+        let message = format!(
+            "a file's metadata is at most {MAX_METADATA} bytes, with {ATTRIBUTE_BYTES} more for each key"
+        );
+        return Err(Error::invalid(message));
+    }
+    Ok(metadata)
+}
+
 async fn write(
-    visit: &Visit,
+    Upload { visit, metadata }: &Upload,
     path: &str,
     content: impl Stream<Item = Result<Bytes>>,
 ) -> Result<Value> {
     let path = visit.resolve(path).await?;
     visit.files.upload(&path, None, content).await?;
-    Ok(json!({ "name": path.rsplit('/').next(), "type": "file", "path": path }))
+    let mut entry = json!({ "name": path.rsplit('/').next(), "type": "file", "path": path });
+    if !metadata.is_empty() {
+        visit.files.set_metadata(&path, metadata.clone()).await?;
+        entry["metadata"] = json!(metadata);
+    }
+    Ok(entry)
 }
 
 /// Writes each `file` of a form. A `path` beats their own names: it is what a URL's signature covers.
 async fn write_form(
-    visit: &Visit,
+    visit: &Upload,
     path: Option<String>,
     body: ByteStream,
     boundary: String,

@@ -129,6 +129,8 @@ impl Host {
             (record.env, record.processor) = (new.env, resources.boot_processor());
         }
         (record.info.name, record.info.labels) = (new.name, new.labels);
+        record.settings.user = new.user.or(record.settings.user);
+        record.settings.cwd = new.cwd.or(record.settings.cwd);
         (record.info.idle_seconds, record.ttl_seconds) = (new.idle_seconds, new.ttl_seconds);
         (record.policy, record.expanded, record.e2b) =
             (new.policy.unwrap_or_default(), expanded, e2b);
@@ -147,7 +149,7 @@ impl Host {
     }
 
     /// Makes each machine a sandbox like `template`, ready for a command: all of them, or none.
-    /// Each was started from the template's `head`.
+    /// Each was started from the template's `head`. Several share its name, each with its number.
     pub(crate) async fn add_sandboxes(
         &self,
         template: SandboxRecord,
@@ -212,13 +214,16 @@ impl Host {
             e2b_clock::begin(&mut template, extras.e2b_timeout);
         }
         let separate = if budgets.own { Separate::Always } else { Separate::IfDifferent };
-        let view = |Started { id, vm, .. }: &Started| {
+        let view = |(number, Started { id, vm, .. }): (u32, &Started)| {
             let mut record = template.clone();
+            if started.len() > 1 {
+                record.info.name = record.info.name.map(|name| format!("{name}-{number}"));
+            }
             open_accounts(&mut record, None, separate)?;
             (record.info.id, record.must_wake) = (id.clone(), vm.is_none());
             View::new(record, vm.clone().map_or(Phase::Suspended, Phase::Running))
         };
-        let views: Vec<_> = started.iter().map(view).collect::<Result<_>>()?;
+        let views: Vec<_> = (1..).zip(started).map(view).collect::<Result<_>>()?;
         let records: Vec<_> = views.iter().map(|view| view.record.clone()).collect();
         let detail = template.info.parent.as_ref().map(|id| format!("a fork of {id}"));
         let created = Event::note(EventKind::Lifecycle, "created", detail);

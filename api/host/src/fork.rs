@@ -66,10 +66,11 @@ impl Host {
         let spent = resources.records().read(move |db| accounts::ledger(db, &shared)).await?;
         (record.head, record.restore_points) = (saved.chains.clone(), Vec::new());
         (record.info.rolled_back_to, record.is_builder) = (None, false);
+        (record.urls, record.usage) = Default::default();
         record.ttl_seconds = fork.ttl_seconds.or(record.ttl_seconds);
         let (info, e2b) = (&mut record.info, &mut record.e2b);
         e2b.pause_at = e2b.pause_at.and(e2b.timeout_seconds).map(Time::after_seconds);
-        (info.name, info.parent, info.labels) = (None, Some(parent.id.clone()), labels);
+        (info.name, info.parent, info.labels) = (fork.name, Some(parent.id.clone()), labels);
         info.idle_seconds = fork.idle_seconds.or(info.idle_seconds);
 
         let (size, chains) = (info.size, &saved.chains);

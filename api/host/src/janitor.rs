@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use caisson_catalog::{replies, sandboxes};
-use caisson_model::{Result, Time};
+use caisson_catalog::{replies, sandboxes, snapshots};
+use caisson_model::{EndReason, Result, SandboxId, Time};
 use caisson_sql::Sql;
 use tokio::task::spawn_blocking;
 
@@ -33,6 +33,9 @@ pub async fn run(host: Arc<Host>) {
             let host = host.clone();
             resources.background(async move { host.refresh_secrets().await });
         }
+        if let Err(error) = expire_snapshots(resources).await {
+            tracing::debug!(%error, "cannot remove expired snapshots yet");
+        }
         if resources.fleet.is_some() {
             resources.folder.space().restore_ballast();
             continue;
@@ -49,7 +52,14 @@ pub async fn clear_dead_runtimes(resources: &Resources) -> Result<()> {
     for runtime in resources.folder.dead_runtimes()? {
         let dead = runtime.clone();
         let delete_all = move |db: &Sql| {
-            sandboxes::live(db, &dead)?.iter().try_for_each(|row| store_deletion(db, &row.id))
+            for row in sandboxes::live(db, &dead)? {
+                store_deletion(db, &row.id)?;
+                if let Ok(mut record) = row.record {
+                    record.end_reason = Some(EndReason::OwnerDied);
+                    sandboxes::update_deleted(db, &record)?;
+                }
+            }
+            Ok(())
         };
         resources.records().write(delete_all).await?;
         resources.catalog.wipe_leftovers().await?;
@@ -74,13 +84,29 @@ async fn purge(host: &Host) -> Result<()> {
     });
     for id in expired.await? {
         // Its deletion is still under way, and has more to trace.
-        if host.sandboxes.get(&id).is_some() {
-            continue;
+        if host.sandboxes.get(&id).is_none() {
+            purge_sandbox(resources, id).await?;
         }
-        let output = resources.folder.output(&id);
-        match spawn_blocking(|| std::fs::remove_dir_all(output)).await? {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
-            _ => records.write_lazily(move |db| sandboxes::purge(db, &id)).await?,
+    }
+    Ok(())
+}
+
+/// Removes all that is left of a single host's deleted sandbox.
+pub async fn purge_sandbox(resources: &Resources, id: SandboxId) -> Result<()> {
+    let output = resources.folder.output(&id);
+    match spawn_blocking(|| std::fs::remove_dir_all(output)).await? {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+        _ => resources.records().write_lazily(move |db| sandboxes::purge(db, &id)).await,
+    }
+}
+
+async fn expire_snapshots(resources: &Resources) -> Result<()> {
+    let (records, now) = (resources.records(), Time::now());
+    while records.read(move |db| snapshots::any_expired(db, now)).await? {
+        let removed = records.write(move |db| snapshots::remove_expired(db, now)).await?;
+        resources.layers.note_garbage();
+        for variables in removed {
+            resources.catalog.wipe_after(None, &variables).await?;
         }
     }
     Ok(())

@@ -27,6 +27,7 @@ mod new_images;
 mod open;
 mod pools;
 mod pressure;
+mod purge;
 mod recover;
 mod resources;
 pub mod sandbox;

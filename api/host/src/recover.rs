@@ -160,7 +160,7 @@ async fn stored_phase(
     match (record.info.state, vm) {
         (SandboxState::Failed, Some(vm)) => Some(failed(Disk::InMachine(vm))),
         (SandboxState::Failed, None) if record.disk_saved && has_head => Some(failed(Disk::Saved)),
-        (SandboxState::Failed, None) => Some(failed(Disk::Lost)),
+        (SandboxState::Failed, None) | (SandboxState::Deleted, _) => Some(failed(Disk::Lost)),
         (SandboxState::Suspended, _) => has_head.then_some(Phase::Suspended),
         (SandboxState::Paused, vm) => vm.map(Phase::Paused),
         (SandboxState::Running, vm) => vm.map(Phase::Running),

@@ -150,7 +150,7 @@ enum Signal {
     Number(i32),
 }
 
-/// Signal a command's process group. `KILL` ends every descendant.
+/// Signal a command's process group. `KILL` ends every descendant, also after the command's own end.
 #[utoipa::path(post, path = "/sandboxes/{id}/commands/{cid}/signal", request_body = NewSignal, responses((status = 204)))]
 async fn signal(
     Found(command): Found<Command>,
@@ -178,6 +178,9 @@ struct Close {
     /// End the input after this body.
     #[serde(default)]
     close: bool,
+    /// Where in all of the command's input this body begins. What the command has taken already is
+    /// skipped, so the one writer can safely send it again.
+    offset: Option<u64>,
 }
 
 /// Give a background command more input.
@@ -185,10 +188,17 @@ struct Close {
     request_body(content = Binary, content_type = "application/octet-stream"), responses((status = 204)))]
 async fn stdin(
     Found(command): Found<Command>,
-    Params(Close { close }): Params<Close>,
+    Params(Close { close, mut offset }): Params<Close>,
     body: Body,
 ) -> Answer<StatusCode> {
-    streamed(body).try_for_each(|piece| command.write(piece)).await?;
+    let mut pieces = streamed(body);
+    while let Some(piece) = pieces.try_next().await? {
+        let end = offset.map(|offset| offset.saturating_add(piece.len() as u64));
+        match std::mem::replace(&mut offset, end) {
+            Some(offset) => command.write_at(offset, piece).await?,
+            None => command.write(piece).await?,
+        }
+    }
     if close {
         command.close_stdin().await?;
     }

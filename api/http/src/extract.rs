@@ -116,7 +116,7 @@ fn check_utf8(query: &str) -> Result<()> {
     })
 }
 
-fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T> {
+pub(crate) fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T> {
     check_utf8(query)?;
     let query = given(query).collect::<Vec<_>>().join("&");
     let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
@@ -170,28 +170,29 @@ impl<S: Sync> FromRequestParts<S> for Found<ListFilter> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
-        let pairs = parts.uri.query().unwrap_or("").split('&');
-        let (labels, rest): (Vec<_>, Vec<_>) = pairs.partition(|pair| pair.starts_with("label="));
-        let mut query: ListQuery = parse_query(&rest.join("&"))?;
-        labels.iter().try_for_each(|pair| check_utf8(pair))?;
-        let labels = labels.iter().flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
-        query.label = Some(labels.map(|(_, label)| label.into_owned()).collect());
-        let split = |label: &String| match label.split_once('=') {
-            Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
-            None => Err(Error::invalid(format!("`label` must be KEY=VALUE, not {label:?}"))),
-        };
-        let mut labels = BTreeMap::new();
-        for label in query.label.iter().flatten() {
-            let (key, value) = split(label)?;
-            if labels.insert(key, value.clone()).is_some_and(|other| other != value) {
-                return Err(Error::invalid(format!(
-                    "`label` {label:?} repeats a key; give it once"
-                ))
-                .into());
-            }
-        }
-        Ok(Self(ListFilter { labels, after: query.after, limit: query.limit }))
+        Ok(Self(list_filter(parts.uri.query().unwrap_or(""))?))
     }
+}
+
+pub(crate) fn list_filter(query: &str) -> Result<ListFilter> {
+    let pairs = query.split('&');
+    let (labels, rest): (Vec<_>, Vec<_>) = pairs.partition(|pair| pair.starts_with("label="));
+    let mut query: ListQuery = parse_query(&rest.join("&"))?;
+    labels.iter().try_for_each(|pair| check_utf8(pair))?;
+    let labels = labels.iter().flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
+    query.label = Some(labels.map(|(_, label)| label.into_owned()).collect());
+    let split = |label: &String| match label.split_once('=') {
+        Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
+        None => Err(Error::invalid(format!("`label` must be KEY=VALUE, not {label:?}"))),
+    };
+    let mut labels = BTreeMap::new();
+    for label in query.label.iter().flatten() {
+        let (key, value) = split(label)?;
+        if labels.insert(key, value.clone()).is_some_and(|other| other != value) {
+            return Err(Error::invalid(format!("`label` {label:?} repeats a key; give it once")));
+        }
+    }
+    Ok(ListFilter { labels, after: query.after, limit: query.limit })
 }
 
 /// A part of the path, decoded.

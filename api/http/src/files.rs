@@ -1,11 +1,13 @@
-//! `…/files`, `…/dir`, `…/archive` and `…/changes`: a sandbox's files.
+//! `…/files`, `…/dir`, `…/tree`, `…/archive` and `…/changes`: a sandbox's files.
+
+use std::path::Path;
 
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::Response;
-use caisson_model::{Change, Error, FileInfo, Page};
-use caisson_service::Sandbox;
+use caisson_model::{Change, Error, FileInfo, Page, Result};
+use caisson_service::{Files, Sandbox};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
@@ -20,6 +22,7 @@ pub(crate) fn routes() -> OpenApiRouter {
         .routes(routes!(read_file, write_file, remove_file))
         .routes(routes!(stat_file))
         .routes(routes!(list_dir))
+        .routes(routes!(list_tree))
         .routes(routes!(pack, unpack))
         .routes(routes!(sandbox_changes))
 }
@@ -52,6 +55,31 @@ struct NewFile {
     mode: Option<String>,
     /// Whose rights the call has, and who owns a new file; root by default.
     user: Option<String>,
+    /// In place of `user`: who is given what root's rights make.
+    owner: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct NewFolder {
+    /// An absolute path in the guest. Missing folders are made.
+    path: String,
+    /// Whose rights the call has; root's by default.
+    user: Option<String>,
+    /// In place of `user`: who is given what root's rights make.
+    owner: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Tree {
+    /// An absolute path in the guest.
+    path: String,
+    /// Leaves out all but the folders.
+    #[serde(default)]
+    only_folders: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -59,7 +87,34 @@ struct NewFile {
 #[into_params(parameter_in = Query)]
 pub(crate) struct Since {
     /// A snapshot's id or name; by default, the sandbox's creation.
-    pub since: Option<String>,
+    since: Option<String>,
+    /// Only what is at or below this absolute path.
+    path: Option<String>,
+}
+
+impl Since {
+    /// The part of what `compare` finds that was asked for.
+    pub async fn list(
+        &self,
+        compare: impl AsyncFnOnce(Option<&str>) -> Result<Vec<Change>>,
+    ) -> Answer<Json<Page<Change>>> {
+        let path = self.path.as_deref().unwrap_or("/");
+        if !path.starts_with('/') {
+            return Err(Error::invalid(format!("the path {path:.200?} must be absolute")).into());
+        }
+        let mut changes = compare(self.since.as_deref()).await?;
+        changes.retain(|change| Path::new(&change.path).starts_with(path));
+        Ok(Json(Page::whole(changes)))
+    }
+}
+
+fn writer(sandbox: &Sandbox, user: Option<&str>, owner: Option<String>) -> Result<Files> {
+    let files = sandbox.files(user);
+    match (user, owner) {
+        (Some(_), Some(_)) => Err(Error::invalid("give `user` or `owner`, not both")),
+        (Some(_), None) => Ok(files),
+        (None, owner) => Ok(owner.into_iter().fold(files, |files, owner| files.owned_by(&owner))),
+    }
 }
 
 /// Read a file.
@@ -83,7 +138,8 @@ async fn write_file(
             Error::invalid(format!("`mode` must be octal, like 644, not {text:.32?}"))
         })
     };
-    let (files, mode) = (sandbox.files(new.user.as_deref()), new.mode.map(octal).transpose()?);
+    let (files, mode) =
+        (writer(&sandbox, new.user.as_deref(), new.owner)?, new.mode.map(octal).transpose()?);
     files.upload(&new.path, mode, streamed(body)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -116,6 +172,15 @@ async fn list_dir(
     Ok(Json(sandbox.files(at.user.as_deref()).list(&at.path).await.map(Page::whole)?))
 }
 
+/// List a folder and all below it. A folder's `version` tells whether its own files have changed.
+#[utoipa::path(get, path = "/sandboxes/{id}/tree", params(Tree), responses((status = 200, body = Page<FileInfo>)))]
+async fn list_tree(
+    Found(sandbox): Found<Sandbox>,
+    Params(at): Params<Tree>,
+) -> Answer<Json<Page<FileInfo>>> {
+    Ok(Json(Page::whole(sandbox.files(None).tree(&at.path, !at.only_folders).await?)))
+}
+
 /// Read what a folder holds, or one file, as a tar.
 #[utoipa::path(get, path = "/sandboxes/{id}/archive", params(Access),
     responses((status = 200, body = Binary, content_type = "application/x-tar")))]
@@ -124,15 +189,15 @@ async fn pack(Found(sandbox): Found<Sandbox>, Params(at): Params<Access>) -> Ans
 }
 
 /// Unpack a tar into a folder. If the body breaks off, each file is the old one or the new one.
-#[utoipa::path(put, path = "/sandboxes/{id}/archive", params(Access),
+#[utoipa::path(put, path = "/sandboxes/{id}/archive", params(NewFolder),
     request_body(content((Binary = "application/x-tar"), (Binary = "application/octet-stream"))),
     responses((status = 204)))]
 async fn unpack(
     Found(sandbox): Found<Sandbox>,
-    Params(at): Params<Access>,
+    Params(at): Params<NewFolder>,
     body: Body,
 ) -> Answer<StatusCode> {
-    sandbox.files(at.user.as_deref()).unpack(&at.path, streamed(body)).await?;
+    writer(&sandbox, at.user.as_deref(), at.owner)?.unpack(&at.path, streamed(body)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -142,5 +207,5 @@ async fn sandbox_changes(
     Found(sandbox): Found<Sandbox>,
     Params(from): Params<Since>,
 ) -> Answer<Json<Page<Change>>> {
-    Ok(Json(sandbox.changes(from.since.as_deref()).await.map(Page::whole)?))
+    from.list(async |since| sandbox.changes(since).await).await
 }

@@ -188,7 +188,9 @@ impl Kept {
     /// Whether it does no harm to carry it out twice. A command that has started is only waited for.
     fn only_reads(&self) -> bool {
         let route = route(&self.parts);
-        let acts = route.contains("/ports/") || route.ends_with("{id}/terminal");
+        // A sandbox's URL has no route.
+        let acts =
+            route.is_empty() || route.contains("/ports/") || route.ends_with("{id}/terminal");
         (self.parts.method == Method::GET && !acts)
             || self.parts.extensions.get::<relay::Started>().is_some()
     }

@@ -1,20 +1,22 @@
 //! A sandbox's policy and taint, and questions about any policy.
 
 use axum::Json;
+use caisson_model::wire::Remedy;
 use caisson_model::{Code, Error, Page, SandboxInfo};
-use caisson_policy::{Explanation, Finding, Learned, PolicySpec};
+use caisson_policy::{Explanation, Finding, Learned, PolicyChange, PolicySpec};
 use caisson_service::{Caisson, Sandbox};
 use serde::Deserialize;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Found, Input};
+use crate::extract::{Found, Input, Params};
 use crate::problem::{Answer, Failure};
 
 pub(crate) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
-        .routes(routes!(get_policy, set_policy))
+        .routes(routes!(get_policy, set_policy, change_policy))
+        .routes(routes!(remedy))
         .routes(routes!(learn))
         .routes(routes!(taint))
         .routes(routes!(explain))
@@ -39,6 +41,33 @@ async fn set_policy(
     };
     sandbox.set_policy(policy.map_err(malformed)?.0).await?;
     Ok(Json(sandbox.policy()?))
+}
+
+/// Add to a sandbox's policy.
+#[utoipa::path(patch, path = "/sandboxes/{id}/policy", request_body = PolicyChange, responses((status = 200, body = PolicySpec)))]
+async fn change_policy(
+    Found(sandbox): Found<Sandbox>,
+    Input(change): Input<PolicyChange>,
+) -> Answer<Json<PolicySpec>> {
+    sandbox.change_policy(&change).await?;
+    Ok(Json(sandbox.policy()?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Denied {
+    /// The `seq` of a denied event in the trace.
+    seq: u64,
+}
+
+/// Find the narrowest change to a sandbox's policy that would allow what was denied.
+#[utoipa::path(get, path = "/sandboxes/{id}/policy/remedy", params(Denied), responses((status = 200, body = Remedy)))]
+async fn remedy(
+    Found(sandbox): Found<Sandbox>,
+    Params(denied): Params<Denied>,
+) -> Answer<Json<Remedy>> {
+    Ok(Json(Remedy { change: sandbox.remedy(denied.seq).await? }))
 }
 
 /// Write the narrowest policy that covers a sandbox's trace.

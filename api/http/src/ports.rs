@@ -1,15 +1,13 @@
 //! Reaches a server in the guest. The guest sees none of the caller's credentials, and what it
 //! answers cannot act as the API's origin in a browser.
 
-use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header::{CONNECTION, CONTENT_SECURITY_POLICY, HOST, UPGRADE};
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
-use caisson_model::{Code, Error};
+use caisson_model::Error;
 use caisson_service::Sandbox;
-use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
@@ -18,28 +16,11 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::extract::{Found, Params, segment};
+use crate::guest_server::{VIEWERS_CREDENTIALS, exchange, remove, without_trailers};
 use crate::problem::Answer;
 
-/// Where a request carries a credential of the API's origin: HTTP's own fields, E2B's, and those
-/// that a login proxy in front of the daemon adds.
-const CREDENTIALS: &[&str] = &[
-    "authorization",
-    "proxy-authorization",
-    "cookie",
-    "x-api-key",
-    "x-access-token",
-    "e2b-traffic-access-token",
-    "cf-access-client-secret",
-    "cf-access-jwt-assertion",
-    "cf-access-token",
-    "x-amzn-oidc-accesstoken",
-    "x-amzn-oidc-data",
-    "x-auth-request-access-token",
-    "x-forwarded-access-token",
-    "x-forwarded-authorization",
-    "x-goog-iap-jwt-assertion",
-    "x-pomerium-jwt-assertion",
-];
+/// Where a request carries a credential of the API's origin.
+const CREDENTIALS: &[&str] = &["authorization", "cookie", "x-api-key", "x-access-token"];
 /// Fields of an answer that a browser applies to the whole origin, which all sandboxes share.
 const ORIGIN_WIDE: &[&str] = &[
     "set-cookie",
@@ -66,9 +47,6 @@ async fn proxy(
     uri: axum::extract::OriginalUri,
     request: Request,
 ) -> Answer<Response> {
-    let failed = |error| {
-        Error::new(Code::UpstreamFailed, format!("the server in the guest failed: {error}"))
-    };
     let (mut parts, body) = request.into_parts();
     let port = segment(&mut parts, "port").await?;
     let port: u16 =
@@ -77,36 +55,15 @@ async fn proxy(
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     parts.uri = format!("/{path}{query}").parse().map_err(Error::invalid)?;
     remove(&mut parts.headers, CREDENTIALS);
+    remove(&mut parts.headers, VIEWERS_CREDENTIALS);
     parts.headers.insert(HOST, format!("localhost:{port}").parse().map_err(Error::internal)?);
-    let mut request = Request::from_parts(parts, without_trailers(body, CREDENTIALS));
-    let caller = hyper::upgrade::on(&mut request);
-
-    let stream = TokioIo::new(sandbox.connect(port).await?);
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(stream).await.map_err(failed)?;
-    tokio::spawn(connection.with_upgrades());
-    let mut response = sender.send_request(request).await.map_err(failed)?;
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let guest = hyper::upgrade::on(&mut response).await.map_err(failed)?;
-        splice(caller, TokioIo::new(guest));
-    }
+    let body = without_trailers(body, &[CREDENTIALS, VIEWERS_CREDENTIALS]);
+    let (request, stream) = (Request::from_parts(parts, body), sandbox.connect(port).await?);
+    let mut response = exchange(request, stream, std::future::pending()).await?;
     let headers = response.headers_mut();
     headers.append(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
     remove(headers, ORIGIN_WIDE);
-    Ok(response.map(|body| without_trailers(Body::new(body), ORIGIN_WIDE)))
-}
-
-fn remove(fields: &mut HeaderMap, names: &[&str]) {
-    for name in names {
-        fields.remove(*name);
-    }
-}
-
-fn without_trailers(body: Body, names: &'static [&str]) -> Body {
-    Body::new(body.map_frame(move |mut frame| {
-        frame.trailers_mut().into_iter().for_each(|trailers| remove(trailers, names));
-        frame
-    }))
+    Ok(response.map(|body| without_trailers(body, &[ORIGIN_WIDE])))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -3,8 +3,8 @@
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
-    approvals, builds, commands, files, hosts, images, keys, policy, ports, sandboxes, secrets,
-    snapshots, terminal, trace, volumes,
+    approvals, builds, code, commands, files, hosts, images, keys, policy, ports, sandboxes,
+    secrets, snapshots, terminal, trace, urls, volumes,
 };
 
 /// Each finds its caller's `Caisson` among the request's extensions.
@@ -14,7 +14,9 @@ pub fn routes() -> OpenApiRouter {
         .merge(commands::routes())
         .merge(terminal::routes())
         .merge(files::routes())
+        .merge(code::routes())
         .merge(ports::routes())
+        .merge(urls::routes())
         .merge(snapshots::routes())
         .merge(volumes::routes())
         .merge(policy::routes())

@@ -1,7 +1,7 @@
 //! `/sandboxes`: their making, their state and their end.
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
 use axum::response::Response;
 use caisson_model::*;
 use caisson_service::{Caisson, Sandbox};
@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Found, Input, ListQuery, Params, raw};
+use crate::extract::{Found, Input, ListQuery, Params, list_filter, parse_query, raw};
 use crate::problem::Answer;
 
 pub(crate) fn routes() -> OpenApiRouter {
@@ -24,6 +24,7 @@ pub(crate) fn routes() -> OpenApiRouter {
         .routes(routes!(resume))
         .routes(routes!(fork))
         .routes(routes!(rollback))
+        .routes(routes!(usage))
         .routes(routes!(console))
 }
 
@@ -36,13 +37,31 @@ async fn create_sandbox(
     Ok((StatusCode::CREATED, Json(caisson.create(new).await?.info().await?)))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct InState {
+    /// Only those in this state. `deleted` lists those whose trace is still kept.
+    #[param(inline)]
+    state: Option<SandboxState>,
+}
+
 /// List the sandboxes.
-#[utoipa::path(get, path = "/sandboxes", params(ListQuery), responses((status = 200, body = Page<SandboxInfo>)))]
+#[utoipa::path(get, path = "/sandboxes", params(ListQuery, InState), responses((status = 200, body = Page<SandboxInfo>)))]
 async fn list_sandboxes(
     Found(caisson): Found<Caisson>,
-    Found(filter): Found<ListFilter>,
+    uri: Uri,
 ) -> Answer<Json<Page<SandboxInfo>>> {
-    Ok(Json(caisson.sandboxes(&filter).await?))
+    let pairs = uri.query().unwrap_or("").split('&');
+    let (state, rest): (Vec<_>, Vec<_>) = pairs.partition(|pair| pair.starts_with("state="));
+    let InState { state } = parse_query(&state.join("&"))?;
+    Ok(Json(caisson.sandboxes(&list_filter(&rest.join("&"))?, state).await?))
+}
+
+/// Read what a sandbox has used, also after it is deleted.
+#[utoipa::path(get, path = "/sandboxes/{id}/usage", responses((status = 200, body = Usage)))]
+async fn usage(Found(sandbox): Found<Sandbox>) -> Answer<Json<Usage>> {
+    Ok(Json(sandbox.usage().await?))
 }
 
 /// Describe a sandbox.
@@ -66,6 +85,8 @@ async fn update_sandbox(
 struct Deleting {
     /// Leaves its volumes at their last commit, and so gives up what it has written since.
     discard: Option<bool>,
+    /// Removes its trace, its output and its record too. It may have been deleted already.
+    purge: Option<bool>,
 }
 
 /// Commit a sandbox's volumes, and delete it. Its snapshots, trace and output stay.
@@ -74,7 +95,13 @@ async fn delete_sandbox(
     Found(sandbox): Found<Sandbox>,
     Params(how): Params<Deleting>,
 ) -> Answer<StatusCode> {
-    if how.discard == Some(true) { sandbox.discard().await } else { sandbox.delete().await }?;
+    let deleted =
+        if how.discard == Some(true) { sandbox.discard().await } else { sandbox.delete().await };
+    match deleted {
+        Err(error) if error.code() != Code::NotFound => Err(error),
+        _ if how.purge == Some(true) => sandbox.purge().await,
+        deleted => deleted,
+    }?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -29,12 +29,18 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// `routes`, with problems for what they do not match.
 pub fn api() -> Router {
+    api_with(Router::new())
+}
+
+/// The same, with another front's routes too.
+pub fn api_with(more: Router) -> Router {
     let unknown = async |request: Request| Failure(Error::not_found("route", request.uri().path()));
     let wrong_method = async |request: Request| {
         let message = format!("{} does not take {}", request.uri().path(), request.method());
         Failure(Error::new(Code::MethodNotAllowed, message))
     };
     Router::from(routes())
+        .merge(more)
         .route("/metrics", axum::routing::get(metrics::scrape))
         .fallback(unknown)
         .method_not_allowed_fallback(wrong_method)

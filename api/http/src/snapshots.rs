@@ -4,7 +4,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::Response;
-use caisson_model::{Change, ListFilter, NewSnapshot, Page, SnapshotInfo};
+use caisson_model::{Change, ListFilter, NewSnapshot, Page, SnapshotInfo, SnapshotUpdate};
 use caisson_service::{Caisson, Sandbox, Snapshot};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -20,9 +20,11 @@ pub(crate) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(take_snapshot))
         .routes(routes!(list_snapshots))
-        .routes(routes!(get_snapshot, delete_snapshot))
+        .routes(routes!(get_snapshot, update_snapshot, delete_snapshot))
         .routes(routes!(snapshot_changes))
         .routes(routes!(read_snapshot_file))
+        .routes(routes!(pack_snapshot))
+        .routes(routes!(snapshot_patch))
         .routes(routes!(export))
         .routes(routes!(import))
 }
@@ -51,6 +53,15 @@ async fn get_snapshot(Found(snapshot): Found<Snapshot>) -> Json<SnapshotInfo> {
     Json(snapshot.info())
 }
 
+/// Change a snapshot's name or lifetime.
+#[utoipa::path(patch, path = "/snapshots/{id}", request_body = SnapshotUpdate, responses((status = 200, body = SnapshotInfo)))]
+async fn update_snapshot(
+    Found(snapshot): Found<Snapshot>,
+    Input(update): Input<SnapshotUpdate>,
+) -> Answer<Json<SnapshotInfo>> {
+    Ok(Json(snapshot.update(update).await?))
+}
+
 /// Delete a snapshot. What descends from it keeps what it needs.
 #[utoipa::path(delete, path = "/snapshots/{id}", responses((status = 204)))]
 async fn delete_snapshot(Found(snapshot): Found<Snapshot>) -> Answer<StatusCode> {
@@ -64,7 +75,7 @@ async fn snapshot_changes(
     Found(snapshot): Found<Snapshot>,
     Params(from): Params<Since>,
 ) -> Answer<Json<Page<Change>>> {
-    Ok(Json(snapshot.changes(from.since.as_deref()).await.map(Page::whole)?))
+    from.list(async |since| snapshot.changes(since).await).await
 }
 
 /// Read one of a snapshot's files.
@@ -75,6 +86,34 @@ async fn read_snapshot_file(
     Params(at): Params<At>,
 ) -> Answer<Response> {
     Ok(raw("application/octet-stream", snapshot.download(&at.path).await?))
+}
+
+/// Read what one of a snapshot's folders holds, or one file, as a tar.
+#[utoipa::path(get, path = "/snapshots/{id}/archive", params(At), responses((status = 200, body = Binary, content_type = "application/x-tar")))]
+async fn pack_snapshot(
+    Found(snapshot): Found<Snapshot>,
+    Params(at): Params<At>,
+) -> Answer<Response> {
+    Ok(raw("application/x-tar", snapshot.pack(&at.path).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Comparison {
+    /// The folder, as an absolute path. The patch's paths start there.
+    path: String,
+    /// An earlier snapshot's id or name; by default, the sandbox's creation.
+    since: Option<String>,
+}
+
+/// Read what changed in a folder, as `git apply` takes it. New files that git ignores are left out.
+#[utoipa::path(get, path = "/snapshots/{id}/patch", params(Comparison), responses((status = 200, body = Binary, content_type = "text/x-diff")))]
+async fn snapshot_patch(
+    Found(snapshot): Found<Snapshot>,
+    Params(of): Params<Comparison>,
+) -> Answer<Response> {
+    Ok(raw("text/x-diff", snapshot.patch(of.since.as_deref(), &of.path).await?))
 }
 
 /// Read a snapshot as one portable archive.

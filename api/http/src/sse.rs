@@ -1,4 +1,4 @@
-//! Server-sent events: a command's output, the trace, a build's log, and approvals.
+//! Server-sent events: a command's output, what code does, the trace, a build's log, and approvals.
 
 use axum::body::Body;
 use axum::http::HeaderMap;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use caisson_model::text::unfinished;
 use caisson_model::wire::{Piece, Problem};
 use caisson_model::{self as model, ByteStream, CommandInfo, Error, Output, Result, TraceFilter};
-use caisson_service::{ApprovalChange, Build, Caisson, Command, Sandbox};
+use caisson_service::{ApprovalChange, Build, Caisson, CodeRun, Command, Sandbox};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +105,21 @@ pub(crate) fn build_log(build: Build, headers: &HeaderMap, after: Option<u64>) -
     let each = |piece: model::LogPiece| Ok(event("log", &piece)?.id(piece.seq.to_string()));
     let pieces = build.follow_log(after).map(move |piece| each(piece?));
     Ok(respond(pieces.chain(stream::once(async { event("end", &build.ended().await?) }))))
+}
+
+/// Each event but the last has no name, and its `type` in its data. The last is `end`, with the result
+/// less what came before.
+pub(crate) fn code(run: CodeRun) -> Response {
+    let next = async |run: Option<CodeRun>| {
+        let Some(mut run) = run else { return Ok(None) };
+        Ok(Some(match run.next().await? {
+            Some(happened) => {
+                (Event::default().json_data(happened).map_err(Error::internal)?, Some(run))
+            }
+            None => (event("end", &run.finish().await?)?, None),
+        }))
+    };
+    respond(stream::try_unfold(Some(run), next))
 }
 
 /// Its events have no ids: a client that connects again is told of all that wait.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use caisson_model::{
     CommandId, CommandInfo, CommandState, Error, ListFilter, NewCommand, Page, Result, SandboxId,
-    Time,
+    Time, Usage,
 };
 use caisson_sql::{Json, Sql};
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,11 @@ pub struct CommandFields {
     pub ending: Ending,
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,
+    /// What upstreams sent it while it ran, and what it sent them.
+    #[serde(default)]
+    pub bytes_in: u64,
+    #[serde(default)]
+    pub bytes_out: u64,
     pub started_at: Time,
     pub ended_at: Option<Time>,
 }
@@ -44,6 +49,10 @@ pub struct Ending {
     pub oom_killed: bool,
     pub out_of_processes: bool,
     pub disk_full: bool,
+    #[serde(default)]
+    pub left_processes: bool,
+    pub cpu_us: Option<u64>,
+    pub peak_memory_bytes: Option<u64>,
     pub error: Option<String>,
 }
 
@@ -77,6 +86,8 @@ impl CommandRecord {
             ending: Ending::default(),
             stdout_bytes: 0,
             stderr_bytes: 0,
+            bytes_in: 0,
+            bytes_out: 0,
             started_at: Time::now(),
             ended_at: None,
         };
@@ -103,6 +114,14 @@ impl CommandRecord {
             oom_killed: ending.oom_killed,
             out_of_processes: ending.out_of_processes,
             disk_full: ending.disk_full,
+            left_processes: ending.left_processes,
+            terminal: self.terminal,
+            usage: Usage {
+                cpu_seconds: ending.cpu_us.map(|us| (us / 1000) as f64 / 1000.0),
+                peak_memory_mib: ending.peak_memory_bytes.map(|bytes| bytes.div_ceil(1 << 20)),
+                bytes_in: info.bytes_in,
+                bytes_out: info.bytes_out,
+            },
             error: ending.error,
             stdout: String::new(),
             stderr: String::new(),

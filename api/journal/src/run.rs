@@ -65,6 +65,13 @@ impl Run {
         self.record.lock().clone()
     }
 
+    /// Counts traffic of its own, which is stored with its end.
+    pub fn add_traffic(&self, bytes_in: u64, bytes_out: u64) {
+        let info = &mut self.record.lock().info;
+        info.bytes_in = info.bytes_in.saturating_add(bytes_in);
+        info.bytes_out = info.bytes_out.saturating_add(bytes_out);
+    }
+
     /// How much of stdout and stderr is stored.
     pub fn lengths(&self) -> [u64; 2] {
         self.spools.each_ref().map(|spool| spool.extent().length)

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use caisson_folder::Folder;
 use caisson_launch::{
-    Accel, Deadline, EmulatedStatus, JailConfig, JailLayer, Launcher, Process, Spawn,
+    Accel, Deadline, EmulatedStatus, JailConfig, JailLayer, Launcher, Process, ProcessUsage, Spawn,
 };
 use caisson_model::{Code, Error, MachineId, Result, Size};
 use futures_util::future::BoxFuture;
@@ -92,6 +92,10 @@ impl Platform for Local {
 
     fn resident_mib(&self, id: &MachineId) -> Option<u64> {
         resident_mib(self.process(id)?.identity()?.pid)
+    }
+
+    fn usage<'a>(&'a self, id: &'a MachineId) -> BoxFuture<'a, Option<ProcessUsage>> {
+        Box::pin(async { self.process(id)?.usage().await })
     }
 
     fn memory(&self) -> Memory {

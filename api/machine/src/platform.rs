@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use caisson_launch::{Deadline, EmulatedStatus, JailLayer};
+use caisson_launch::{Deadline, EmulatedStatus, JailLayer, ProcessUsage};
 use caisson_model::{MachineId, Result, Size};
 use futures_util::future::BoxFuture;
 use serde_json::Value;
@@ -38,6 +38,9 @@ pub trait Platform: Send + Sync + std::fmt::Debug {
 
     /// The memory that ending a VMM would free, if that can be told.
     fn resident_mib(&self, id: &MachineId) -> Option<u64>;
+
+    /// What a VMM has used, unless it has ended.
+    fn usage<'a>(&'a self, id: &'a MachineId) -> BoxFuture<'a, Option<ProcessUsage>>;
 
     fn memory(&self) -> Memory;
 

@@ -129,8 +129,8 @@ impl Session {
                 Reply::Done => return Ok(all),
                 _ => return Err(Self::unexpected()),
             };
-            let text =
-                |entry: &Entry| entry.path.len() + entry.target.as_ref().map_or(0, String::len);
+            // A map's node costs far more than a short pair in it.
+            let text = |entry: &Entry| entry.text_bytes() + entry.metadata.len() * 600;
             // Counting the frame too bounds a stream of empty ones.
             bytes +=
                 (entries.len() + 1) * size_of::<Entry>() + entries.iter().map(text).sum::<usize>();

@@ -70,6 +70,13 @@ impl Platform for Computer {
         })
     }
 
+    fn usage<'a>(
+        &'a self,
+        _: &'a MachineId,
+    ) -> BoxFuture<'a, Option<caisson_launch::ProcessUsage>> {
+        ready(None).boxed()
+    }
+
     fn left_running(&self) -> Result<Vec<MachineId>> {
         Ok(self.running.lock().clone())
     }

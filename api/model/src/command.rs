@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::id::CommandId;
 use crate::time::Time;
+use crate::usage::Usage;
 
 const MAX_ARGV_BYTES: usize = 1 << 20;
 const MAX_FIELD_BYTES: usize = 4096;
@@ -130,6 +131,15 @@ pub struct CommandInfo {
     pub out_of_processes: bool,
     /// It failed, and the guest's disk was full.
     pub disk_full: bool,
+    /// Some of its processes ran on after its end. A `KILL` still ends them.
+    #[serde(default)]
+    pub left_processes: bool,
+    /// It runs, or ran, on a terminal.
+    #[serde(default)]
+    pub terminal: bool,
+    /// What it used until its end.
+    #[serde(default)]
+    pub usage: Usage,
     /// Why it is lost.
     pub error: Option<String>,
     /// Its output as text: at most 1 MiB, with the middle cut.

@@ -22,20 +22,22 @@ impl Event {
         }
     }
 
-    /// A denial as one line, with the flag that would allow it where one would.
+    /// A denial as one line, with the gateway's own advice.
     pub fn denial(&self) -> String {
-        let Facts { reason, detail, host, port, .. } = &self.facts;
-        let reason = reason.as_deref().unwrap_or("denied");
-        let port = port
-            .filter(|port| ![80, 443].contains(port))
-            .map(|port| format!(":{port}"))
-            .unwrap_or_default();
-        let remedy = match (reason, host) {
-            ("host_not_allowed", Some(host)) if self.facts.rule.is_none() => {
-                format!("allow it with --allow {host}{port}")
+        let Facts { reason, detail, host, .. } = &self.facts;
+        self.denial_with(&match (reason.as_deref(), host) {
+            (Some("host_not_allowed"), Some(host))
+                if self.kind == EventKind::Dns && self.facts.rule.is_none() =>
+            {
+                format!("allow it with --allow {host}")
             }
             _ => detail.clone().unwrap_or_else(|| "a rule in --policy FILE can allow it".into()),
-        };
-        printable(&format!("denied: {} ({reason}); {remedy}", self.attempt()))
+        })
+    }
+
+    /// The same, with other advice.
+    pub fn denial_with(&self, advice: &str) -> String {
+        let reason = self.facts.reason.as_deref().unwrap_or("denied");
+        printable(&format!("denied: {} ({reason}); {advice}", self.attempt()))
     }
 }

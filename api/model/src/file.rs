@@ -1,5 +1,7 @@
 //! Files in a guest.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
@@ -14,7 +16,7 @@ pub type ByteStream = BoxStream<'static, Result<Bytes>>;
 /// A file, as the guest describes it.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct FileInfo {
-    /// The last part of its path. A byte that is not UTF-8 is written `\xNN`, as calls take it.
+    /// The last part of its path, or in a `tree` its path from there. A byte that is not UTF-8 is written `\xNN`, as calls take it.
     pub name: String,
     /// Its type.
     pub kind: FileKind,
@@ -30,6 +32,13 @@ pub struct FileInfo {
     pub modified_at: Time,
     /// What it points to, if it is a symbolic link.
     pub target: Option<String>,
+    /// Text that changes when the file does. In a `tree`, a folder's changes with the names in it and
+    /// with its files.
+    #[serde(default)]
+    pub version: String,
+    /// What E2B's API has attached to it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
 }
 
 /// The type of a file.

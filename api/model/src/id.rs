@@ -94,6 +94,8 @@ ids! {
     MachineId = "vmm";
     /// Names a volume in the catalog. Callers know only its name.
     VolumeId = "vol";
+    /// Names a URL of a sandbox.
+    UrlId = "url";
     /// Names a stored set of variables.
     VariablesId = "env";
 }

@@ -51,11 +51,20 @@ pub struct Ceiling {
     pub modes: Vec<Mode>,
     /// The tools that may be granted. Their registries on this host need no entry in `hosts`.
     pub grants: Vec<String>,
+    /// Whether its sandboxes may have URLs, through which data reaches a viewer's browser.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub urls: bool,
 }
 
 impl Default for Ceiling {
     fn default() -> Self {
-        Self { hosts: Vec::new(), ask: Vec::new(), modes: vec![Mode::Http], grants: Vec::new() }
+        Self {
+            hosts: Vec::new(),
+            ask: Vec::new(),
+            modes: vec![Mode::Http],
+            grants: Vec::new(),
+            urls: false,
+        }
     }
 }
 

@@ -8,6 +8,7 @@
 mod approval;
 mod build;
 mod checks;
+mod code;
 mod command;
 mod error;
 mod event;
@@ -28,20 +29,23 @@ mod secret;
 mod snapshot;
 pub mod text;
 mod time;
+mod url;
+mod usage;
 mod volume;
 pub mod wire;
 
 pub use approval::{Approval, ApprovalAnswer, ApprovalFilter, ApprovalScope, Decision};
 pub use build::{BuildInfo, BuildState, LogPiece, NewBuild};
 pub use checks::{check_env, check_labels, check_name, check_seconds, check_stored_env};
+pub use code::{CodeError, CodeEvent, CodeResult, ContextInfo, Display, Language, NewCode};
 pub use command::{CommandInfo, CommandState, NewCommand, Output, Stream, TerminalSize};
 pub use error::{Cause, Code, Error, Result};
 pub use event::{Attribution, Event, EventKind, TraceFilter};
 pub use file::{ByteStream, Change, ChangeKind, FileInfo, FileKind};
 pub use host::{HostInfo, HostState};
 pub use id::{
-    ApprovalId, BuildId, CommandId, KeyId, LayerId, MachineId, SandboxId, SnapshotId, VariablesId,
-    VolumeId, digest, random, random_hex,
+    ApprovalId, BuildId, CommandId, KeyId, LayerId, MachineId, SandboxId, SnapshotId, UrlId,
+    VariablesId, VolumeId, digest, random, random_hex,
 };
 pub use image::{ImageInfo, ImageState, ImageUpdate, NewImage};
 pub use image_config::{Healthcheck, ImageConfig};
@@ -50,11 +54,15 @@ pub use keyed::KeyedLock;
 pub use limits::{Limits, Pool};
 pub use owner::Owner;
 pub use page::{ListFilter, Page};
-pub use sandbox::{Fork, NewSandbox, SandboxInfo, SandboxState, SandboxUpdate, Size, Spent};
+pub use sandbox::{
+    EndReason, Fork, NewSandbox, SandboxInfo, SandboxState, SandboxUpdate, Size, Spent,
+};
 pub use secret::{
     AwsKeys, ConfiguredSecret, GitHubApp, GitHubId, NewSecret, OAuth2Client, SecretCommand,
     SecretInfo, SecretSharing,
 };
-pub use snapshot::{NewSnapshot, SnapshotInfo, SnapshotKind};
+pub use snapshot::{NewSnapshot, SnapshotInfo, SnapshotKind, SnapshotUpdate};
 pub use time::Time;
+pub use url::{NewUrl, UrlInfo};
+pub use usage::Usage;
 pub use volume::{MAX_VOLUMES, NewVolume, VolumeInfo, VolumeMount, check_volumes};

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use crate::id::{KeyId, SandboxId, SnapshotId};
 use crate::time::Time;
+use crate::usage::Usage;
 use crate::volume::VolumeMount;
 
 /// A sandbox to create.
@@ -32,6 +33,10 @@ pub struct NewSandbox {
     pub volumes: Vec<VolumeMount>,
     /// Variables for every command.
     pub env: BTreeMap<String, String>,
+    /// The user of a command that names none; by default the image's, or else root.
+    pub user: Option<String>,
+    /// The working directory of a command that gives none; by default the image's.
+    pub cwd: Option<String>,
     /// Text by which to find the sandbox again.
     pub labels: BTreeMap<String, String>,
     /// What the sandbox may reach; nothing by default.
@@ -77,7 +82,7 @@ pub struct SandboxUpdate {
 }
 
 /// Tells a field that is null from one that is absent.
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+pub(crate) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     input: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(input).map(Some)
@@ -89,6 +94,8 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 pub struct Fork {
     /// How many, 1 to 256; 1 by default.
     pub count: Option<u32>,
+    /// A name for the one copy. Several get it with `-1`, `-2` and so on.
+    pub name: Option<String>,
     /// Their policy; the parent's by default.
     pub policy: Option<PolicySpec>,
     /// Rules to add to that policy, after its own.
@@ -147,11 +154,18 @@ pub struct SandboxInfo {
     pub volumes: Vec<VolumeMount>,
     /// Variables for every command.
     pub env: BTreeMap<String, String>,
+    /// The user of a command that names none, unless that is root.
+    pub user: Option<String>,
+    /// The working directory of a command that gives none, unless that is its user's home.
+    pub cwd: Option<String>,
     /// Its labels.
     pub labels: BTreeMap<String, String>,
     /// What has been drawn from its budget, by it and by those that share it. While a command runs,
-    /// that includes an unused slice.
+    /// that includes an unused slice. With no budget, what it has sent itself.
     pub spent: Spent,
+    /// What it has used, over all its machines.
+    #[serde(default)]
+    pub usage: Usage,
     /// When it was created.
     pub created_at: Time,
     /// When it will be deleted.
@@ -162,6 +176,22 @@ pub struct SandboxInfo {
     pub checkpoint_seconds: Option<u64>,
     /// If the loss of its host has sent it back to a checkpoint, when that one was taken.
     pub rolled_back_to: Option<Time>,
+    /// When it was deleted.
+    pub deleted_at: Option<Time>,
+    /// Why it was deleted. If it had failed before that, `error` says how.
+    pub end_reason: Option<EndReason>,
+}
+
+/// Why a sandbox was deleted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum EndReason {
+    /// A caller asked for that, or the `run` or the build that it served has ended.
+    Deleted,
+    /// Its TTL, or E2B's time-out, passed.
+    Expired,
+    /// The program that embedded it died.
+    OwnerDied,
 }
 
 /// The size of a sandbox's machine.
@@ -197,4 +227,6 @@ pub enum SandboxState {
     /// Its guest crashed or stopped answering, or its host was lost. Its `error` says which. It can
     /// be rolled back or deleted, and if its disk was saved, read or resumed with `disk_only`.
     Failed,
+    /// It is gone, and its trace is still kept. Only a list that asks for these has any.
+    Deleted,
 }

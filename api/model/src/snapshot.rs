@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::id::{KeyId, SandboxId, SnapshotId};
-use crate::sandbox::Size;
+use crate::sandbox::{Size, present};
 use crate::time::Time;
 
 /// A snapshot to take.
@@ -15,12 +15,28 @@ use crate::time::Time;
 pub struct NewSnapshot {
     /// A name that stands for the id, unique among the caller's snapshots.
     pub name: Option<String>,
-    /// Text by which to find the snapshot again.
+    /// Text by which to find the snapshot again, set over its sandbox's labels.
     pub labels: BTreeMap<String, String>,
     /// What to save.
     pub kind: SnapshotKind,
     /// Stores every page, not only those that changed, so that it shares no layer with others.
     pub whole: bool,
+    /// Deletes the snapshot after this long.
+    pub ttl_seconds: Option<u64>,
+}
+
+/// Changes to a snapshot. What is absent stays as it is, and what is null is cleared.
+#[derive(Debug, Clone, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SnapshotUpdate {
+    /// A new name.
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub name: Option<Option<String>>,
+    /// Deletes the snapshot this long from now.
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<u64>)]
+    pub ttl_seconds: Option<Option<u64>>,
 }
 
 /// What a snapshot holds.
@@ -69,4 +85,6 @@ pub struct SnapshotInfo {
     pub labels: BTreeMap<String, String>,
     /// When it was taken.
     pub created_at: Time,
+    /// When it will be deleted.
+    pub expires_at: Option<Time>,
 }

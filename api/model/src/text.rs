@@ -27,6 +27,13 @@ pub fn suggest(message: &str) -> String {
     closest().unwrap_or_else(|| message.into())
 }
 
+/// The words as one line, from which a shell would read the same words.
+pub fn command_line(words: &[impl AsRef<str>]) -> String {
+    // Only a NUL cannot be quoted, and no command holds one.
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    quoter.join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
+}
+
 /// The word that JSON has for a variant.
 pub fn word(variant: &impl serde::Serialize) -> String {
     serde_json::json!(variant).as_str().unwrap_or_default().into()

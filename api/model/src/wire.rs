@@ -80,3 +80,11 @@ pub enum Control {
     /// From the daemon, last. `exit_code` is null if the command is lost.
     Exit { command_id: String, exit_code: Option<i32>, error: Option<String> },
 }
+
+/// What would let a denied attempt pass.
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Remedy {
+    /// The narrowest change to the policy. Null where the client must change, or where only the
+    /// policy's author can choose: the denial's `detail` then says what to do.
+    pub change: Option<caisson_policy::PolicyChange>,
+}

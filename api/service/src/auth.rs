@@ -28,6 +28,10 @@ impl Authenticator {
         Ok(Self { caisson, operator_digest: digest(token.as_bytes()) })
     }
 
+    pub fn operator(&self) -> &Caisson {
+        &self.caisson
+    }
+
     /// The handle of whoever holds `token`.
     pub async fn open(&self, token: &str) -> Result<Caisson> {
         self.open_digest(&digest(token.as_bytes())).await

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::caller::Caller;
 use crate::config::Config;
 use crate::peers::{Change, Peers};
+use crate::url_domain::UrlDomain;
 
 /// When the last one is dropped, the host closes.
 #[derive(Clone)]
@@ -33,6 +34,9 @@ pub(crate) struct Shared {
     /// For each key that this process has let in, the signal that ends its open requests.
     pub admitted: Arc<Mutex<HashMap<KeyId, CancellationToken>>>,
     pub peers: Option<Arc<Peers>>,
+    /// Only a daemon serves URLs.
+    pub url_domain: Option<UrlDomain>,
+    pub signing_key: tokio::sync::OnceCell<ring::hmac::Key>,
 }
 
 /// A request with an `Idempotency-Key`.

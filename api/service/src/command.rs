@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use caisson_agent_protocol::{self as agent, Request};
 use caisson_host::detached;
-use caisson_host::sandbox::has_ended;
+use caisson_host::sandbox::{Helper, has_ended};
 use caisson_journal::{CommandReader, Run};
 use caisson_model::{
     ByteStream, Code, CommandId, CommandInfo, Error, ListFilter, NewCommand, Output, Page, Result,
@@ -43,6 +43,10 @@ impl Sandbox {
 
     /// Starts a command, waking the sandbox if need be.
     pub async fn start(&self, new: NewCommand) -> Result<Command> {
+        self.start_with(new, Helper::default()).await
+    }
+
+    pub(crate) async fn start_with(&self, new: NewCommand, helper: Helper) -> Result<Command> {
         if let Some(id) = self.caisson.made_before().first() {
             return self.command(id).await;
         }
@@ -61,7 +65,7 @@ impl Sandbox {
                 )
                 .map_err(Error::policy)?;
             }
-            caisson.or_forget(live.start(new, granted, caisson.receipt()).await).await
+            caisson.or_forget(live.start_with(new, helper, granted, caisson.receipt()).await).await
         };
         self.running(self.caisson.detach(start).await?)
     }
@@ -150,21 +154,31 @@ impl Command {
 
     /// Gives it more input. This returns once the guest has taken it.
     pub async fn write(&self, bytes: impl Into<Bytes>) -> Result<()> {
-        self.feed(bytes.into(), false).await
+        self.feed(bytes.into(), None, false).await
+    }
+
+    /// The same, for the bytes at this offset of all its input. What it has taken already is skipped.
+    pub async fn write_at(&self, offset: u64, bytes: Bytes) -> Result<()> {
+        self.feed(bytes, Some(offset), false).await
     }
 
     /// Ends its input, unless that has ended already.
     pub async fn close_stdin(&self) -> Result<()> {
-        match self.feed(Bytes::new(), true).await {
+        match self.feed(Bytes::new(), None, true).await {
             Err(error) if error.code() == Code::Conflict => Ok(()),
             closed => closed,
         }
     }
 
-    /// Sends a signal, by its Linux number, to its process group. SIGKILL ends every descendant.
+    /// Sends a signal, by its Linux number, to its process group. SIGKILL ends every descendant,
+    /// also those that it has left after its end.
     pub async fn signal(&self, signal: i32) -> Result<()> {
         if !SIGNALS.contains(&signal) {
             return Err(Error::invalid(format!("{signal} is not a signal")));
+        }
+        let is_kill = signal == rustix::process::Signal::KILL.as_raw();
+        if is_kill && self.run().is_err() && self.summary().await?.left_processes {
+            return self.sandbox.live()?.kill_leftovers(self.id()).await;
         }
         self.steer(Request::Signal { id: self.id().to_string(), signal }).await
     }
@@ -175,9 +189,9 @@ impl Command {
         self.steer(Request::Resize { id: self.id().to_string(), size }).await
     }
 
-    async fn feed(&self, bytes: Bytes, close: bool) -> Result<()> {
+    async fn feed(&self, bytes: Bytes, from: Option<u64>, close: bool) -> Result<()> {
         let (run, live) = (self.run()?.clone(), self.sandbox.live()?.clone());
-        detached(async move { live.feed(&run, &bytes, close).await }).await
+        detached(async move { live.feed(&run, &bytes, from, close).await }).await
     }
 
     async fn steer(&self, request: Request) -> Result<()> {

@@ -69,6 +69,9 @@ pub struct ApiConfig {
     pub tls_key: Option<PathBuf>,
     /// Permits listening beyond loopback without TLS.
     pub allow_plain_http: bool,
+    /// The domain under which each URL of a sandbox has its host name; `localhost` by default. Behind
+    /// a proxy, give its scheme and any port too.
+    pub url_domain: Option<String>,
 }
 
 /// The `[e2b]` table.
@@ -77,6 +80,8 @@ pub struct ApiConfig {
 pub struct E2bConfig {
     /// What stands for "the internet", which E2B's sandboxes reach by default. Nothing, until set.
     pub default_policy: PolicySpec,
+    /// False lets the pages behind `get_host` load from, and send to, any site. True by default.
+    pub content_security_policy: Option<bool>,
 }
 
 impl Config {

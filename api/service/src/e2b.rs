@@ -1,6 +1,7 @@
 //! What E2B's API promises about a sandbox, beyond what caisson's own does: a time-out that kills or
 //! pauses it, and access tokens.
 
+pub use caisson_catalog::records::E2bUrls as Urls;
 use caisson_catalog::records::{E2bState, SandboxRecord};
 use caisson_host::sandbox::e2b_clock;
 use caisson_model::{Code, Error, Fork, NewSandbox, Result, SandboxId, SandboxInfo, Spent, Time};
@@ -18,7 +19,9 @@ pub struct Options {
     /// What it was made from, as its maker named it. Absent if another front made it.
     pub template: Option<String>,
     pub auto_pause: bool,
+    pub auto_pause_drops_memory: bool,
     pub auto_resume: bool,
+    pub urls: Urls,
     /// How long it is kept once it is paused.
     pub retention_seconds: Option<u64>,
     pub network: Network,
@@ -52,7 +55,15 @@ impl Status {
         let network = Network { allow_internet_access, allow_out, deny_out };
         Self {
             info: record.describe(Spent::default()),
-            options: Options { template, auto_pause, auto_resume, retention_seconds, network },
+            options: Options {
+                template,
+                auto_pause,
+                auto_pause_drops_memory: record.e2b.auto_pause_drops_memory,
+                auto_resume,
+                urls: record.e2b.urls.clone(),
+                retention_seconds,
+                network,
+            },
             is_paused: e2b_clock::is_paused(record),
             end: e2b_clock::end(record),
         }
@@ -83,17 +94,20 @@ impl Caisson {
         options: Options,
         timeout: Option<u64>,
     ) -> Result<Sandbox> {
-        let Options { template, auto_pause, auto_resume, retention_seconds, network } = options;
-        let (timeout, retention_seconds) =
-            (checked_timeout(timeout)?, checked_retention(retention_seconds)?);
+        if options.urls.is_public {
+            self.check_may_have_urls()?;
+        }
         let mut state = E2bState {
-            template,
-            auto_pause,
-            auto_resume,
-            retention_seconds,
+            template: options.template,
+            auto_pause: options.auto_pause,
+            auto_pause_drops_memory: options.auto_pause_drops_memory,
+            auto_resume: options.auto_resume,
+            urls: options.urls,
+            retention_seconds: checked_retention(options.retention_seconds)?,
             ..E2bState::default()
         };
-        network.write_into(&mut state);
+        options.network.write_into(&mut state);
+        let timeout = checked_timeout(timeout)?;
         self.create_with(new, state, Some(timeout)).await
     }
 }
@@ -103,10 +117,14 @@ impl Sandbox {
         Ok(Status::of(&*self.record()?))
     }
 
-    /// Lets it run for at least `timeout`, and says whether it was paused.
-    pub async fn e2b_connect(&self, timeout: Option<u64>) -> Result<bool> {
+    /// Lets it run for at least `timeout`, and says whether it was paused. A paused one that is not
+    /// to keep its memory boots its disk.
+    pub async fn e2b_connect(&self, timeout: Option<u64>, keeps_memory: bool) -> Result<bool> {
         let (timeout, live) = (checked_timeout(timeout)?, self.live()?);
-        let mut was_paused = false;
+        let mut was_paused = e2b_clock::is_paused(&*self.record()?);
+        if was_paused && !keeps_memory {
+            live.boot().await?;
+        }
         loop {
             was_paused |= e2b_clock::is_paused(&*self.record()?);
             live.resume().await?;
@@ -143,12 +161,12 @@ impl Sandbox {
     }
 
     /// Saves it to disk and stops its clock.
-    pub async fn e2b_pause(&self, require_healthy_guest: bool) -> Result<()> {
+    pub async fn e2b_pause(&self, require_healthy_guest: bool, keeps_memory: bool) -> Result<()> {
         refuse_paused(&*self.record()?)?;
         if require_healthy_guest {
             self.files(None).stat("/").await?;
         }
-        self.live()?.suspend_with_clock().await.map(drop)
+        self.live()?.suspend_with_clock(keeps_memory).await.map(drop)
     }
 
     pub async fn e2b_fork(&self, count: Option<u32>, timeout: Option<u64>) -> Result<Vec<Self>> {
@@ -161,7 +179,11 @@ impl Sandbox {
                 "E2B's API did not make this sandbox; change its policy with caisson's own";
             return Err(Error::conflict(message));
         }
-        self.set_policy_with(policy, |record| network.write_into(&mut record.e2b)).await
+        self.set_policy_with(policy, |record| {
+            network.write_into(&mut record.e2b);
+            Ok(())
+        })
+        .await
     }
 
     /// Lets a call into the sandbox proceed, or says why it cannot: it has failed, or it is paused

@@ -1,6 +1,8 @@
 //! File calls in a guest, with one user's rights. The agent does the work and enforces the rights;
 //! the host only passes bytes on.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use caisson_agent_protocol::{Change, ChangeKind, Entry, Reply, Request};
 use caisson_host::sandbox::Access;
@@ -92,7 +94,7 @@ impl Files {
     /// Unpacks a tar into a folder, which is made if it is missing. If `tar` fails, each file is
     /// the old one or the new one.
     pub async fn unpack(&self, path: &str, tar: impl Stream<Item = Result<Bytes>>) -> Result<()> {
-        self.send(Request::Unpack { path: checked(path)? }, tar).await
+        self.send(Request::Unpack { path: checked(path)?, owner: self.owner.clone() }, tar).await
     }
 
     /// Describes a file, without following a last symbolic link.
@@ -109,6 +111,22 @@ impl Files {
         let mut files: Vec<FileInfo> = entries.into_iter().map(describe).collect();
         files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(files)
+    }
+
+    /// A folder and all below it, each by its path from there. Without `files`, only the folders.
+    pub async fn tree(&self, path: &str, files: bool) -> Result<Vec<FileInfo>> {
+        let (session, request, call) =
+            self.open(Request::Tree { path: checked(path)?, files }).await?;
+        let entries = session.list(&request).await.map_err(|error| call.explain(error))?;
+        Ok(entries
+            .into_iter()
+            .map(|it| FileInfo { name: it.path.clone(), ..describe(it) })
+            .collect())
+    }
+
+    /// Replaces the text that is attached to a file.
+    pub async fn set_metadata(&self, path: &str, metadata: BTreeMap<String, String>) -> Result<()> {
+        self.call(Request::SetMetadata { path: checked(path)?, metadata }).await
     }
 
     /// Removes a file, or a folder with all that it holds.
@@ -181,8 +199,11 @@ impl Files {
         if self.owner.as_ref().is_some_and(|name| name.len() > MAX_USER) {
             return Err(Error::invalid(format!("`user` is at most {MAX_USER} bytes")));
         }
-        use Request::{List, Pack, ReadFile, Stat};
-        let reads = matches!(request, ReadFile { .. } | Pack { .. } | Stat { .. } | List { .. });
+        use Request::{List, Pack, ReadFile, Stat, Tree};
+        let reads = matches!(
+            request,
+            ReadFile { .. } | Pack { .. } | Stat { .. } | List { .. } | Tree { .. }
+        );
         let request = match self.user.clone() {
             Some(user) => Request::AsUser { user, request: request.into() },
             None => request,
@@ -223,7 +244,12 @@ fn describe(entry: Entry) -> FileInfo {
         uid: entry.uid,
         gid: entry.gid,
         modified_at: Time::from_unix_ms((entry.mtime_ns / 1_000_000).try_into().unwrap_or(0)),
+        version: match entry.digest {
+            Some(digest) => format!("{digest:x}"),
+            None => format!("{:x}.{:x}.{:x}", entry.inode, entry.mtime_ns, entry.ctime_ns),
+        },
         target: entry.target,
+        metadata: entry.metadata,
     }
 }
 

@@ -108,13 +108,28 @@ impl Caisson {
 
     /// The handle of whoever holds the key whose token has this digest.
     pub async fn key_holder(&self, digest: &str) -> Result<Self> {
-        let (admitted, digest) = (self.shared.admitted.clone(), digest.to_owned());
+        let digest = digest.to_owned();
+        self.holder(move |db| keys::with_digest(db, &digest)).await
+    }
+
+    /// The handle of this owner, for whom a signature has vouched.
+    pub(crate) async fn as_owner(&self, owner: &Owner) -> Result<Self> {
+        match owner.key() {
+            Some(id) => self.holder(move |db| keys::get(db, &id)).await,
+            None => Ok(Self { caller: Caller::operator().into(), ..self.clone() }),
+        }
+    }
+
+    async fn holder(
+        &self,
+        find: impl FnOnce(&Sql) -> Result<Option<KeyRecord>> + Send + 'static,
+    ) -> Result<Self> {
+        let admitted = self.shared.admitted.clone();
         // On SQLite's one thread, no revocation can slip in before the signal exists. In a fleet,
         // the next look for revoked keys finds one that has.
         let admit = move |db: &Sql| {
             let wrong = || Error::new(Code::Unauthorized, "the token is wrong or revoked");
-            let KeyRecord { id, ceiling, approves, .. } =
-                keys::with_digest(db, &digest)?.ok_or_else(wrong)?;
+            let KeyRecord { id, ceiling, approves, .. } = find(db)?.ok_or_else(wrong)?;
             let revoked = Some(admitted.lock().entry(id.clone()).or_default().clone());
             Ok(Caller { owner: id.into(), ceiling, approves, revoked })
         };

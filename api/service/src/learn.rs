@@ -19,7 +19,8 @@ impl Sandbox {
     pub async fn learn(&self) -> Result<Learned> {
         let (id, shared) = (self.id.clone(), self.caisson.shared.clone());
         let stored = self.caisson.records().read(move |db| sandboxes::get(db, &id)).await?;
-        let policy = stored.ok_or_else(|| Error::not_found("sandbox", &self.id))?.policy;
+        let stored = stored.ok_or_else(|| Error::not_found("sandbox", &self.id))?;
+        let (policy, parent) = (stored.policy, stored.info.parent);
         let mut page = self.trace(&TraceFilter::default()).await?;
 
         // A page at a time, as a whole trace can be hundreds of MiB.
@@ -31,6 +32,12 @@ impl Sandbox {
                 notes.extend(uncovered(record).filter(|_| notes.len() < MAX_NOTES));
             });
             let mut learned = caisson_policy::learn_under(records, &policy, &shared.grants);
+            learned.notes.extend(parent.map(|parent| {
+                format!(
+                    "This is a fork, and what its parent did is not covered. For that, run: caisson \
+                     policy learn {parent}"
+                )
+            }));
             learned.notes.extend(notes);
             learned
         });

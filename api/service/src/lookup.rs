@@ -6,7 +6,7 @@ use caisson_catalog::records::SandboxRecord;
 use caisson_catalog::sandboxes;
 use caisson_host::sandbox::{LiveSandbox, describe};
 use caisson_host::stored_record;
-use caisson_model::{Error, ListFilter, Page, Result, SandboxId, SandboxInfo};
+use caisson_model::{Error, ListFilter, Page, Result, SandboxId, SandboxInfo, SandboxState};
 use caisson_sql::Sql;
 
 use crate::caisson::Caisson;
@@ -61,11 +61,32 @@ impl Caisson {
         self.all_live().into_iter().map(|live| Sandbox::of(self, live)).collect()
     }
 
-    /// A page of the sandboxes.
-    pub async fn sandboxes(&self, filter: &ListFilter) -> Result<Page<SandboxInfo>> {
+    /// With what it has used by now, which its record may not have yet.
+    pub(crate) async fn describe_live(
+        &self,
+        live: &LiveSandbox,
+        record: &SandboxRecord,
+    ) -> Result<SandboxInfo> {
+        let record = SandboxRecord { usage: live.usage().await, ..record.clone() };
+        describe(&self.host().resources, &record).await
+    }
+
+    /// A page of the sandboxes in this state, or else of all that are not deleted.
+    pub async fn sandboxes(
+        &self,
+        filter: &ListFilter,
+        state: Option<SandboxState>,
+    ) -> Result<Page<SandboxInfo>> {
+        if state == Some(SandboxState::Deleted) {
+            let (owner, filter) = (self.owner().clone(), filter.clone());
+            let list = move |db: &Sql| sandboxes::list_deleted(db, owner.scope(), &filter);
+            return self.records().read(list).await;
+        }
         let (mut after, mut limit) = filter.window()?;
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        let admits = |record: &SandboxRecord| filter.admits(&record.info.labels);
+        let admits = |record: &SandboxRecord| {
+            filter.admits(&record.info.labels) && state.is_none_or(|it| it == record.info.state)
+        };
         while let Some(listed) = self.next_sandboxes(&mut after, admits).await? {
             for (seq, record) in listed {
                 rows.push((seq, describe(&self.host().resources, &record).await?));

@@ -14,7 +14,8 @@ use crate::caller::Caller;
 use crate::config::{Accel, Config};
 use crate::fleet_settings::host_name;
 use crate::peers::{Change, Peers};
-use crate::{fleet, keys};
+use crate::url_domain::UrlDomain;
+use crate::{fleet, keys, rule_secrets};
 
 impl Caisson {
     /// Opens it for this process, whose sandboxes end with it. A daemon and other programs may be
@@ -37,6 +38,7 @@ impl Caisson {
         // Nor may an embedding program's guests reach a daemon that shares the folder.
         let neighbour = config.daemon_url()?.and_then(|url| url.rsplit(':').next()?.parse().ok());
         daemon_port.into_iter().chain(neighbour).for_each(|port| dialer.forbid_port(port));
+        let url_domain = daemon_port.map(|port| UrlDomain::new(&config.api, port)).transpose()?;
         let grants = config.load_grants()?;
         config.registries.check(&grants).map_err(Error::invalid)?;
         let mut data_dir = config.data_dir()?;
@@ -80,7 +82,12 @@ impl Caisson {
         if let Some(peers) = &peers {
             host.resources.background(fleet::take_due(peers.clone()));
         }
-        let shared = Shared { host, config, grants, finder, admitted, peers };
+        if daemon_port.is_some() {
+            host.resources.background(rule_secrets::sweep(host.clone()));
+        }
+        let signing_key = Default::default();
+        let shared =
+            Shared { host, config, grants, finder, admitted, peers, url_domain, signing_key };
         Ok(Self { shared: shared.into(), caller: Caller::operator().into(), once: None })
     }
 

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use caisson_catalog::records::Expanded;
 use caisson_host::sandbox::compile_within_limits;
-use caisson_model::{Error, Owner, Result, check_env};
-use caisson_policy::{Body, Explanation, Policy, PolicySpec, REGISTRY_SECRET_PREFIX, Secret};
+use caisson_model::{Error, Owner, Result, TraceFilter, check_env};
+use caisson_policy::{
+    Body, Explanation, Policy, PolicyChange, PolicySpec, REGISTRY_SECRET_PREFIX, Secret, Verdict,
+};
 
 use crate::caisson::Caisson;
+use crate::sandbox::Sandbox;
 
 impl Caisson {
     /// The policy with its grants written out as rules, as they are on this host.
@@ -87,5 +90,28 @@ impl Caisson {
             Some(error) => Err(Error::policy(error)),
             None => Ok(expanded),
         }
+    }
+}
+
+impl Sandbox {
+    /// Adds to its policy, unless another caller replaces that meanwhile.
+    pub async fn change_policy(&self, change: &PolicyChange) -> Result<()> {
+        let before = self.policy()?;
+        let after = change.applied_to(before.clone()).map_err(Error::policy)?;
+        self.set_policy_with(after, move |record| match record.policy == before {
+            true => Ok(()),
+            false => Err(Error::conflict("the sandbox's policy was replaced meanwhile; try again")),
+        })
+        .await
+    }
+
+    /// The narrowest change that would allow what this event of its trace denied, if a change would.
+    pub async fn remedy(&self, seq: u64) -> Result<Option<PolicyChange>> {
+        let filter =
+            TraceFilter { after: seq.checked_sub(1), limit: Some(1), ..TraceFilter::default() };
+        let event = self.journal()?.trace.list(&filter).await?.items.pop();
+        let event = event.filter(|event| event.seq == seq && event.verdict == Some(Verdict::Deny));
+        let event = event.ok_or_else(|| Error::not_found("denial", &seq.to_string()))?;
+        Ok(caisson_policy::remedy(&self.policy()?, &self.caisson.shared.grants, &event.facts))
     }
 }

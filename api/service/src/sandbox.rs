@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use caisson_agent_protocol::{Reply, Request};
 use caisson_catalog::records::SandboxRecord;
+use caisson_catalog::sandboxes;
 use caisson_host::sandbox::{Counted, LiveSandbox, describe};
 use caisson_host::snapshots::{compare, manifest};
 use caisson_journal::Journal;
 use caisson_machine::Session;
 use caisson_model::{
     ByteStream, Change, Code, Error, Event, NewSnapshot, Owner, Page, Result, SandboxId,
-    SandboxInfo, SandboxState, SandboxUpdate, SnapshotInfo, Time, TraceFilter, check_labels,
+    SandboxInfo, SandboxState, SandboxUpdate, SnapshotInfo, Time, TraceFilter, Usage, check_labels,
     check_name, check_seconds,
 };
 use caisson_policy::PolicySpec;
@@ -42,7 +43,7 @@ pub(crate) enum Place {
 
 /// What a guest uses, by its own kernel's account.
 #[derive(Debug, Clone, Copy)]
-pub struct Usage {
+pub struct GuestUsage {
     pub cpus: u32,
     /// The time that they have worked since boot, summed.
     pub cpu_busy_ms: u64,
@@ -70,7 +71,11 @@ impl Sandbox {
     }
 
     pub async fn info(&self) -> Result<SandboxInfo> {
-        self.describe(self.record()).await
+        let record = self.record()?;
+        match &self.place {
+            Place::Here(live, _) => self.caisson.describe_live(live, &record).await,
+            _ => self.describe(Ok(record)).await,
+        }
     }
 
     /// Fails once it is deleted.
@@ -142,12 +147,15 @@ impl Sandbox {
     }
 
     /// Saves what has changed since its last saved state.
-    pub async fn snapshot(&self, new: NewSnapshot) -> Result<SnapshotInfo> {
+    pub async fn snapshot(&self, mut new: NewSnapshot) -> Result<SnapshotInfo> {
         if let Some(id) = self.caisson.made_before().first() {
             return Ok(self.caisson.snapshot(id).await?.info());
         }
         let live = self.live()?;
         check_labels(&new.labels)?;
+        check_seconds("ttl_seconds", new.ttl_seconds)?;
+        new.labels = self.record()?.info.labels.clone().into_iter().chain(new.labels).collect();
+        check_labels(&new.labels).map_err(|error| error.during("with the sandbox's labels"))?;
         if let Some(name) = &new.name {
             check_name("a snapshot", name)?;
             if self.caisson.find_snapshot(&live.owner, name).await?.is_some() {
@@ -183,6 +191,12 @@ impl Sandbox {
         self.live()?.discard().await
     }
 
+    /// Removes the trace, the output and the record of a deleted sandbox.
+    pub async fn purge(&self) -> Result<()> {
+        let id = self.id.clone();
+        self.caisson.detach(async |caisson| caisson.host().purge(id).await).await
+    }
+
     /// Its policy, as it was given.
     pub fn policy(&self) -> Result<PolicySpec> {
         Ok(self.record()?.policy.clone())
@@ -190,13 +204,13 @@ impl Sandbox {
 
     /// Replaces its policy, for open connections too.
     pub async fn set_policy(&self, policy: PolicySpec) -> Result<()> {
-        self.set_policy_with(policy, |_| ()).await
+        self.set_policy_with(policy, |_| Ok(())).await
     }
 
     pub(crate) async fn set_policy_with(
         &self,
         policy: PolicySpec,
-        also: impl FnOnce(&mut SandboxRecord) + Send + 'static,
+        also: impl FnOnce(&mut SandboxRecord) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let live = self.live()?.clone();
         let set = async move |caisson: Caisson| {
@@ -289,8 +303,15 @@ impl Sandbox {
         &self,
         port: u16,
     ) -> Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
-        let (mut session, access) = self.live()?.session(false).await?;
         self.live()?.note("port_opened", Some(format!("a caller connected to port {port}")));
+        self.open_port(port).await
+    }
+
+    pub(crate) async fn open_port(
+        &self,
+        port: u16,
+    ) -> Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
+        let (mut session, access) = self.live()?.session(false).await?;
         session.call(&Request::Connect { port }).await.map_err(|error| match error.code() {
             Code::Conflict => Error::new(Code::UpstreamFailed, error)
                 .reworded(format!("nothing in the guest listens on port {port}")),
@@ -302,11 +323,22 @@ impl Sandbox {
         Ok(tokio::io::join(reader, writer))
     }
 
+    /// What it has used, by the host's measure. This outlives it for as long as its trace does.
     pub async fn usage(&self) -> Result<Usage> {
+        if let Ok(live) = self.live() {
+            live.settle_unless_busy().await;
+            return Ok(live.usage().await.describe());
+        }
+        let id = self.id.clone();
+        let stored = self.caisson.records().read(move |db| sandboxes::get(db, &id)).await?;
+        Ok(stored.ok_or_else(|| Error::not_found("sandbox", &self.id))?.usage.describe())
+    }
+
+    pub async fn guest_usage(&self) -> Result<GuestUsage> {
         let (mut session, access) = self.live()?.session(false).await?;
         let reply = session.call(&Request::Usage).await.map_err(|error| access.explain(error))?;
         let Reply::Usage(usage) = reply else { return Err(Session::unexpected()) };
-        Ok(Usage {
+        Ok(GuestUsage {
             cpus: usage.cpus,
             cpu_busy_ms: usage.cpu_busy_ms,
             cpu_total_ms: usage.cpu_total_ms,

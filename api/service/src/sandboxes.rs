@@ -8,7 +8,7 @@ use caisson_catalog::sandboxes;
 use caisson_host::sandbox::LiveSandbox;
 use caisson_host::{Creation, Extras, Forking};
 use caisson_model::{
-    Error, Fork, NewSandbox, Result, check_env, check_labels, check_name, check_seconds,
+    Error, Fork, NewCommand, NewSandbox, Result, check_env, check_labels, check_name, check_seconds,
 };
 use caisson_policy::PolicySpec;
 use caisson_sql::name_taken;
@@ -63,6 +63,9 @@ impl Caisson {
         }
         check_env(&new.env)?;
         check_labels(&new.labels)?;
+        let defaults =
+            NewCommand { user: new.user.clone(), cwd: new.cwd.clone(), ..NewCommand::shell("") };
+        defaults.checked_argv()?;
         check_seconds("ttl_seconds", new.ttl_seconds)?;
         check_seconds("idle_seconds", new.idle_seconds)?;
         check_seconds("checkpoint_seconds", new.checkpoint_seconds)?;
@@ -107,6 +110,10 @@ impl Sandbox {
         }
         check_seconds("ttl_seconds", fork.ttl_seconds)?;
         check_seconds("idle_seconds", fork.idle_seconds)?;
+        if let Some(name) = &fork.name {
+            let longest = if count > 1 { format!("{name}-{count}") } else { name.clone() };
+            check_name("a sandbox", &longest)?;
+        }
         let inherited = self.policy()?;
         let make = async move |caisson: Caisson| {
             let policy = match changed_policy(&fork, &inherited) {

@@ -1,10 +1,11 @@
 //! Snapshots, as a caller may reach them.
 
-use caisson_catalog::records::{Chains, SnapshotRecord};
+use caisson_catalog::records::{Chains, SnapshotFields, SnapshotRecord};
 use caisson_catalog::snapshots;
-use caisson_host::snapshots::{Import, compare, download, export, import, manifest};
+use caisson_host::snapshots::{Import, compare, download, export, import, manifest, pack};
 use caisson_model::{
-    ByteStream, Change, Error, ListFilter, Owner, Page, Result, Size, SnapshotInfo,
+    ByteStream, Change, Error, ListFilter, Owner, Page, Result, Size, SnapshotInfo, SnapshotUpdate,
+    Time, check_name, check_seconds,
 };
 
 use crate::caisson::Caisson;
@@ -13,7 +14,7 @@ use crate::paths::checked;
 /// A snapshot. It never changes, and outlives its sandbox.
 #[derive(Debug, Clone)]
 pub struct Snapshot {
-    caisson: Caisson,
+    pub(crate) caisson: Caisson,
     pub(crate) record: SnapshotRecord,
 }
 
@@ -65,16 +66,39 @@ impl Snapshot {
 
     /// The files that differ from an earlier snapshot, or else from how its sandbox was created.
     pub async fn changes(&self, since: Option<&str>) -> Result<Vec<Change>> {
-        let before = match since {
-            Some(since) => self.caisson.snapshot(since).await?.state(),
-            None => (self.record.origin.clone()).ok_or_else(|| {
-                Error::invalid("an imported snapshot has no origin; give `since`")
-            })?,
-        };
+        let before = self.earlier_state(since).await?;
         let resources = &self.caisson.host().resources;
         let (before, after) =
             tokio::try_join!(manifest(resources, before), manifest(resources, self.state()))?;
         Ok(compare(before, after))
+    }
+
+    pub(crate) async fn earlier_state(&self, since: Option<&str>) -> Result<(Chains, Size)> {
+        match since {
+            Some(since) => Ok(self.caisson.snapshot(since).await?.state()),
+            None => (self.record.origin.clone())
+                .ok_or_else(|| Error::invalid("an imported snapshot has no origin; give `since`")),
+        }
+    }
+
+    /// Changes its name or its lifetime.
+    pub async fn update(&self, update: SnapshotUpdate) -> Result<SnapshotInfo> {
+        let (SnapshotUpdate { name, ttl_seconds }, id) = (update, self.record.info.id.clone());
+        name.iter().flatten().try_for_each(|name| check_name("a snapshot", name))?;
+        check_seconds("ttl_seconds", ttl_seconds.flatten())?;
+        let change = move |info: &mut SnapshotFields| {
+            info.name = name.unwrap_or(info.name.take());
+            info.expires_at = ttl_seconds.map_or(info.expires_at, |it| it.map(Time::after_seconds));
+        };
+        let updated =
+            self.caisson.records().write(move |db| snapshots::update(db, &id, change)).await?;
+        Ok(updated.ok_or_else(|| Error::not_found("snapshot", &self.record.info.id))?.info.into())
+    }
+
+    /// Streams out a tar of what one of its folders holds. Its guest makes that: unpack it with the
+    /// care due to hostile input.
+    pub async fn pack(&self, path: &str) -> Result<ByteStream> {
+        pack(&self.caisson.host().resources, self.state(), checked(path)?).await
     }
 
     /// Streams out one of its files.

@@ -4,15 +4,13 @@
 use caisson_host::builds::Uploads;
 pub use caisson_host::builds::stream_of;
 pub use caisson_host::images::check_new_name;
-use caisson_model::{ByteStream, Code, Error, Owner, Result, Time, random_hex};
-use ring::hmac;
+use caisson_model::{ByteStream, Code, Error, Owner, Result, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::caisson::Caisson;
+use crate::signing::is_same_secret;
 
 const TICKET_SECONDS: u64 = 3600;
-/// The name under which the catalog has the key that signs tickets.
-const SIGNING_KEY: &str = "key for uploads";
 
 /// Lets whoever holds it store one upload of one owner, for a while.
 #[derive(Serialize, Deserialize)]
@@ -33,17 +31,14 @@ impl Caisson {
     pub async fn upload_ticket(&self, name: String) -> Result<Ticket> {
         let (owner, expires) =
             (self.owner().clone(), Time::after_seconds(TICKET_SECONDS).unix_ms());
-        let signed = serde_json::to_vec(&(&owner, &name, expires))?;
-        let signature = hex::encode(hmac::sign(&self.signing_key().await?, &signed));
+        let signature = self.sign(&(&owner, &name, expires)).await?;
         Ok(Ticket { owner, name, expires, signature })
     }
 
     /// Stores an upload for the ticket's owner, whoever the caller is.
     pub async fn redeem(&self, ticket: Ticket, bytes: ByteStream) -> Result<()> {
         let Ticket { owner, name, expires, signature } = ticket;
-        let signed = serde_json::to_vec(&(&owner, &name, expires))?;
-        let signature = hex::decode(signature).unwrap_or_default();
-        let is_signed = hmac::verify(&self.signing_key().await?, &signed, &signature).is_ok();
+        let is_signed = is_same_secret(&signature, &self.sign(&(&owner, &name, expires)).await?);
         if !is_signed || expires < Time::now().unix_ms() {
             return Err(Error::new(
                 Code::Unauthorized,
@@ -53,11 +48,5 @@ impl Caisson {
         let key = owner.clone();
         self.records().write(move |db| caisson_catalog::keys::check_live(db, &key)).await?;
         Uploads::of(&self.host().resources, &owner).put(&name, bytes).await
-    }
-
-    async fn signing_key(&self) -> Result<hmac::Key> {
-        let catalog = self.host().resources.catalog.clone();
-        let read = move || catalog.shared_value(SIGNING_KEY, random_hex::<32>);
-        Ok(hmac::Key::new(hmac::HMAC_SHA256, tokio::task::spawn_blocking(read).await??.as_bytes()))
     }
 }

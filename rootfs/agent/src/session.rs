@@ -107,7 +107,7 @@ impl Session<'_> {
             Request::Input { id, offset, close } => {
                 commands.find(&id)?.feed(offset, body, close, link.socket())?;
             }
-            Request::Signal { id, signal } => commands.find(&id)?.signal(signal)?,
+            Request::Signal { id, signal } => commands.signal(&id, signal)?,
             Request::Resize { id, size } => commands.find(&id)?.resize(size)?,
 
             Request::AsUser { user, request } => {
@@ -120,6 +120,8 @@ impl Session<'_> {
             | Request::Remove { .. }
             | Request::MakeDir { .. }
             | Request::Rename { .. }
+            | Request::Tree { .. }
+            | Request::SetMetadata { .. }
             | Request::Pack { .. }
             | Request::Unpack { .. }
             | Request::Watch { .. } => return file_call(request, &Rights::ROOT, link),
@@ -172,7 +174,13 @@ fn file_call(request: Request, rights: &Rights, link: &mut Link) -> Result<Next>
         }
         Request::Rename { from, to } => files::rename(&absolute(&from)?, &absolute(&to)?, rights)?,
         Request::Pack { path } => files::pack(&absolute(&path)?, rights, link)?,
-        Request::Unpack { path } => files::unpack(&absolute(&path)?, link.upload(), rights)?,
+        Request::Unpack { path, owner } => {
+            files::unpack(&absolute(&path)?, link.upload(), owner.as_deref(), rights)?;
+        }
+        Request::Tree { path, files } => files::tree(&absolute(&path)?, files, rights, link)?,
+        Request::SetMetadata { path, metadata } => {
+            files::set_metadata(&absolute(&path)?, &metadata, rights)?;
+        }
         Request::Watch { path, recursive } => {
             files::watch(&absolute(&path)?, recursive, rights, link)?;
             return Ok(Next::Close);

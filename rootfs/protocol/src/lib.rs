@@ -29,6 +29,9 @@ pub const PORT: u32 = 1024;
 /// The most bytes that either side puts in the body of one frame.
 pub const CHUNK: usize = 256 << 10;
 
+/// Where E2B's own server keeps a file's metadata, and so where programs in a guest look for it.
+pub const METADATA_PREFIX: &str = "user.e2b.";
+
 /// From the daemon to the agent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -64,7 +67,8 @@ pub enum Request {
     /// The body is the command's input from `offset`; bytes already taken are skipped, and so is
     /// a gap. With `close`, the input ends after it.
     Input { id: String, offset: u64, close: bool },
-    /// Sends a signal to the command's process group. SIGKILL ends every descendant.
+    /// Sends a signal to the command's process group. SIGKILL ends every descendant, also those that a
+    /// forgotten command has left.
     Signal { id: String, signal: i32 },
     /// Changes the size of the command's terminal.
     Resize { id: String, size: TerminalSize },
@@ -87,7 +91,8 @@ pub enum Request {
     /// or one file under its own name.
     Pack { path: String },
     /// Followed by a tar, in `Data`s, and `End`. Unpacks it into the folder, which is made if missing.
-    Unpack { path: String },
+    /// `owner` is given what root's rights make.
+    Unpack { path: String, owner: Option<String> },
     /// Like `Unpack`, for an image's layer, which may be compressed with gzip or zstd: onto the
     /// disk's root, beneath any mounts, with owners, extended attributes and OCI whiteouts.
     ApplyLayer,
@@ -95,6 +100,11 @@ pub enum Request {
     Build(BuildRequest),
     /// Like `List`, for everything on the disk, with absolute paths.
     Manifest,
+    /// Like `List`, for the folder itself and all below it, with paths from there. A folder has its
+    /// `digest`, and comes after what it holds. Without `files`, only folders are sent.
+    Tree { path: String, files: bool },
+    /// Replaces a file's `metadata`.
+    SetMetadata { path: String, metadata: BTreeMap<String, String> },
     /// Connects to a TCP port on the guest's loopback. After [`Reply::Done`] the connection
     /// carries that stream's raw bytes.
     Connect { port: u16 },
@@ -251,10 +261,17 @@ pub struct Exit {
     pub out_of_processes: bool,
     /// It failed, and the disk was full.
     pub disk_full: bool,
+    /// Some of its processes still run.
+    #[serde(default)]
+    pub left_processes: bool,
+    /// The processor time of its processes so far, in microseconds.
+    pub cpu_us: Option<u64>,
+    /// The most memory that they had at once, in bytes, with the files that they made the kernel cache.
+    pub peak_memory_bytes: Option<u64>,
 }
 
 /// A file, as `lstat` sees it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     /// Its name in a listing, or else its path.
     pub path: String,
@@ -274,6 +291,20 @@ pub struct Entry {
     pub ctime_ns: i64,
     /// What it points to, if it is a symbolic link.
     pub target: Option<String>,
+    /// In a `Tree`, a number that changes with the names in this folder, and with its files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<u64>,
+    /// In a `Stat` or a `List`, its extended attributes under [`METADATA_PREFIX`], without that.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl Entry {
+    /// The length of all its text.
+    pub fn text_bytes(&self) -> usize {
+        let metadata: usize = self.metadata.iter().map(|(key, text)| key.len() + text.len()).sum();
+        self.path.len() + self.target.as_ref().map_or(0, String::len) + metadata
+    }
 }
 
 /// Something that happened in a watched folder.

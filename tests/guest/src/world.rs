@@ -211,6 +211,17 @@ impl World {
         Ran::of(&mut self.command(arguments), b"")
     }
 
+    /// Runs a line of bash in the test's folder, with the binary as `caisson`, and git's user set.
+    pub fn sh(&self, line: &str) -> Ran {
+        let mut bash = self.program("bash");
+        for role in ["AUTHOR", "COMMITTER"] {
+            bash.env(format!("GIT_{role}_NAME"), "Test")
+                .env(format!("GIT_{role}_EMAIL"), "test@example.com");
+        }
+        let script = format!("caisson() {{ \"$0\" \"$@\"; }}\n{line}");
+        Ran::of(bash.args(["-e", "-o", "pipefail", "-c", &script]).arg(&self.binary), b"")
+    }
+
     /// Adds `serve` to a command that runs the binary, and checks that the daemon refuses to start,
     /// with each of these words. Gives all that it printed.
     #[track_caller]

@@ -14,6 +14,7 @@ mod layer;
 mod plan;
 mod process;
 mod trial;
+mod usage;
 mod view;
 
 use std::ffi::{CStr, OsStr};
@@ -33,6 +34,7 @@ use crate::job::{Job, Program, Strings};
 pub use crate::layer::JailLayer;
 use crate::plan::Plan;
 pub use crate::process::{Ending, Identity, Jailed, one_line};
+pub use crate::usage::ProcessUsage;
 
 /// A VMM's only variable. By default glibc 2.36 copies 2 KiB and more with `rep movsb`, which on
 /// AMD's Zen 3 takes half of the gateway's time in a download.

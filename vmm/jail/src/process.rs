@@ -18,6 +18,8 @@ use tokio::sync::watch;
 use crate::cgroup::Cgroup;
 use crate::clone::Child;
 
+use crate::usage::ProcessUsage;
+
 /// The most that a VMM can write to its standard error.
 const MAX_STDERR_TAIL: usize = 16 << 10;
 
@@ -81,6 +83,12 @@ impl Jailed {
     /// What [`Jailed::adopt`] needs. There is none if the process ended as soon as it began.
     pub fn identity(&self) -> Option<&Identity> {
         self.identity.as_ref()
+    }
+
+    /// What it has used, unless it has ended.
+    pub fn usage(&self) -> Option<ProcessUsage> {
+        // Once it has ended, its id may be another's.
+        ProcessUsage::of(self.identity()?.pid).filter(|_| self.ending.borrow().is_none())
     }
 
     /// Sends SIGKILL, unless the process has ended.

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use accel::Accel;
 use caisson_jail::Limits;
-pub use caisson_jail::{Identity, JailLayer, sealed};
+pub use caisson_jail::{Identity, JailLayer, ProcessUsage, sealed};
 pub use caisson_tunnel::{Deadline, boot_time};
 pub use emulated::{EmulatedStatus, find_qemu, mark_upstream};
 pub use error::{KvmFault, LaunchError};

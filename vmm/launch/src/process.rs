@@ -1,6 +1,6 @@
 //! One VMM process, wherever it runs.
 
-use caisson_jail::{Identity, Jailed};
+use caisson_jail::{Identity, Jailed, ProcessUsage};
 
 use crate::emulated::Remote;
 
@@ -26,6 +26,14 @@ impl Process {
         match &self.0 {
             Place::Here(jailed) => jailed.identity().cloned(),
             Place::Emulated(_) => None,
+        }
+    }
+
+    /// What it has used, unless it has ended.
+    pub async fn usage(&self) -> Option<ProcessUsage> {
+        match &self.0 {
+            Place::Here(jailed) => jailed.usage(),
+            Place::Emulated(remote) => remote.usage().await,
         }
     }
 

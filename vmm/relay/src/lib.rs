@@ -92,7 +92,7 @@ impl Host {
 
         let fault = tokio::select! {
             ending = vmm.wait() => return Ok(ending.to_string()),
-            _ = orders.next() => None,
+            () = report_usage(&vmm, orders) => None,
             Ok(Err(error)) = &mut joined => Some(error),
         };
         vmm.kill();
@@ -108,5 +108,12 @@ impl Host {
             listener: None,
         };
         self.jail.start(None, &given, limits)
+    }
+}
+
+/// Answers each stream that the daemon opens with what the VMM has used, until the daemon wants its end.
+async fn report_usage(vmm: &Jailed, mut orders: Incoming) {
+    while let Some(Item::Opened(_, Stream { outgoing, .. })) = orders.next().await {
+        let _ = outgoing.send(&serde_json::to_vec(&vmm.usage()).unwrap_or_default()).await;
     }
 }

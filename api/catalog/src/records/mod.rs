@@ -10,6 +10,8 @@ mod parts;
 mod sandbox;
 mod secret;
 mod snapshot;
+mod url;
+mod usage;
 mod volume;
 
 pub use build::{BuildRecord, CachedDisk};
@@ -18,8 +20,11 @@ pub use image::{BaseRecord, ImageFields, ImageRecord, OwnedPolicy};
 pub use key::KeyRecord;
 pub use parts::{Account, Accounts, Chains, Ledger, Mounted, Server, Settings, Variables};
 pub use sandbox::{
-    CommandGrant, E2bState, Expanded, MachineRecord, RestorePoint, SandboxFields, SandboxRecord,
+    CommandGrant, E2bState, E2bUrls, Expanded, MachineRecord, RestorePoint, SandboxFields,
+    SandboxRecord,
 };
 pub use secret::{Failure, Renewal, SecretRecord, Source, Token};
 pub use snapshot::{SnapshotFields, SnapshotRecord};
+pub use url::UrlRecord;
+pub use usage::UsageRecord;
 pub use volume::{Attachment, VolumeRecord};

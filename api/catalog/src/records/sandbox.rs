@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use caisson_model::{
-    CommandId, Decision, LayerId, MachineId, Owner, SandboxId, SandboxInfo, SandboxState, Size,
-    SnapshotId, Spent, Time, VariablesId,
+    CommandId, Decision, EndReason, LayerId, MachineId, Owner, SandboxId, SandboxInfo,
+    SandboxState, Size, SnapshotId, Spent, Time, VariablesId,
 };
 use caisson_policy::PolicySpec;
 use serde::{Deserialize, Serialize};
 
 use super::parts::{Accounts, Chains, Settings, Variables};
+use super::url::UrlRecord;
+use super::usage::UsageRecord;
 use super::volume::Attachment;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -68,6 +70,13 @@ pub struct SandboxRecord {
     /// In the order of their slots.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<Attachment>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub urls: Vec<UrlRecord>,
+    /// As of the last time that the record was stored.
+    #[serde(default)]
+    pub usage: UsageRecord,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end_reason: Option<EndReason>,
 }
 
 /// A state to which a sandbox can go back without a snapshot.
@@ -149,6 +158,21 @@ pub struct E2bState {
     pub allow_internet_access: Option<bool>,
     pub allow_out: Vec<String>,
     pub deny_out: Vec<String>,
+    /// Its time-out pauses it without its memory.
+    pub auto_pause_drops_memory: bool,
+    pub urls: E2bUrls,
+}
+
+/// How the host names of E2B's `get_host` reach a sandbox.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct E2bUrls {
+    /// They need no traffic token.
+    pub is_public: bool,
+    /// They reach nothing.
+    pub is_closed: bool,
+    /// The `Host` that the server sees, with `${PORT}` for its port.
+    pub masked_host: Option<String>,
 }
 
 impl SandboxRecord {
@@ -199,6 +223,9 @@ impl SandboxRecord {
             processor: None,
             is_builder: false,
             volumes: Vec::new(),
+            urls: Vec::new(),
+            usage: UsageRecord::default(),
+            end_reason: None,
         }
     }
 
@@ -278,13 +305,18 @@ impl SandboxRecord {
             size: info.size,
             volumes: self.volumes.iter().map(Attachment::describe).collect(),
             env: self.env.clone(),
+            user: self.settings.user.clone(),
+            cwd: self.settings.cwd.clone(),
             labels: info.labels,
             spent,
+            usage: self.usage.describe(),
             created_at: info.created_at,
             expires_at: info.expires_at,
             idle_seconds: info.idle_seconds,
             checkpoint_seconds: info.checkpoint_seconds,
             rolled_back_to: info.rolled_back_to,
+            deleted_at: None,
+            end_reason: self.end_reason,
         }
     }
 }

@@ -48,6 +48,8 @@ pub struct SnapshotFields {
     pub machine: Size,
     pub labels: BTreeMap<String, String>,
     pub created_at: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Time>,
 }
 
 impl From<SnapshotFields> for SnapshotInfo {
@@ -67,6 +69,7 @@ impl From<SnapshotFields> for SnapshotInfo {
             machine,
             labels,
             created_at,
+            expires_at,
         } = stored;
         Self {
             id,
@@ -83,6 +86,7 @@ impl From<SnapshotFields> for SnapshotInfo {
             machine,
             labels,
             created_at,
+            expires_at,
         }
     }
 }

@@ -109,12 +109,16 @@ impl Transfer<'_> {
 
     fn add_snapshot(&self, snapshot: &Named, sealed: SealedRows) -> Result<()> {
         let Named { id, owner, name, record } = snapshot;
-        let (seq, variables): (u64, Option<VariablesId>) =
-            self.old_row("SELECT seq, variables FROM snapshots WHERE id = $1", id)?;
-        let sql = "INSERT INTO snapshots (seq, id, owner, name, variables, record)
-                   VALUES ($1, $2, $3, $4, $5, $6)";
+        let (seq, variables, expires): (u64, Option<VariablesId>, Option<u64>) =
+            self.old_row("SELECT seq, variables, expires_ms FROM snapshots WHERE id = $1", id)?;
+        let sql = "INSERT INTO snapshots (seq, id, owner, name, variables, expires_ms, record)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7)";
         let shown = name.as_ref().unwrap_or(id);
-        self.db.execute_named(sql, &[&seq, id, owner, name, &variables, record], shown)?;
+        self.db.execute_named(
+            sql,
+            &[&seq, id, owner, name, &variables, &expires, record],
+            shown,
+        )?;
         sealed.copy_variables(&variables)?;
         self.add_pins(id)
     }

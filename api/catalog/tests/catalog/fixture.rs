@@ -154,6 +154,7 @@ pub fn spender(account: &str) -> SandboxRecord {
 
 pub fn snapshot(of: &SandboxRecord, name: Option<&str>) -> SnapshotRecord {
     let info = SnapshotFields {
+        expires_at: None,
         id: SnapshotId::random().unwrap(),
         name: name.map(Into::into),
         key: of.owner.key(),

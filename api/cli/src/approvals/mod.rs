@@ -19,6 +19,7 @@ use crate::print;
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {
     /// List the requests that wait
+    #[command(alias = "list")]
     Ls(Which),
     /// Ask about each request on this terminal as it comes; with --json, only print each
     #[command(
@@ -80,9 +81,11 @@ impl Which {
             None => String::new(),
             // A key that approves for another does not see that one's sandboxes.
             Some(id) if id.starts_with(caisson_model::SandboxId::PREFIX) => id.into(),
-            Some(name) => {
-                client.get::<SandboxInfo>(&caisson_client::sandbox(name)).await?.id.into()
-            }
+            Some(name) => client
+                .get::<SandboxInfo>(&crate::ids::sandbox(client, name).await?)
+                .await?
+                .id
+                .into(),
         };
         Ok(format!("/approvals?sandbox_id={}", escape(&id)))
     }

@@ -18,8 +18,8 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::prompt::{self, Reply};
-use crate::attach::Signals;
 use crate::print;
+use crate::signals::Signals;
 
 /// The time between two questions, in which output is shown and signals are passed on.
 const PAUSE: Duration = Duration::from_millis(200);

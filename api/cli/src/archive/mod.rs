@@ -1,6 +1,5 @@
 //! Local files for a guest, each of them whole; and a guest's tar, which is hostile, as local files.
 
-mod git;
 mod left_out;
 #[cfg(test)]
 mod tests;
@@ -16,7 +15,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-pub(crate) use self::git::GitGuard;
 pub(crate) use self::left_out::LeftOut;
 pub(crate) use self::unpack::unpack;
 use crate::local::{PIECE, about};

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::process::Command;
 
+use caisson_workspace::guard::GitGuard;
 use tar::EntryType::{self, Directory, GNULongName, Link, Regular, Symlink};
 use tempfile::tempdir;
 

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use caisson_files::archive::{self, Member, malformed, relative};
 use caisson_files::{handle_path, look_up, open_folder, open_handle, open_regular, replace};
+use caisson_workspace::guard::{GitGuard, Zone, is_head};
 use rustix::fs::{AtFlags, CWD, Mode, Timestamps, futimens, linkat, mkdirat, symlinkat};
 use tar::EntryType;
 
-use super::git::{self, GitGuard, Zone};
 use super::left_out::{LeftOut, shown};
 use crate::local::{PIECE, draft_of};
 
@@ -100,7 +100,7 @@ impl Unpacker<'_> {
         let Folder { handle: folder, zone, .. } = self.open.last().unwrap_or(&self.root);
         let text = member.kind.is_file().then_some(&head[..]);
         let is_guarded = |git: &GitGuard| {
-            let is_plain = text.is_some() || (member.kind.is_hard_link() && !git::is_head(name));
+            let is_plain = text.is_some() || (member.kind.is_hard_link() && !is_head(name));
             git.refuses(*zone, &self.path.join(&path), is_plain, &head)
         };
         if self.git.as_ref().is_some_and(is_guarded) {

@@ -1,54 +1,52 @@
-//! `caisson mcp`: one sandbox, served to an agent over the Model Context Protocol.
+//! `caisson mcp`: one sandbox, served to an agent on stdin and stdout.
 
-mod arguments;
-mod envelope;
+mod folder;
 mod lease;
-mod stdio;
-mod tools;
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use caisson_client::{self as client, Client};
-use caisson_model::{self as model, Error, NewCommand, Result, SandboxInfo};
+use caisson_mcp::{Defaults, Server, Tools, delete_unnamed_snapshots};
+use caisson_model::{self as model, Error, Result, SandboxInfo};
 use futures_util::FutureExt;
-use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
-    ServerConfig,
-};
-use rmcp::service::{RequestContext, ServerInitializeError};
-use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use stdio::Stdio;
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tools::Tools;
 
-use crate::attach::Signals;
-use crate::copy::Mounts;
+use self::folder::Folder;
 use crate::flags::Shape;
 use crate::host::Host;
-use crate::print;
+use crate::signals::Signals;
+use crate::workspace::{self, Ending, Files, Trust};
+use crate::{ids, print, units};
 
-/// How often a tool call that is under way says so, if the client asked for progress.
-const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// How long the end waits for a daemon's sandbox that is still starting, so as to delete it.
 const LAST_WAIT: Duration = Duration::from_secs(10);
 
-/// Serve one new sandbox to an agent, as MCP tools on stdin and stdout. Needs no daemon
+/// Serve one sandbox to an agent, as MCP tools on stdin and stdout. Needs no daemon
 #[derive(clap::Args)]
 #[command(after_help = "\
-The tools are run, read, write, snapshot and rollback. None of them can widen the policy.
-With CAISSON_URL or CAISSON_TOKEN set, the sandbox is made by that daemon, with that token.
+No tool can widen the policy.
+With CAISSON_URL or CAISSON_TOKEN set, a new sandbox is made by that daemon, with that token.
 
-Example:
-  caisson mcp --image base --grant pip --mount .:/src -w /src")]
+Examples:
+  caisson mcp --image base --grant pip --workspace .
+  caisson mcp job")]
 pub(crate) struct Mcp {
+    /// Serve this sandbox of the daemon, and leave it be at the end [default: a new one]
+    #[arg(conflicts_with_all = ["image", "snapshot", "vcpus", "memory_mib", "disk_mib", "volume", "ask",
+        "set", "allow", "grant", "policy", "env", "mount", "workspace"])]
+    sandbox: Option<String>,
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
-    mounts: Mounts,
+    files: Files,
+    /// Let the agent write the workspace's changes back, and do so at the end
+    #[arg(long)]
+    apply: bool,
+    #[command(flatten)]
+    trust: Trust,
     /// Run commands, and write files, as this user [default: the image's, or root]
     #[arg(short, long)]
     user: Option<String>,
@@ -56,141 +54,131 @@ pub(crate) struct Mcp {
     #[arg(short = 'w', long, value_name = "DIR")]
     cwd: Option<String>,
     /// End a command that gives no timeout after this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    #[arg(long, value_name = "TIME", default_value = "600", value_parser = units::seconds)]
     timeout: u64,
 }
 
 impl Mcp {
     pub async fn perform(self, host: &Host) -> Result<()> {
-        let Self { shape, mounts, user, cwd, timeout: seconds } = self;
-        let (must_ask, new) = (shape.ask, shape.request()?);
-        model::check_seconds("--timeout", Some(seconds))?;
-        mounts.check()?;
-        let mut signals = Signals::listen()?;
+        model::check_seconds("--timeout", Some(self.timeout))?;
+        let signals = Signals::listen()?;
+        match self.sandbox.clone() {
+            Some(key) => self.serve_existing(&host.daemon()?, &key, signals).await,
+            None => self.serve_new(host, signals).await,
+        }
+    }
+
+    /// Gives the tools, and the way to tell them their sandbox.
+    fn tools(&self, client: &Client) -> (Tools, watch::Sender<Option<Result<String>>>) {
+        let (announce, sandbox) = watch::channel(None);
+        let defaults = Defaults {
+            user: self.user.clone(),
+            cwd: self.cwd.clone(),
+            timeout_seconds: self.timeout,
+        };
+        let has_daemon = !matches!(client, Client::Own(_));
+        let folder = Folder {
+            client: client.clone(),
+            may_apply: self.apply,
+            trust_tools: self.trust.trust_tools,
+        };
+        let (client, history) = (client.clone(), Default::default());
+        (
+            Tools {
+                client,
+                sandbox,
+                defaults,
+                has_daemon,
+                workspace: Some(Arc::new(folder)),
+                history,
+            },
+            announce,
+        )
+    }
+
+    async fn serve_existing(self, client: &Client, key: &str, mut signals: Signals) -> Result<()> {
+        let route = ids::sandbox(client, key).await?;
+        let SandboxInfo { id, .. } = client.get(&route).await?;
+        let policy: Value = client.get(&format!("{route}/policy")).await?;
+        let (mut tools, announce) = self.tools(client);
+        match workspace::open(client, &id).await {
+            Ok(_) => {}
+            Err(error) if self.apply => return Err(error),
+            Err(_) => tools.workspace = None,
+        }
+        announce.send_replace(Some(Ok(id.into())));
+        tokio::select! {
+            served = Server::new(tools.into(), &policy.to_string()).on_stdio() => served,
+            _ = signals.next() => Ok(()),
+        }
+    }
+
+    async fn serve_new(self, host: &Host, mut signals: Signals) -> Result<()> {
         let is_set = |name| std::env::var(name).is_ok_and(|value| !value.trim().is_empty());
         let client = match is_set("CAISSON_URL") || is_set("CAISSON_TOKEN") {
             true => host.any().await?,
             false => host.own().await?,
         };
-        let remote = !matches!(client, Client::Own(_));
-        if must_ask && !remote {
+        let (mut tools, announce) = self.tools(&client);
+        let (remote, ready) = (tools.has_daemon, tools.sandbox.clone());
+        if self.shape.ask && !remote {
             return Err(Error::invalid(
                 "--ask needs a daemon to take the answers; set CAISSON_URL",
             ));
         }
-        let new = if remote { lease::applied_to(new) } else { new };
-        let policy = new.policy.clone().unwrap_or_default();
-        let instructions = format!(
-            "These tools act on one Linux sandbox. What it can reach is fixed by this policy, which \
-             only the user can change, and all else is denied: {}",
-            serde_json::to_string(&policy)?
-        );
-        let (announce, sandbox) = watch::channel(None);
-        let defaults =
-            NewCommand { user, cwd, timeout_seconds: Some(seconds), ..NewCommand::default() };
-        let tools = Arc::new(Tools::new(client.clone(), sandbox, defaults));
+        let new = self.shape.request()?;
+        let mut new = if remote { lease::applied_to(new) } else { new };
+        let files = self.files.prepare(&mut new).await?;
+        let has_workspace = files.has_workspace();
+        if self.apply && !has_workspace {
+            return Err(Error::invalid("--apply needs --workspace"));
+        }
+        tools.workspace.take_if(|_| !has_workspace);
+        let policy = serde_json::to_string(&new.policy.clone().unwrap_or_default())?;
 
         // A client gives up on a server that is slow to answer, and a first image takes minutes.
-        let created =
-            client.post::<SandboxInfo>("/sandboxes", &new).map(|info| info.map(|it| it.id));
-        let created = created.shared();
+        let created = client.post::<SandboxInfo>("/sandboxes", &new).shared();
         let prepare = async {
             let made = async {
-                let id = created.clone().await?;
+                let info = created.clone().await?;
                 if remote {
-                    lease::renew(&client, &client::sandbox(&id)).await?;
+                    lease::renew(&client, &client::sandbox(&info.id)).await?;
                 }
-                mounts.copy_into(&client, &id).await?;
-                print::aside(&format!("sandbox {id} is ready"));
-                Ok::<_, Error>(id)
+                files.copy_into(&client, &info, self.user.as_deref()).await?;
+                print::aside(&format!("sandbox {} is ready", info.id));
+                Ok::<String, Error>(info.id.into())
             };
             let made = made.await.inspect_err(print::error);
-            announce.send_replace(Some(made.clone().map(String::from)));
+            announce.send_replace(Some(made.clone()));
             match made {
                 Ok(id) if remote => lease::keep(&client, &client::sandbox(&id)).await,
                 _ => std::future::pending().await,
             }
         };
-        let served = tokio::select! {
-            served = Server { tools: tools.clone(), instructions }.until_closed() => served,
+        let mut served = tokio::select! {
+            served = Server::new(tools.into(), &policy).on_stdio() => served,
             never = prepare => never,
             _ = signals.next() => Ok(()),
         };
-        // Without a daemon, the sandboxes are deleted at the close.
-        let delete = async {
-            if remote && let Ok(Ok(id)) = timeout(LAST_WAIT, created).await {
-                let deleted = client.delete(&client::sandbox(&id)).await;
-                deleted.unwrap_or_else(|error| print::error(&error));
+
+        let ready = ready.borrow().clone().and_then(Result::ok);
+        if let Some(id) = ready {
+            if has_workspace {
+                let trust_tools = self.trust.trust_tools;
+                let ending = if self.apply { Ending::Apply { trust_tools } } else { Ending::Keep };
+                served = served.and(workspace::end(&client, &id, ending).await);
             }
-        };
-        tokio::join!(delete, tools.delete_snapshots());
+            delete_unnamed_snapshots(&client, &id)
+                .await
+                .unwrap_or_else(|error| print::error(&error));
+        }
+        // Without a daemon, the sandbox is deleted at the close.
+        if remote && let Ok(Ok(info)) = timeout(LAST_WAIT, created).await {
+            client
+                .delete(&client::sandbox(&info.id))
+                .await
+                .unwrap_or_else(|error| print::error(&error));
+        }
         served
-    }
-}
-
-struct Server {
-    tools: Arc<Tools>,
-    instructions: String,
-}
-
-impl Server {
-    async fn until_closed(self) -> Result<()> {
-        match self.serve(Stdio::new()).await {
-            Ok(service) => Ok(service.waiting().await.map(drop)?),
-            Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-            Err(error) => Err(Error::invalid(error).during("stdin is not an MCP client")),
-        }
-    }
-}
-
-impl ServerHandler for Server {
-    fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("caisson", env!("CARGO_PKG_VERSION")))
-            .with_instructions(&self.instructions)
-    }
-
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
-    ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(arguments::catalogue()))
-    }
-
-    async fn call_tool(
-        &self,
-        request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let name = request.name;
-        let Some(call) = arguments::parse(&name, request.arguments.unwrap_or_default()) else {
-            return Err(ErrorData::invalid_params(format!("there is no tool {name:.64?}"), None));
-        };
-        let outcome = async { self.tools.call(call?, context.id.to_string(), &context.ct).await };
-        // The model reads a failed result, and can correct itself; it never sees a protocol error.
-        let result = match with_progress(&context, outcome).await {
-            Ok(value) => CallToolResult::structured(value),
-            Err(error) => CallToolResult::error(vec![ContentBlock::text(error.to_string())]),
-        };
-        Ok(result.into())
-    }
-}
-
-/// A client gives up on a call of which it hears nothing. The progress is a count with no total.
-async fn with_progress<T>(
-    context: &RequestContext<RoleServer>,
-    work: impl Future<Output = T>,
-) -> T {
-    let Some(token) = context.meta.get_progress_token() else { return work.await };
-    let (mut work, mut count) = (pin!(work), 0.0);
-    loop {
-        if let Ok(done) = timeout(PROGRESS_EVERY, &mut work).await {
-            return done;
-        }
-        count += 1.0;
-        // Waiting for it keeps it ahead of the result, after which its token means nothing.
-        let progress = ProgressNotificationParam::new(token.clone(), count);
-        let _ = context.peer.notify_progress(progress).await;
     }
 }

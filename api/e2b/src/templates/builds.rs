@@ -168,7 +168,7 @@ async fn start(
         name: images.pop().unwrap_or_default(),
         file: Some(DOCKERFILE.into()),
         args: recipe.args,
-        policy: Some(Network::default().policy(&caisson)?),
+        policy: Some(Network::default().policy(&caisson).await?),
         no_cache: start.force,
         start: start_cmd,
         ready,

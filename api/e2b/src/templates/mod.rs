@@ -45,6 +45,9 @@ pub(crate) enum Template {
 /// What a name means. Of a snapshot and a built template that both have it, that is the newer.
 pub(crate) async fn find(caisson: &Caisson, name: &str) -> Result<Template> {
     let (snapshot, image) = (named(caisson, name).await?.pop(), names::image(name));
+    if snapshot.is_none() && name == crate::code::TEMPLATE.0 {
+        return Ok(Template::Image(crate::code::TEMPLATE.1.into()));
+    }
     if snapshot.is_none() && !image.contains(':') {
         return Ok(Template::Image(image.into()));
     }

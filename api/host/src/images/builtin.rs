@@ -1,5 +1,5 @@
-//! The images that need no registry: `busybox`, which the binary embeds, and `base` and `docker`,
-//! which are made from Debian's packages.
+//! The images that need no registry: `busybox`, which the binary embeds, and `base`, `docker` and
+//! `code`, which are made from Debian's packages.
 
 use std::collections::VecDeque;
 use std::process::Stdio;
@@ -24,9 +24,13 @@ use crate::resources::Resources;
 /// The image of a sandbox that names none.
 pub const DEFAULT: &str = "busybox";
 /// Every built-in image.
-pub const NAMES: &[&str] = &[DEFAULT, "base", docker::NAME];
+pub const NAMES: &[&str] = &[DEFAULT, "base", docker::NAME, CODE];
+/// It has what `…/code` needs, and libraries for tables and charts.
+const CODE: &str = "code";
 const BASE_DISK_MIB: u32 = 768;
-const DOCKER_DISK_MIB: u32 = 1536;
+const LARGE_DISK_MIB: u32 = 1536;
+/// Python with pandas and matplotlib takes about 150 MiB.
+const CODE_MEMORY_MIB: u32 = 1024;
 /// How much of the script's output an error quotes.
 const LOG_LINES: usize = 12;
 
@@ -56,7 +60,7 @@ pub(super) async fn build(
         None => bootstrap(resources, name, progress).await?,
     };
     let is_docker = name == docker::NAME;
-    let disk_mib = if is_docker { DOCKER_DISK_MIB } else { BASE_DISK_MIB };
+    let disk_mib = if is_docker || name == CODE { LARGE_DISK_MIB } else { BASE_DISK_MIB };
     let builder = Builder::start(resources, progress, disk_mib).await?;
     let mut digest = Context::new(&SHA256);
     let tar = ReaderStream::with_capacity(tar, caisson_agent_protocol::CHUNK).err_into();
@@ -70,6 +74,8 @@ pub(super) async fn build(
             digest.update(assets::DOCKER_TAR_ZST);
             description.settings.server = Some(docker::server());
             description.memory_mib = Some(docker::MEMORY_MIB);
+        } else if name == CODE {
+            description.memory_mib = Some(CODE_MEMORY_MIB);
         }
         Ok(Description {
             digest: format!("sha256:{}", hex::encode(digest.finish())),

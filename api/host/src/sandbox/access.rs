@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use caisson_agent_protocol::{Entry, Request};
 use caisson_machine::Session;
-use caisson_model::{Code, Error, Result};
+use caisson_model::{Code, Error, Event, Result};
 use caisson_vmm_protocol::{Order, Outcome};
 use tokio::net::UnixStream;
 
 use super::counter::Counted;
+use super::gateway::is_traceable;
 use super::live::{Granted, LiveSandbox, Turn};
 use super::phase::Phase;
 use super::table::{Op, Refusal, Verdict};
@@ -36,6 +37,16 @@ impl LiveSandbox {
         let _writing = (!reads).then(|| self.writers.count());
         let _connected = Some(self.sessions.count());
         Ok((access.vm.session()?, Access { hold: None, _writing, _connected, ..access }))
+    }
+
+    /// Traces something that is about to reach the guest from outside, or refuses if that is not sure.
+    pub fn trace_arrival(&self, event: Event) -> Result<()> {
+        if !is_traceable(self) {
+            let message = "the host cannot store the trace now, so nothing is let in";
+            return Err(Error::new(Code::Unavailable, message));
+        }
+        self.journal.trace.add(event);
+        Ok(())
     }
 
     /// Every file on its disk. A suspended sandbox stays so.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use caisson_catalog::accounts::{self, combine};
-use caisson_catalog::records::{Account, Ledger, SandboxRecord};
+use caisson_catalog::records::{Account, Ledger, SandboxRecord, UsageRecord};
 use caisson_model::{Error, Result, SandboxInfo, Spent, random_hex};
 use caisson_policy::{Policy, Spend};
 use caisson_sql::Sql;
@@ -76,7 +76,8 @@ pub fn open_accounts(
 /// A record as callers see it, with what its account has spent by now.
 pub async fn describe(resources: &Resources, record: &SandboxRecord) -> Result<SandboxInfo> {
     let Some(Account { id, .. }) = record.accounts.get(SANDBOX_BUDGET).cloned() else {
-        return Ok(record.describe(Spent::default()));
+        let UsageRecord { requests, bytes_out, .. } = record.usage;
+        return Ok(record.describe(Spent { requests, bytes_out }));
     };
     let spent = resources.records().read(move |db| accounts::spent(db, &id, SANDBOX_BUDGET));
     let Spend { requests, bytes_out } = spent.await?;

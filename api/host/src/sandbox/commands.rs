@@ -1,5 +1,6 @@
 //! Starts commands, and steers those that run.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use caisson_agent_protocol::{CHUNK, Reply, Request};
@@ -7,7 +8,8 @@ use caisson_catalog::records::{CommandGrant, Expanded};
 use caisson_catalog::replies::{self, Receipt};
 use caisson_journal::{CommandRecord, Ending, Run};
 use caisson_machine::Session;
-use caisson_model::{Code, Error, NewCommand, Result, SandboxState, Time};
+use caisson_model::text::command_line;
+use caisson_model::{Code, CommandId, Error, NewCommand, Result, SandboxState, Time};
 use caisson_sql::Sql;
 use tokio::time::sleep;
 
@@ -18,11 +20,31 @@ use super::table::Op;
 
 const KILL: i32 = 9;
 
+/// One of caisson's own programs, which runs in a guest as a command.
+#[derive(Default)]
+pub struct Helper {
+    /// Its files, by their paths in the guest.
+    pub files: BTreeMap<String, String>,
+    /// What the trace shows in place of its command line.
+    pub line: Option<String>,
+}
+
 impl LiveSandbox {
     /// Starts a command, with the rules that its grants add. Run this to its end.
     pub async fn start(
         self: &Arc<Self>,
         new: NewCommand,
+        granted: Option<Expanded>,
+        receipt: Option<Receipt>,
+    ) -> Result<Arc<Run>> {
+        self.start_with(new, Helper::default(), granted, receipt).await
+    }
+
+    /// The same, for a command that may run one of caisson's own programs.
+    pub async fn start_with(
+        self: &Arc<Self>,
+        new: NewCommand,
+        helper: Helper,
         granted: Option<Expanded>,
         receipt: Option<Receipt>,
     ) -> Result<Arc<Run>> {
@@ -32,8 +54,9 @@ impl LiveSandbox {
             launch::describe(&record, &argv, &new, granted.as_ref())?;
         }
         let mut access = self.access(Op::Use).await?;
-        let start = launch::describe(&*self.record()?, &argv, &new, granted.as_ref())?;
-        let line = new.shell.clone().unwrap_or_else(|| argv.join(" "));
+        let mut start = launch::describe(&*self.record()?, &argv, &new, granted.as_ref())?;
+        start.files.extend(helper.files);
+        let line = helper.line.or(new.shell.clone()).unwrap_or_else(|| command_line(&argv));
         let (id, vm) = (start.id.clone(), access.vm.clone());
         let record = CommandRecord::new(id.clone().into(), start.tag, argv, &new);
         // Any other command is first answered at its end.
@@ -80,7 +103,7 @@ impl LiveSandbox {
         if let Some(stdin) = new.stdin {
             let (sandbox, run) = (self.clone(), run.clone());
             // A command may rightly end without reading its input.
-            tokio::spawn(async move { sandbox.feed(&run, stdin.as_bytes(), true).await });
+            tokio::spawn(async move { sandbox.feed(&run, stdin.as_bytes(), None, true).await });
         }
         Ok(run)
     }
@@ -96,18 +119,34 @@ impl LiveSandbox {
         answer.transpose().map(drop).map_err(|error| access.explain(or_ended(error)))
     }
 
-    /// Gives the command more input, waiting for as long as it takes to read it.
-    pub async fn feed(self: &Arc<Self>, run: &Run, bytes: &[u8], close: bool) -> Result<()> {
+    /// Ends the processes that a command has left after its end.
+    pub async fn kill_leftovers(self: &Arc<Self>, command: &CommandId) -> Result<()> {
+        let access = self.access(Op::Use).await?;
+        let kill = Request::Signal { id: command.to_string(), signal: KILL };
+        access.vm.call(&kill).await.map(drop).map_err(|error| access.explain(error))
+    }
+
+    /// Gives the command more input, waiting for as long as it takes to read it. If the bytes are those
+    /// `from` an offset of all its input, the agent skips what it has taken already.
+    pub async fn feed(
+        self: &Arc<Self>,
+        run: &Run,
+        bytes: &[u8],
+        from: Option<u64>,
+        close: bool,
+    ) -> Result<()> {
         let feeding = async {
-            let mut offset = run.input.lock().await;
+            let mut end = run.input.lock().await;
+            let mut offset = from.unwrap_or(*end);
             drop(self.access(Op::Use).await?);
             let mut rest = Some(bytes);
             while let Some(bytes) = rest {
                 let (chunk, after) = bytes.split_at(bytes.len().min(CHUNK));
                 rest = (!after.is_empty()).then_some(after);
                 let close = close && rest.is_none();
-                let input = Request::Input { id: run.id.to_string(), offset: *offset, close };
-                *offset += chunk.len() as u64;
+                let input = Request::Input { id: run.id.to_string(), offset, close };
+                offset = offset.saturating_add(chunk.len() as u64);
+                *end = offset.max(*end);
                 self.deliver_input(&input, chunk).await.map_err(not_repeatable)?;
             }
             Ok(())

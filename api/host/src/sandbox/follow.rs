@@ -46,10 +46,18 @@ pub fn follow(sandbox: &Arc<LiveSandbox>, run: Arc<Run>, first: Option<(Arc<Vm>,
             Ok(end) => end,
             Err(ending) => return sandbox.lose(&run, ending).await,
         };
-        let Exit { code, signal, timed_out, oom_killed, out_of_processes, disk_full } = exit;
-        let (exit_code, error) = (Some(code), None);
-        let ending =
-            Ending { exit_code, signal, timed_out, oom_killed, out_of_processes, disk_full, error };
+        let ending = Ending {
+            exit_code: Some(exit.code),
+            signal: exit.signal,
+            timed_out: exit.timed_out,
+            oom_killed: exit.oom_killed,
+            out_of_processes: exit.out_of_processes,
+            disk_full: exit.disk_full,
+            left_processes: exit.left_processes,
+            cpu_us: exit.cpu_us,
+            peak_memory_bytes: exit.peak_memory_bytes,
+            error: None,
+        };
         // While the host's disk is full, the agent keeps the end, and the caller waits.
         loop {
             match sandbox.journal.store_end(&run, &ending).await {

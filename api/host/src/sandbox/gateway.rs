@@ -55,10 +55,11 @@ pub async fn enforce(
     })
 }
 
-/// Ends a machine, once its gateway has stopped sending and has handed over its last verdicts.
+/// Ends a machine, once its gateway has stopped sending and has handed over its last verdicts, and its
+/// use is measured.
 pub async fn retire(sandbox: &LiveSandbox, vm: &Vm) {
     drop(vm.send(Order::Traceable(false), Vec::new()));
-    let _ = timeout(LAST_SETTLE, sandbox.settle_with(vm)).await;
+    let _ = tokio::join!(timeout(LAST_SETTLE, sandbox.settle_with(vm)), sandbox.measure(vm));
     vm.kill().await;
 }
 

@@ -48,7 +48,11 @@ impl LiveSandbox {
     }
 
     pub async fn resume(self: &Arc<Self>) -> Result<Record> {
-        self.job(Op::Resume, Ok, async |turn| turn.resume().await).await
+        let resume = async |turn: Turn| Ok((turn.will_boot(), turn.resume().await?));
+        match self.job(Op::Resume, |record| Ok((false, record)), resume).await? {
+            (true, record) => self.then_serve(record).await,
+            (false, record) => Ok(record),
+        }
     }
 
     pub async fn suspend(self: &Arc<Self>) -> Result<Record> {
@@ -56,8 +60,9 @@ impl LiveSandbox {
     }
 
     /// Suspends it, and stops E2B's clock.
-    pub async fn suspend_with_clock(self: &Arc<Self>) -> Result<Record> {
-        self.job(Op::Suspend, Ok, async |turn| turn.suspend(e2b_clock::pause).await).await
+    pub async fn suspend_with_clock(self: &Arc<Self>, keeps_memory: bool) -> Result<Record> {
+        self.job(Op::Suspend, Ok, async move |turn| turn.suspend_with_clock(keeps_memory).await)
+            .await
     }
 
     /// Suspends it if it has a machine, even if that takes the disk's reserve.

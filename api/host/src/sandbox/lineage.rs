@@ -28,6 +28,7 @@ pub(super) fn snapshot_of(
             machine: sandbox.size,
             labels: new.labels,
             created_at: Time::now(),
+            expires_at: new.ttl_seconds.map(Time::after_seconds),
         },
         owner: record.owner.clone(),
         settings: record.settings.clone(),

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use caisson_catalog::records::SandboxRecord;
+use caisson_catalog::records::{SandboxRecord, UsageRecord};
 use caisson_catalog::sandboxes::Holder;
 use caisson_egress::Relays;
 use caisson_journal::{Ending, Journal, Run};
 use caisson_model::{Code, Error, Event, EventKind, Owner, Result, SandboxId, Time};
 use caisson_sql::Sql;
-use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -50,6 +50,10 @@ pub struct LiveSandbox {
     /// It was suspended for want of memory, and nothing else has been asked of it since.
     pub(super) is_evicted: AtomicBool,
     pub(super) relays: Relays,
+    /// It may be ahead of the record's.
+    pub(super) usage: parking_lot::Mutex<UsageRecord>,
+    /// A place for each connection that its URLs have open.
+    pub url_connections: Arc<Semaphore>,
     pub(super) inspector: caisson_content::Inspector,
 }
 
@@ -168,6 +172,12 @@ impl LiveSandbox {
     /// Waits until it is deleted or has moved, or its host has closed.
     pub async fn gone(&self) {
         self.requests.closed().await;
+    }
+
+    /// Waits until its record is as `wanted`, or it is gone.
+    pub async fn wait_until(&self, wanted: impl Fn(&SandboxRecord) -> bool) {
+        let mut views = self.view.clone();
+        self.ended.run_until_cancelled(views.wait_for(|view| wanted(&view.record))).await;
     }
 
     pub fn has_moved(&self) -> bool {

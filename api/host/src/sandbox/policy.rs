@@ -27,20 +27,20 @@ const _: () =
     assert!(MAX_POLICY_BYTES + MAX_INJECTED * 3 * MAX_VALUE < caisson_wire::MAX_DAEMON_HEAD);
 
 impl LiveSandbox {
-    /// Replaces its policy, for open connections too, in one transaction with `also`. Run this to
-    /// its end.
+    /// Replaces its policy, for open connections too, in one transaction with `also`, which sees the
+    /// old one. Run this to its end.
     pub async fn set_policy(
         &self,
         policy: PolicySpec,
         expanded: Expanded,
-        also: impl FnOnce(&mut SandboxRecord) + Send + 'static,
+        also: impl FnOnce(&mut SandboxRecord) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         // An account of its own starts at what has been spent, of which no unused slice is a part.
         self.settle_budget().await;
         let edit = Edit::fallible(|record| {
+            also(record)?;
             (record.policy, record.expanded) = (policy, expanded);
             record.host_decisions.clear();
-            also(record);
             check_new_policy(record)?;
             open_accounts(record, None, Separate::IfRaised)
         });

@@ -11,7 +11,7 @@ use caisson_vmm_protocol::Order;
 
 use super::live::{Edit, Turn};
 use super::phase::{Phase, View};
-use super::volumes;
+use super::{e2b_clock, volumes};
 use crate::vm::{Flush, Saved, Saving, Vm, VolumeLayers};
 
 /// Why a sandbox is saved.
@@ -45,6 +45,25 @@ impl Turn {
         }
         let (_, record) = self.save(Purpose::Keep, Saving::ALL, |_| Edit::new(change)).await?;
         self.sandbox.note("suspended", None);
+        Ok(record)
+    }
+
+    /// The same, and stops E2B's clock. Without its memory the sandbox boots at its next wake.
+    pub(super) async fn suspend_with_clock(
+        &self,
+        keeps_memory: bool,
+    ) -> Result<Arc<SandboxRecord>> {
+        if keeps_memory {
+            return self.suspend(e2b_clock::pause).await;
+        }
+        // Only a guest can flush its disks.
+        if matches!(self.sandbox.view().phase, Phase::Suspended) {
+            self.resume_with(|_| ()).await?;
+        }
+        let (why, saving) = ("without its memory", Saving { memory: false, ..Saving::ALL });
+        let (_, record) = self.save(Purpose::Keep, saving, |_| Edit::new(e2b_clock::pause)).await?;
+        self.sandbox.lose_commands(&format!("the sandbox was suspended {why}")).await;
+        self.sandbox.note("suspended", Some(why.into()));
         Ok(record)
     }
 
@@ -91,6 +110,9 @@ impl Turn {
                 None => (self.last_saved(&view.record, saving).await?, view.record.volumes.clone()),
             };
             sandbox.settle().await;
+            if let Some(vm) = vm.filter(|_| !saving.resume) {
+                sandbox.measure(vm).await;
+            }
             if purpose != Purpose::Copy {
                 sandbox.journal.sync_output().await?;
             }

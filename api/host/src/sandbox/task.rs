@@ -9,11 +9,11 @@ use caisson_catalog::keys::{self, QuotaDelta};
 use caisson_catalog::records::SandboxRecord;
 use caisson_catalog::sandboxes::{self, Holder};
 use caisson_journal::{Journal, lose_all};
-use caisson_model::{Code, Error, Result, SandboxId, Time};
+use caisson_model::{Code, EndReason, Error, Result, SandboxId, Time};
 use caisson_policy::Policy;
 use caisson_sql::Sql;
 use futures_util::future::OptionFuture;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -25,7 +25,7 @@ use super::registry::Sandboxes;
 use super::table::{Op, Stage, Verdict, decide};
 use super::timers::{Timer, Timers};
 use super::vmm_requests::VmmRequests;
-use super::{e2b_clock, gateway, policy, release};
+use super::{gateway, policy, release};
 use crate::admission::Reservation;
 use crate::resources::Resources;
 use crate::vm::Vm;
@@ -33,6 +33,9 @@ use crate::vm::Vm;
 const DELETED: &str = "the sandbox was deleted";
 /// Deadlines are on the wall clock, which may be set while a timer sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(10);
+
+/// Each takes two threads in the guest.
+const MAX_URL_CONNECTIONS: usize = 256;
 
 /// What a task starts from. The sandbox has a row.
 pub struct Seed {
@@ -91,6 +94,8 @@ pub fn spawn(resources: &Arc<Resources>, sandboxes: &Arc<Sandboxes>, seed: Seed)
         may_hold_budget: false.into(),
         is_evicted: false.into(),
         relays: Default::default(),
+        usage: stored.usage.clone().into(),
+        url_connections: Semaphore::new(MAX_URL_CONNECTIONS).into(),
         inspector: Default::default(),
     });
     let mut task = Task {
@@ -167,15 +172,15 @@ impl Task {
             (Verdict::Wait, edit) => return self.waiting.push_back(Request { op, edit, reply }),
             (Verdict::Refuse(refusal), _) => Err(self.view.refuse(refusal)),
             (Verdict::Skip | Verdict::FromDisk, _) => Ok(()),
-            // The edit of a delete is its condition.
+            // The edit of a delete is its condition, which only an expiry has.
             (Verdict::Go, Some(edit)) if op == Op::Delete => {
                 match (edit.change)(&mut SandboxRecord::clone(&self.view.record)) {
-                    Ok(()) => self.delete().await,
+                    Ok(()) => self.delete(EndReason::Expired).await,
                     refused => refused,
                 }
             }
             (Verdict::Go, Some(edit)) => self.apply(edit).await.map(|sent| enforced = sent),
-            (Verdict::Go, _) if op == Op::Delete => self.delete().await,
+            (Verdict::Go, _) if op == Op::Delete => self.delete(EndReason::Deleted).await,
             (Verdict::Go, _) if op == Op::Close => self.close().await,
             (Verdict::Go, _) if op == Op::Release => self.release().await,
             (Verdict::Go, _) if !op.is_job() => {
@@ -205,7 +210,7 @@ impl Task {
                 }));
             }
             (Timer::Expire, _) | (Timer::Pause, Stage::Failed | Stage::FailedWithDisk) => {
-                self.delete().await
+                self.delete(EndReason::Expired).await
             }
             (Timer::CloseGrant, _) => {
                 let first = self.view.record.command_grants.iter().min_by_key(|grant| grant.until);
@@ -214,9 +219,11 @@ impl Task {
             }
             (Timer::Store, _) => self.apply(Edit::none()).await.map(drop),
             (Timer::Pause, _) => {
-                return self
-                    .spawn_job(Op::Suspend, async |turn| turn.suspend(e2b_clock::pause).await);
+                let keeps_memory = !self.view.record.e2b.auto_pause_drops_memory;
+                let pause = async move |turn: Turn| turn.suspend_with_clock(keeps_memory).await;
+                return self.spawn_job(Op::Suspend, pause);
             }
+            (Timer::Usage, _) => return drop(tokio::spawn(self.sandbox.clone().store_usage())),
             (Timer::Idle, _) => {
                 return self.spawn_job(Op::Suspend, async |turn| turn.suspend(|_| ()).await);
             }
@@ -281,10 +288,12 @@ impl Task {
         }
         let must_tell =
             resend || is_new_policy || record.info.tainted != before.record.info.tainted;
-        after.record = record.into();
-
         let is_behind = !self.is_stored && (restricts || !resend);
         let must_store = is_changed || also.is_some() || is_behind;
+        if must_store {
+            record.usage = self.sandbox.usage.lock().clone();
+        }
+        after.record = record.into();
         let (old, new) = (before.record.clone(), after.record.clone());
         let holder = self.sandbox.holder.clone();
         let store = move |db: &Sql| {
@@ -345,15 +354,26 @@ impl Task {
         vm.set_handler(Arc::new(VmmRequests { sandbox, sandboxes, approved: Default::default() }));
     }
 
-    async fn delete(&mut self) -> Result<()> {
+    async fn delete(&mut self, reason: EndReason) -> Result<()> {
         let (sandbox, record) = (self.sandbox.clone(), self.view.record.clone());
         let (resources, id) = (&sandbox.resources, sandbox.id.clone());
         let holder = resources.fleet.as_ref().map(|_| sandbox.holder.clone());
-        let store = move |db: &Sql| match holder {
-            Some(holder) => {
-                sandboxes::fence(db, &id, &holder).and_then(|()| sandboxes::mark_deleted(db, &id))
+        let is_readable = !matches!(self.view.phase, Phase::Unreadable(_));
+        let last_record = || {
+            let (usage, end_reason) = (sandbox.usage.lock().clone(), Some(reason));
+            let last = SandboxRecord { usage, end_reason, urls: Vec::new(), ..(*record).clone() };
+            is_readable.then_some(last)
+        };
+        let (last, stored_usage) = (last_record(), sandbox.usage.lock().clone());
+        let store = move |db: &Sql| {
+            match holder {
+                Some(holder) => {
+                    sandboxes::fence(db, &id, &holder)?;
+                    sandboxes::mark_deleted(db, &id)?;
+                }
+                None => store_deletion(db, &id)?,
             }
-            None => store_deletion(db, &id),
+            last.map_or(Ok(()), |last| sandboxes::update_deleted(db, &last))
         };
         self.after_write(resources.records().write(store).await)?;
         self.reservation = None;
@@ -362,6 +382,11 @@ impl Task {
         sandbox.ended.cancel();
         OptionFuture::from(phase.vm().map(|vm| gateway::retire(&sandbox, vm))).await;
         OptionFuture::from(self.job.take()).await;
+        if let Some(last) = last_record().filter(|last| last.usage != stored_usage) {
+            // If this fails, the use is as it was a few seconds ago.
+            let update = move |db: &Sql| sandboxes::update_deleted(db, &last);
+            let _ = resources.records().write_lazily(update).await;
+        }
         sandbox.lose_commands(DELETED).await;
         sandbox.note("deleted", None);
         resources.layers.collect().await;
@@ -388,7 +413,9 @@ impl Task {
             sandbox.upload_layers().await?;
             let (is_suspended, awaits_memory) =
                 (matches!(phase, Phase::Suspended), sandbox.awaits_memory());
+            let usage = sandbox.usage.lock().clone();
             self.apply(Edit::new(move |record| {
+                record.usage = usage;
                 record.must_wake |= awaits_memory;
                 if is_suspended {
                     record.add_point(record.head_as_point());
@@ -418,7 +445,8 @@ impl Task {
     }
 
     async fn close(&mut self) -> Result<()> {
-        let stored = self.apply(Edit::none()).await;
+        let usage = self.sandbox.usage().await;
+        let stored = self.apply(Edit::new(|record| record.usage = usage)).await;
         let _ = timeout(gateway::LAST_SETTLE, self.sandbox.settle()).await;
         self.sandbox.ended.cancel();
         OptionFuture::from(self.job.take()).await;

@@ -28,7 +28,10 @@ impl Handler for VmmRequests {
         let (journal, metrics) = (&self.sandbox.journal, &self.sandbox.resources.metrics);
         let running = journal.running();
         let entries: Vec<_> = records.into_iter().map(|it| attribute(it, &running)).collect();
-        entries.iter().for_each(|entry| metrics.judged(&entry.event));
+        for entry in &entries {
+            metrics.judged(&entry.event);
+            self.sandbox.count_traffic(&entry.event, &running);
+        }
         Box::pin(journal.trace.add_verdicts(entries))
     }
 

@@ -11,6 +11,12 @@ use super::phase::{Phase, View};
 use crate::vm::Vm;
 
 impl Turn {
+    /// Whether it is suspended without its memory.
+    pub(super) fn will_boot(&self) -> bool {
+        let View { phase, record, .. } = self.sandbox.view();
+        matches!(phase, Phase::Suspended) && record.head.memory.is_empty()
+    }
+
     /// Lets a paused or suspended sandbox run, and starts E2B's clock if that stood still.
     pub(super) async fn resume(&self) -> Result<Arc<SandboxRecord>> {
         self.resume_with(e2b_clock::wake).await

@@ -79,6 +79,7 @@ impl Manifest {
             accounts.insert(budget, Account { id, ..account });
         }
         let info = SnapshotFields {
+            expires_at: None,
             id: SnapshotId::random()?,
             key: owner.key(),
             parent: None,

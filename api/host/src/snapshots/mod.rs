@@ -8,4 +8,4 @@ mod free_pages;
 
 pub use archive::{Import, export, import};
 pub use changes::{compare, file_kind};
-pub use files::{download, manifest};
+pub use files::{SavedFolder, download, manifest, pack};

@@ -36,7 +36,7 @@ fn list(key: &str, items: &[impl Serialize]) -> String {
     if items.is_empty() { lines } else { format!("{key} = [\n{lines}]\n") }
 }
 
-fn inline(value: &impl Serialize) -> String {
+pub(super) fn inline(value: &impl Serialize) -> String {
     let mut text = String::new();
     match value.serialize(toml::ser::ValueSerializer::new(&mut text)) {
         Ok(_) => text,

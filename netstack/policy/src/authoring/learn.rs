@@ -271,7 +271,7 @@ fn rule_in_force(kind: Attempt, facts: &Facts, target: &Target, policy: &Policy)
 }
 
 /// The glob that matches `path` and nothing else; or if the trace may have cut it short, its folder.
-fn literal_glob(path: &str) -> Option<String> {
+pub(super) fn literal_glob(path: &str) -> Option<String> {
     let glob = match path.rsplit_once('/').filter(|_| path.len() >= MAX_WHOLE_PATH) {
         Some((folder, _)) => format!("{}/**", utf8_percent_encode(folder, GLOB_SPECIAL)),
         None => utf8_percent_encode(path, GLOB_SPECIAL).to_string(),

@@ -5,6 +5,7 @@
 
 mod admission;
 mod ask;
+mod change;
 mod check;
 mod compiled;
 mod explain;
@@ -13,6 +14,7 @@ mod grants;
 mod learn;
 mod limits;
 mod named;
+mod remedy;
 mod shadows;
 mod sigv4;
 pub(crate) mod spec;
@@ -22,11 +24,13 @@ mod url;
 
 pub use admission::check_addition;
 pub use ask::MAX_ASK_SECONDS;
+pub use change::PolicyChange;
 pub use check::{Finding, Level, check};
 pub use explain::{Body, Explanation, explain, explain_body};
 pub use file::{DecodedText, decode_text};
 pub use grants::{Expansion, Grants, Registries, Registry, Site, expand};
 pub use learn::{Learned, Refused, learn, learn_under};
+pub use remedy::remedy;
 pub use sigv4::SigningPermit;
 pub use spec::{
     GrantSpec, GraphqlSpec, JsonTest, McpKind, McpSpec, REGISTRY_SECRET_PREFIX, is_git_ref,

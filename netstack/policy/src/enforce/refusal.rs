@@ -66,10 +66,11 @@ pub(super) fn unknown_host(target: &Target) -> Denial {
 
 pub(super) fn unknown_port(target: &Target, rule: &Rule) -> Denial {
     let Target { host, port } = target;
-    let detail = format!(
-        "no rule allows port {port} of {host}; allow it with --allow {target}, or if it is not \
-         HTTP with {{ host = \"{host}\", ports = [{port}], mode = \"tcp\" }}"
-    );
+    let remedy = match *port == 80 && !rule.injections.is_empty() {
+        true => format!("{} injects a secret; use https://", label(rule)),
+        false => "add a rule for it, with mode = \"tcp\" if it is not HTTP".to_owned(),
+    };
+    let detail = format!("no rule allows port {port} of {host}; {remedy}");
     by(rule, Reason::PortNotAllowed, detail)
 }
 
@@ -188,8 +189,9 @@ pub(super) fn missed(request: &RequestHead<'_>, miss: Miss, rule: &Rule) -> Deni
         Miss::Path => (Reason::PathNotAllowed, format!("allows only {}", listed(&rule.spec.paths))),
     };
     let remedy = match miss {
-        Miss::Upgrade => "add that".to_owned(),
-        _ => format!("widen it, or allow the whole host with --allow {}", request.target),
+        Miss::Upgrade => "add that",
+        Miss::Path if rule.spec.redirects => "for another package, add that to the grant",
+        _ => "add a rule for this method and path",
     };
     let detail = format!("no rule allows {}: {} {why}; {remedy}", described(request), label(rule));
     by(rule, reason, detail)

@@ -13,6 +13,7 @@ mod names;
 mod oci;
 mod packages;
 mod paths;
+mod remedies;
 mod rules;
 mod sigv4;
 

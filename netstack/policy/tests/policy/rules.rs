@@ -57,7 +57,7 @@ fn a_denial_says_what_was_refused_and_how_to_allow_it_in_bounded_text() {
     assert_eq!(
         denial.detail,
         "no rule allows PUT /x on a.test:443: allow[0] allows only GET; \
-         widen it, or allow the whole host with --allow a.test:443"
+         add a rule for this method and path"
     );
     let hostile = format!("PUT https://a.test/\u{9b}2J\u{202e}{}", "x".repeat(9000));
     let detail = judge(&policy, &hostile).unwrap_err().detail;

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
 
@@ -22,6 +22,12 @@ pub struct Cgroup {
     pub events: OwnedFd,
     pub pids_events: OwnedFd,
     memory_events: OwnedFd,
+    cpu_stat: OwnedFd,
+    /// A write resets the peak, for reads through this descriptor alone.
+    memory_peak: OwnedFd,
+    /// What the earlier commands in it had used, and had left cached.
+    cpu_before_us: AtomicU64,
+    memory_before: AtomicU64,
     killed: AtomicBool,
 }
 
@@ -36,6 +42,15 @@ impl Cgroup {
             events: open(&folder, "cgroup.events")?,
             pids_events: open(&folder, "pids.events")?,
             memory_events: open(&folder, "memory.events")?,
+            cpu_stat: open(&folder, "cpu.stat")?,
+            memory_peak: openat(
+                &folder,
+                "memory.peak",
+                OFlags::RDWR | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?,
+            cpu_before_us: AtomicU64::new(0),
+            memory_before: AtomicU64::new(0),
             folder,
             killed: AtomicBool::new(false),
         })
@@ -71,6 +86,27 @@ impl Cgroup {
             // The state follows the name, which may hold any byte.
             matches!(stat.rsplit(|&byte| byte == b')').next(), Some([b' ', b'R' | b'D', ..]))
         })
+    }
+
+    /// Counts use from now on, for the next command.
+    pub fn reset_usage(&self) {
+        let _ = rustix::io::write(&self.memory_peak, b"reset");
+        self.memory_before.store(self.memory_peak(), SeqCst);
+        self.cpu_before_us.store(counter(&self.cpu_stat, "usage_usec"), SeqCst);
+    }
+
+    pub fn cpu_us(&self) -> u64 {
+        counter(&self.cpu_stat, "usage_usec").saturating_sub(self.cpu_before_us.load(SeqCst))
+    }
+
+    pub fn peak_memory_bytes(&self) -> u64 {
+        self.memory_peak().saturating_sub(self.memory_before.load(SeqCst))
+    }
+
+    fn memory_peak(&self) -> u64 {
+        let mut text = [0; 24];
+        let length = rustix::io::pread(&self.memory_peak, &mut text, 0).unwrap_or(0);
+        str::from_utf8(&text[..length]).ok().and_then(|it| it.trim().parse().ok()).unwrap_or(0)
     }
 
     pub fn ran_out_of_memory(&self) -> bool {

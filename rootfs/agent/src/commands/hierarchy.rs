@@ -86,6 +86,7 @@ impl Hierarchy {
             Some(spare) => spare.cgroup.clone(),
             None => self.create(&mut members).about("cannot make a cgroup")?,
         };
+        cgroup.reset_usage();
         if let Some(tags) = &self.tags {
             tags.set(cgroup.id, tag);
         }

@@ -11,6 +11,7 @@ mod ending;
 mod follow;
 mod freezer;
 mod hierarchy;
+mod leftovers;
 mod limits;
 mod login;
 mod mark;
@@ -33,6 +34,7 @@ pub use self::command::Command;
 use self::drain::Drain;
 use self::freezer::Freezer;
 use self::hierarchy::Hierarchy;
+use self::leftovers::Leftovers;
 pub use self::limits::Limits;
 use self::limits::MAX_COMMANDS;
 use self::program::Program;
@@ -47,6 +49,7 @@ pub struct Commands {
     hierarchy: Hierarchy,
     freezer: Freezer,
     drain: Drain,
+    leftovers: Leftovers,
     child_exits: OwnedFd,
     /// Set for the earliest deadline.
     timer: OwnedFd,
@@ -61,6 +64,7 @@ impl Commands {
             hierarchy: Hierarchy::new(limits)?,
             freezer: Freezer::new()?,
             drain: Drain::new()?,
+            leftovers: Leftovers::default(),
             child_exits: monitor::child_exits()?,
             timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
         })
@@ -116,6 +120,16 @@ impl Commands {
         command
             .filter(|command| !command.state.lock().abandoned)
             .ok_or_else(|| Fault::new(Failure::NotFound, format!("the guest has no command {id}")))
+    }
+
+    /// SIGKILL also reaches what a command has left after its end.
+    pub fn signal(&self, id: &str, signal: i32) -> Result {
+        let sent = self.find(id).and_then(|command| command.signal(signal));
+        if signal != libc::SIGKILL {
+            return sent;
+        }
+        self.leftovers.kill(id);
+        sent.or_else(|fault| if fault.kind == Failure::NotFound { Ok(()) } else { Err(fault) })
     }
 
     /// Lets a command run on with its output discarded, and drops its record when it has ended.

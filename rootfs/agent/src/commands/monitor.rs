@@ -111,7 +111,13 @@ impl Commands {
             oom_killed: cgroup.ran_out_of_memory(),
             out_of_processes,
             disk_full: code != 0 && usage::disk_is_full(),
+            left_processes: cgroup.is_populated(),
+            cpu_us: Some(cgroup.cpu_us()),
+            peak_memory_bytes: Some(cgroup.peak_memory_bytes()),
         };
+        if exit.left_processes {
+            self.leftovers.add(command, &cgroup);
+        }
         state.cgroup = None;
         drop(state);
         // Before the end is told, so that the next command finds this cgroup spare.

@@ -131,7 +131,7 @@ pub fn only_mtime(time: Timespec) -> Timestamps {
     Timestamps { last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT }, last_modification: time }
 }
 
-fn ids(user: Option<&str>) -> Result<Owner> {
+pub(super) fn ids(user: Option<&str>) -> Result<Owner> {
     user.map(|user| User::find(Some(user)).map(|user| (user.uid, user.gid))).transpose()
 }
 

@@ -4,10 +4,12 @@
 mod change;
 mod extract;
 mod layer;
+mod metadata;
 mod overwrite;
 mod place;
 mod read;
 mod rights;
+mod tree;
 mod unpack;
 mod watch;
 
@@ -22,8 +24,10 @@ pub use self::change::{
 };
 pub use self::extract::{Extractor, resolve};
 pub use self::layer::{apply_layer, decompress};
+pub use self::metadata::set_metadata;
 pub use self::read::{download, list, manifest, pack, read, read_small, stat};
 pub use self::rights::Rights;
+pub use self::tree::tree;
 pub use self::unpack::unpack;
 pub use self::watch::watch;
 use crate::fault::{Fault, Result};

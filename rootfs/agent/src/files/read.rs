@@ -13,6 +13,7 @@ use caisson_files::{
 };
 
 use super::Rights;
+use super::metadata::metadata_of;
 use super::place::{Place, Traversal};
 use crate::fault::{About, Result};
 use crate::link::{Download, Link};
@@ -79,7 +80,7 @@ pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
 pub fn stat(path: &Path, rights: &Rights) -> Result<Entry> {
     let describe = |place: Place| {
         let (handle, metadata) = place.open()?;
-        place.rights.read(|| Ok(entry(path, &handle, &metadata)))
+        place.rights.read(|| Ok(with_metadata(path, &handle, &metadata)))
     };
     Place::find(path, rights, Traversal::ToLink).and_then(describe).about(path.display())
 }
@@ -100,23 +101,51 @@ pub fn manifest(root: &Path, link: &Link) -> Result {
 }
 
 fn send_entries(mut walk: Walk, recursive: bool, link: &Link) -> Result {
-    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let (mut batch, describe) = (Batch::new(link), if recursive { entry } else { with_metadata });
     while let Some(found) = walk.next().transpose()? {
         if !recursive {
             walk.skip_folder();
         }
-        let entry = entry(&found.path, &found.handle, &found.metadata);
-        bytes += BYTES_PER_ENTRY + entry.path.len() + entry.target.as_ref().map_or(0, String::len);
-        batch.push(entry);
-        if bytes >= BATCH_BYTES {
-            link.send(&Reply::Entries(std::mem::take(&mut batch)))?;
-            bytes = 0;
-        }
+        batch.add(describe(&found.path, &found.handle, &found.metadata))?;
     }
-    if batch.is_empty() { Ok(()) } else { Ok(link.send(&Reply::Entries(batch))?) }
+    batch.finish()
 }
 
-fn entry(name: &Path, handle: &File, metadata: &Metadata) -> Entry {
+/// Entries that wait until they fill a frame.
+pub(super) struct Batch<'a> {
+    link: &'a Link,
+    entries: Vec<Entry>,
+    bytes: usize,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(link: &'a Link) -> Self {
+        Self { link, entries: Vec::new(), bytes: 0 }
+    }
+
+    pub fn add(&mut self, entry: Entry) -> Result {
+        self.bytes += BYTES_PER_ENTRY + entry.text_bytes();
+        self.entries.push(entry);
+        if self.bytes >= BATCH_BYTES {
+            std::mem::replace(self, Self::new(self.link)).finish()?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result {
+        if !self.entries.is_empty() {
+            self.link.send(&Reply::Entries(self.entries))?;
+        }
+        Ok(())
+    }
+}
+
+fn with_metadata(name: &Path, handle: &File, metadata: &Metadata) -> Entry {
+    let entry = entry(name, handle, metadata);
+    if metadata.is_symlink() { entry } else { Entry { metadata: metadata_of(handle), ..entry } }
+}
+
+pub(super) fn entry(name: &Path, handle: &File, metadata: &Metadata) -> Entry {
     let nanoseconds =
         |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
     let target = metadata.is_symlink().then(|| rustix::fs::readlinkat(handle, "", []).ok());
@@ -130,5 +159,6 @@ fn entry(name: &Path, handle: &File, metadata: &Metadata) -> Entry {
         mtime_ns: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
         ctime_ns: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
         target: target.flatten().map(|it| escape_path(OsStr::from_bytes(it.as_bytes()).as_ref())),
+        ..Entry::default()
     }
 }

@@ -11,25 +11,32 @@ use caisson_agent_protocol::CHUNK;
 use caisson_files::archive::{self, Member, malformed, relative};
 use caisson_files::{Draft, handle_path, look_up, open_handle, replace};
 use rustix::fs::{AtFlags, FileType, Mode, Timespec, futimens, linkat, mkdirat, mknodat};
-use rustix::fs::{statat, symlinkat, unlinkat, utimensat};
+use rustix::fs::{Gid, Uid, chownat, statat, symlinkat, unlinkat, utimensat};
 use rustix::io::Errno;
 use tar::EntryType;
 
 use super::Rights;
-use super::change::only_mtime;
+use super::change::{ids, only_mtime};
 use super::layer::decompress;
-use super::place::{Place, Traversal};
+use super::place::{Owner, Place, Traversal};
 use crate::fault::{About, Fault, Result};
 
 /// The window of a copy: 8 MiB, which is all that `zstd -19` needs.
 const WINDOW_LOG: u32 = 23;
-const MAKING_FOLDERS: Traversal = Traversal::MakingFolders(None);
 
-/// Unpacks a tar into a folder, which is made if it is missing.
-pub fn unpack(folder: &Path, source: impl Read, rights: &Rights) -> Result {
-    let root = Place::find(&folder.join("."), rights, MAKING_FOLDERS).about(folder.display())?;
-    let mut unpacker =
-        Unpacker { root, listed: HashSet::new(), current: None, buffer: vec![0; CHUNK] };
+/// Unpacks a tar into a folder, which is made if it is missing. With root's rights, `owner` gets what
+/// is made, and the folder too if that is empty.
+pub fn unpack(folder: &Path, source: impl Read, owner: Option<&str>, rights: &Rights) -> Result {
+    let owner = ids(owner)?;
+    let root = Place::find(&folder.join("."), rights, Traversal::MakingFolders(owner));
+    let root = root.about(folder.display())?;
+    // An empty `/tmp` is everyone's.
+    let is_shared = root.folder.metadata()?.mode() & Mode::SVTX.bits() != 0;
+    if owner.is_some() && !is_shared && fs::read_dir(handle_path(&root.folder))?.next().is_none() {
+        give(&root.folder, "".as_ref(), owner, &root.rights)?;
+    }
+    let (listed, buffer) = (HashSet::new(), vec![0; CHUNK]);
+    let mut unpacker = Unpacker { root, owner, listed, current: None, buffer };
     let end = archive::read(decompress(source, WINDOW_LOG)?, |member, content| {
         unpacker.add(member, content).about(member.path.display())
     });
@@ -40,6 +47,7 @@ pub fn unpack(folder: &Path, source: impl Read, rights: &Rights) -> Result {
 
 struct Unpacker {
     root: Place,
+    owner: Owner,
     /// The inodes of the folders that got their mode and time from this archive.
     listed: HashSet<u64>,
     /// The folder of the last member, where the next most likely is too.
@@ -72,7 +80,7 @@ impl Unpacker {
     }
 
     fn enter(&self, name: &Path) -> Result<Folder> {
-        let place = self.find(&name.join("."), MAKING_FOLDERS)?;
+        let place = self.find(&name.join("."), Traversal::MakingFolders(self.owner))?;
         let metadata = place.folder.metadata()?;
         let is_listed = self.listed.contains(&metadata.ino());
         let before = (is_listed && place.rights.covers(metadata.uid())).then_some(metadata);
@@ -92,13 +100,17 @@ impl Unpacker {
         // A copy belongs to whoever makes it, so its set-id bits would mean something else.
         let (mode, times) = (member.mode & 0o1777, only_mtime(member.mtime));
         let set_time = || Ok(utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?);
+        let owner = self.owner;
         let node = |kind| {
             replace(folder, name, |at| mknodat(folder, at, kind, Mode::empty(), member.device))?;
+            give(folder, name, owner, rights)?;
             set_mode(&open_handle(folder, name)?.0, mode).and_then(|()| set_time())
         };
         match member.kind {
             EntryType::Directory => rights.change(|| {
+                let is_new = look_up(folder, name)?.is_none_or(|(_, old)| !old.is_dir());
                 let Some((handle, metadata)) = make_folder(folder, name)? else { return Ok(()) };
+                give(&handle, "".as_ref(), owner.filter(|_| is_new), rights)?;
                 if !rights.covers(metadata.uid()) {
                     return Ok(());
                 }
@@ -108,12 +120,14 @@ impl Unpacker {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let draft = rights.change(|| Ok(Draft::new(folder, 0o600)?))?;
                 self.fill(draft.file(), member.size, content)?;
+                give(draft.file(), "".as_ref(), owner, rights)?;
                 draft.file().set_permissions(Permissions::from_mode(mode))?;
                 futimens(draft.file(), &times)?;
                 rights.change(|| Ok(draft.publish_by_rename(name)?))
             }
             EntryType::Symlink => rights.change(|| {
                 replace(folder, name, |at| symlinkat(&member.target, folder, at))?;
+                give(folder, name, owner, rights)?;
                 set_time()
             }),
             EntryType::Link => {
@@ -152,6 +166,15 @@ impl Folder {
             if is_closed(&before) { set_mode(&folder, before.mode()) } else { Ok(()) }
         })
     }
+}
+
+/// Gives away the file `name` of `folder`, or with no name the handle's own. Only root's rights do.
+fn give(folder: &File, name: &OsStr, owner: Owner, rights: &Rights) -> Result {
+    if let Some((uid, gid)) = owner.filter(|_| rights.is_root()) {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
+        chownat(folder, name, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)), flags)?;
+    }
+    Ok(())
 }
 
 /// Whether a folder's own owner cannot add to it.

@@ -119,3 +119,33 @@ fn files_go_in_and_out_and_a_server_in_the_guest_is_reached_without_the_callers_
     );
     assert!(sandbox.trace("").iter().any(|event| event["reason"] == "port_opened"));
 }
+
+#[test]
+fn an_exec_rides_out_a_restart_of_the_daemon() {
+    use std::io::{BufRead, BufReader, Read, Write};
+    use std::process::Stdio;
+
+    let world = World::new();
+    let first = world.serve();
+    let id = first.create(json!({})).id;
+    let mut exec = world.command(&["exec", &id, "--", "sh", "-c", "cat; exit 3"]);
+    let mut exec = exec.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, mut output) =
+        (exec.stdin.take().unwrap(), BufReader::new(exec.stdout.take().unwrap()));
+    let mut printed = String::new();
+    input.write_all(b"before\n").and_then(|()| output.read_line(&mut printed)).unwrap();
+    first.kill();
+    input.write_all(b"between\n").unwrap();
+    let second = world.serve();
+    input.write_all(b"again\n").unwrap();
+    (0..2).for_each(|_| drop(output.read_line(&mut printed)));
+    second.stop();
+    let _third = world.serve();
+    input.write_all(b"after\n").unwrap();
+    drop(input);
+    output.read_to_string(&mut printed).unwrap();
+    assert_eq!(
+        (&*printed, exec.wait().unwrap().code()),
+        ("before\nbetween\nagain\nafter\n", Some(3))
+    );
+}

@@ -88,6 +88,7 @@ fn routes(daemon: &Daemon) -> Vec<(String, String)> {
             let query = required.next().map_or("", |parameter| match text(&parameter["name"]) {
                 "path" if path.ends_with("/files") => "?path=/www/index.html",
                 "path" => "?path=/www",
+                "seq" => "?seq={seq}",
                 "port" => "?port=8000",
                 other => panic!("this test has no value for `{other}`"),
             });
@@ -167,6 +168,10 @@ fn every_route_refuses_no_key_a_wrong_key_a_revoked_key_and_another_owners() {
     let approval = eventually("an approval", || items(&owner.get("/approvals").json(200)).pop());
     assert!(items(&stranger.get("/approvals").json(200)).is_empty());
 
+    let denied =
+        owner.post("/sandboxes/job/commands", json!({ "shell": "wget http://other.test/" }));
+    let seq = denied.json(200)["denials"][0]["seq"].to_string();
+    let url = owner.make("/sandboxes/job/urls", json!({ "port": 8000 }));
     let (routes, hosts) = (routes(&daemon), operator.get("/hosts").json(200));
     let mut owned = 0;
     for (method, route) in &routes {
@@ -176,11 +181,12 @@ fn every_route_refuses_no_key_a_wrong_key_a_revoked_key_and_another_owners() {
             Some("keys") => (&*spare.id, ""),
             Some("builds") => (text(&builds[0][0]["id"]), ""),
             Some("images") => ("", "busybox"),
+            _ if route.contains("/urls/") => (sandbox, &*url),
             Some("hosts") => ("", text(&hosts["items"][0]["name"])),
             _ => (sandbox, "mine"),
         };
         let path = route.replace("{id}", id).replace("{name}", name);
-        let path = path.replace("{cid}", text(&command["id"]));
+        let path = path.replace("{cid}", text(&command["id"])).replace("{seq}", &seq);
         let (headers, body) = match route.split('?').next().unwrap().rsplit('/').next().unwrap() {
             "tunnel" => (TUNNEL, ""),
             "terminal" => (WEBSOCKET, ""),

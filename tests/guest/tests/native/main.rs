@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod advice;
 mod approvals;
 mod audit;
 mod base_image;
@@ -13,10 +14,13 @@ mod command_line;
 mod copies;
 mod dockerfiles;
 mod e2b;
+mod evaluations;
+mod everyday;
 mod file_calls;
 mod fleet;
 mod fronts;
 mod grants;
+mod guide;
 mod hosts;
 mod key_file;
 mod keys;
@@ -34,4 +38,6 @@ mod secrets;
 #[path = "../direct/standalone.rs"]
 mod standalone;
 mod upstreams;
+mod urls;
 mod volumes;
+mod workspaces;

@@ -39,7 +39,7 @@ fn the_mcp_server_answers_without_a_guest_and_says_why_there_is_none() {
     drop(input);
     assert!(server.wait().unwrap().success());
     assert_eq!(answers[0]["result"]["serverInfo"]["name"], "caisson");
-    assert_eq!(answers[1]["result"]["tools"].as_array().unwrap().len(), 5);
+    assert_eq!(answers[1]["result"]["tools"].as_array().unwrap().len(), 7);
     assert_eq!(answers[2]["result"]["isError"], true);
     assert!(answers[2].to_string().contains("nope"), "{}", answers[2]);
 }

@@ -22,7 +22,8 @@ async def drive(client: Client, port: str) -> None:
         assert result.is_error and isinstance(said, TextContent) and cause in said.text, result
 
     tools = (await client.list_tools()).tools
-    assert [tool.name for tool in tools] == ["run", "read", "write", "snapshot", "rollback"]
+    offered = {"run", "code", "read", "write", "edit", "snapshot", "rollback"}
+    assert {tool.name for tool in tools} == offered
 
     ran = await call("run", command="cat note -; exit 3", stdin="typed")
     assert (ran["stdout"], ran["exit_code"]) == ("from the host\ntyped", 3), ran
@@ -37,6 +38,10 @@ async def drive(client: Client, port: str) -> None:
     assert (await call("run", command="sleep 999", timeout_seconds=1))["timed_out"]
     long = await call("run", command="seq 30000")
     assert long["truncated"] and long["stdout"].endswith("\n30000\n")
+
+    await call("edit", path="note", old_text="host", new_text="agent")
+    assert (await call("read", path="./note"))["content"] == "from the agent\n"
+    await refused("edit", "not in the file", path="note", old_text="host", new_text="agent")
 
     text = "€" * 30_000
     await call("write", path="/a/text", content=text)

@@ -143,9 +143,7 @@ fn answer(state: &mut State, request: Request) -> Reply {
 }
 
 fn entry(path: String) -> Reply {
-    let (uid, gid, size, inode, mtime_ns, ctime_ns, target) = Default::default();
-    let mode = 0o100_644;
-    Reply::Entries(vec![Entry { path, mode, uid, gid, size, inode, mtime_ns, ctime_ns, target }])
+    Reply::Entries(vec![Entry { path, mode: 0o100_644, ..Entry::default() }])
 }
 
 fn not_found(what: &str) -> Reply {

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use caisson_launch::{Deadline, EmulatedStatus, JailLayer};
+use caisson_launch::{Deadline, EmulatedStatus, JailLayer, ProcessUsage};
 use caisson_machine::{Memory, Platform, Spawned};
 use caisson_model::{MachineId, Result, Size};
 use futures_util::future::BoxFuture;
@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::clock::Clock;
 use super::orders;
-use super::vmm::{Conditions, Vmm};
+use super::vmm::{Conditions, State, Vmm};
 
 /// Takes the place of this computer's VMMs.
 #[derive(Debug, Default)]
@@ -94,6 +94,14 @@ impl Platform for StandIn {
 
     fn resident_mib(&self, id: &MachineId) -> Option<u64> {
         Some(self.find(id)?.read(|state| state.guest.resident_mib))
+    }
+
+    fn usage<'a>(&'a self, id: &'a MachineId) -> BoxFuture<'a, Option<ProcessUsage>> {
+        let usage = |state: &State| ProcessUsage {
+            cpu_ms: state.cpu_ms,
+            peak_memory_kib: state.guest.resident_mib << 10,
+        };
+        Box::pin(ready(self.find(id).map(|vmm| vmm.read(usage))))
     }
 
     fn memory(&self) -> Memory {

@@ -49,6 +49,8 @@ pub struct Vmm {
 
 #[derive(Debug, Default)]
 pub(super) struct State {
+    /// The processor time that its process has used.
+    pub cpu_ms: u64,
     pub power: Power,
     clock: Clock,
     pub deadline: Option<Duration>,

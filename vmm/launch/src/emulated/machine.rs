@@ -3,13 +3,12 @@
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use caisson_jail::{JailLayer, Limits, one_line};
+use caisson_jail::{JailLayer, Limits, ProcessUsage, one_line};
 use caisson_tunnel::{Deadline, GREETING, Outgoing, Passed, Side, Stream, connect, join};
 use tokio::io::AsyncReadExt;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::await_cause;
 use super::export::Exporter;
@@ -63,15 +62,22 @@ impl Machine {
         tokio::spawn(async move { join(link.into(), stream, &exporter).await });
 
         let (sender, ending) = watch::channel(None);
-        let remote = Remote { kill_requested: Arc::default(), ending };
-        let kill_requested = remote.kill_requested.clone();
+        let (orders, mut queue) = mpsc::unbounded_channel();
+        let remote = Remote { orders, ending };
         tokio::spawn(async move {
             let mut report = std::pin::pin!(incoming.read_to_end(MAX_TEXT));
-            let report = tokio::select! {
-                report = &mut report => report,
-                () = kill_requested.notified() => {
-                    drop(outgoing);
-                    report.await
+            let report = loop {
+                tokio::select! {
+                    report = &mut report => break report,
+                    Some(order) = queue.recv() => match order {
+                        Order::Measure(reply) => {
+                            drop(reply.send(outgoing.open(&Passed::Socket { nonblocking: false })));
+                        }
+                        Order::Kill => {
+                            drop((outgoing, queue));
+                            break report.await;
+                        }
+                    },
                 }
             };
             sender.send_replace(Some(match report.is_empty() {
@@ -102,13 +108,26 @@ async fn handshake(port: UnixStream, qemu: &Qemu) -> io::Result<(Outgoing, Vec<J
 /// A VMM process on the emulated host.
 #[derive(Debug, Clone)]
 pub(crate) struct Remote {
-    kill_requested: Arc<Notify>,
+    orders: mpsc::UnboundedSender<Order>,
     ending: watch::Receiver<Option<String>>,
+}
+
+enum Order {
+    /// Opens a stream, on which the relay says what the VMM has used.
+    Measure(oneshot::Sender<io::Result<Stream>>),
+    Kill,
 }
 
 impl Remote {
     pub fn kill(&self) {
-        self.kill_requested.notify_one();
+        let _ = self.orders.send(Order::Kill);
+    }
+
+    pub async fn usage(&self) -> Option<ProcessUsage> {
+        let (reply, stream) = oneshot::channel();
+        self.orders.send(Order::Measure(reply)).ok()?;
+        let Stream { incoming, .. } = stream.await.ok()?.ok()?;
+        serde_json::from_slice(&incoming.read_to_end(MAX_TEXT).await).ok()?
     }
 
     pub async fn wait(&self) -> String {

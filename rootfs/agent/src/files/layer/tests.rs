@@ -54,7 +54,7 @@ fn apply(root: &TempDir, layer: &[u8]) -> Result {
 }
 
 fn unpack(folder: &Path, tar: &[u8]) -> Result {
-    crate::files::unpack(folder, tar, &Rights::ROOT)
+    crate::files::unpack(folder, tar, None, &Rights::ROOT)
 }
 
 fn image(layers: &[&[&str]]) -> TempDir {

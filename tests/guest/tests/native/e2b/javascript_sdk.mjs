@@ -155,7 +155,6 @@ async function copies(box) {
 
 async function refusals(box) {
   await rejects(box.updateNetwork({ egressProxy: { address: 'other.test:1080' } }), /501.*egressProxy/)
-  await rejects(e2b.Volume.list(), /501.*GET \/volumes/)
   await rejects(Sandbox.create({ apiKey: 'e2b_0123' }), e2b.AuthenticationError)
 }
 

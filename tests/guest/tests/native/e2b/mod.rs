@@ -42,6 +42,7 @@ fn run_script(world: &World, daemon: &Daemon, command: &mut Command) {
     command.env("SITE_PORT", world.site.port().to_string()).env("CONTEXT", world.path("context"));
     // Without both URLs, an SDK would call E2B's hosted service.
     command.env("E2B_API_URL", &daemon.url).env("E2B_SANDBOX_URL", &daemon.url);
+    command.env("E2B_VOLUME_API_URL", &daemon.url);
     Ran::of(command.env("E2B_API_KEY", format!("e2b_{}", daemon.token)), b"").ok();
 }
 
@@ -69,6 +70,9 @@ fn prepare_templates(world: &World, daemon: &Daemon) {
 fn the_python_sdk_works_unmodified() {
     let (world, daemon) = serve();
     run_python_sdk(&world, &daemon, &[]);
+    let has_token =
+        |seen: &caisson_rig::Seen| seen.header("x-token") == Some("a-token-for-the-site");
+    assert_eq!(world.site.requests().into_iter().filter(has_token).count(), 1);
     prepare_templates(&world, &daemon);
     let mut python = world.program(caisson_rig::python_tools().join("python"));
     run_script(&world, &daemon, python.arg(script("python_templates.py")));

@@ -130,7 +130,7 @@ def files(box: Sandbox) -> None:
     assert fs.get_info("/tmp/zipped").owner == "root"
     sh(box, "ln -s e d/link")
     link = fs.get_info("d/link")
-    assert (link.type, link.symlink_target) == (FileType.SYMLINK, "e")
+    assert (link.type, link.symlink_target) == (FileType.SYMLINK, "/home/user/d/e")
     assert link.symlink_target_type == FileType.DIR
     assert [it.name for it in fs.list("d")] == ["e", "link", "é &.txt"]
     assert [it.name for it in fs.list("d", depth=2)] == ["e", "empty", "link", "é &.txt"]
@@ -287,14 +287,44 @@ def pausing_by_itself() -> None:
         assert box.get_info().state == SandboxState.RUNNING
 
 
+def extras(box: Sandbox) -> None:
+    box.files.write("tagged", "kept", metadata={"origin": "test"})
+    assert box.files.get_info("tagged").metadata == {"origin": "test"}
+    sh(box, "touch /dev/shm/memory")
+    box.pause(mode="filesystem", request_timeout=LONG)
+    box.connect(timeout=HOUR, request_timeout=LONG)
+    assert sh(box, "cat tagged; ls /dev/shm") == "kept"
+
+    api, key = os.environ["E2B_API_URL"], {"X-API-Key": os.environ["E2B_API_KEY"]}
+    logs = httpx.get(f"{api}/v2/sandboxes/{box.sandbox_id}/logs", headers=key).json()["logs"]
+    assert any("cat tagged" in entry["message"] for entry in logs), logs
+
+    rule: Any = {"transform": {"headers": {"X-Token": "a-token-for-the-site"}}}
+    network: Any = {"rules": {"allowed.test": [rule]}, "allow_public_traffic": True}
+    with create(network=network) as public:
+        assert "hello" in sh(public, f"wget -qO- 'https://allowed.test:{PORT}/?allowed'")
+        for server, without_token in [(box, 404), (public, 200)]:
+            sh(server, "echo served >index.html; httpd -p 8000 >/dev/null 2>&1")
+            host = {"Host": server.get_host(8000)}
+            assert httpx.get(api, headers=host, timeout=LONG).status_code == without_token
+        token = {"Host": box.get_host(8000), "E2B-Traffic-Access-Token": box.traffic_access_token}
+        assert httpx.get(api, headers={k: str(v) for k, v in token.items()}).text == "served\n"
+
+
+def volumes(_: Sandbox) -> None:
+    volume = e2b.Volume.create("data")
+    volume.write_file("/given", "from outside", request_timeout=LONG)
+    with create(volume_mounts={"/data": volume}) as writer:
+        assert sh(writer, "cat /data/given; echo inside >/data/made") == "from outside"
+        assert volume.read_file("/made") == "inside\n"
+    assert [it.name for it in volume.list("/", request_timeout=LONG)] == ["given", "made"]
+    assert [it.name for it in e2b.Volume.list()] == ["data"]
+    assert e2b.Volume.destroy(volume.volume_id)
+
+
 def refusals(box: Sandbox) -> None:
     calls: dict[str, Callable[[], object]] = {
         "egressProxy": lambda: create(network={"egress_proxy": {"address": "other.test:1080"}}),
-        "rules": lambda: box.update_network({"rules": {"other.test": [{}]}}),
-        "volumeMounts": lambda: create(volume_mounts={"/data": "data"}),
-        "GET /volumes": e2b.Volume.list,
-        "without memory": lambda: box.pause(mode="filesystem"),
-        "metadata": lambda: box.files.write("x", "", metadata={"a": "b"}),
     }
     for name, call in calls.items():
         with raises(Exception, "501", name):
@@ -312,7 +342,7 @@ def main() -> None:
         for step in (description, commands, terminal, files, signed_urls, watches):
             step(box)
         asyncio.run(asynchronous(box.sandbox_id))
-        for step in (network, pausing, copies, refusals):
+        for step in (network, pausing, copies, extras, volumes, refusals):
             step(box)
     pausing_by_itself()
     assert listed() == []

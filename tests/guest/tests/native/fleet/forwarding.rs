@@ -32,13 +32,20 @@ fn a_terminal_works(front: &Host, sandbox: &Sandbox) {
     assert!(screen.contains("31 101") && screen.contains(r#""exit_code":3"#), "{screen}");
 }
 
-fn a_port_and_large_files_work(sandbox: &Sandbox) {
+fn a_port_a_url_and_large_files_work(front: &Host, sandbox: &Sandbox) {
     let mut content = vec![0; length(16, 256) << 20];
     fastrand::fill(&mut content);
     sandbox.call("PUT", "/files?path=/srv/large", &content).bytes(204);
     assert!(sandbox.get("/files?path=/srv/large").bytes(200) == content);
     sandbox.sh("echo served >/srv/index.html; httpd -p 80 -h /srv");
     assert_eq!(sandbox.get("/ports/80/").bytes(200), b"served\n");
+    let made = sandbox.post("/urls", json!({ "port": 80 })).json(201);
+    let url = made["url"].as_str().unwrap().trim_start_matches("http://");
+    let (host, ticket) = url.split_once("/?caisson_ticket=").unwrap();
+    let visit = |ticket| {
+        front.try_send("GET", "/", &[("host", host), ("caisson-ticket", ticket)], b"").unwrap()
+    };
+    assert_eq!((visit(ticket).bytes(200), visit("0").status), (b"served\n".into(), 404));
 }
 
 /// Opens a tunnel to a server that echoes, and checks that it does.
@@ -92,7 +99,7 @@ fn every_kind_of_call_works_through_a_host_that_holds_no_sandbox() {
     assert_eq!(sandbox.info()["host"], "holder");
     assert_eq!(items(&front.get("/sandboxes").json(200)).len(), 1);
     a_terminal_works(&front, &sandbox);
-    a_port_and_large_files_work(&sandbox);
+    a_port_a_url_and_large_files_work(&front, &sandbox);
     let mut tunnel = open_tunnel(&front, &sandbox);
 
     // The holder has just admitted this key, and learns of its end from the other.

@@ -17,14 +17,14 @@ use rmcp::{ErrorData, RoleServer};
 use tokio::io::{AsyncBufReadExt, BufReader, Empty, Stdin, Stdout};
 use tokio::task::JoinHandle;
 
-use super::envelope::Scanner;
+use crate::envelope::Scanner;
 
 const MAX_LINE: usize = 16 << 20;
 const BUFFER: usize = 64 << 10;
 /// How much is kept of a parser's error, which may quote the request.
 const MAX_CAUSE: usize = 512;
 
-pub(super) struct Stdio {
+pub(crate) struct Stdio {
     lines: BoxStream<'static, Line>,
     out: AsyncRwTransport<RoleServer, Empty, Stdout>,
     /// Of two requests with one id, the library would answer only one.

@@ -11,7 +11,7 @@ const MAX_FIELD: usize = 1024;
 const MAX_REQUESTS: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Scanner {
+pub(crate) struct Scanner {
     depth: usize,
     in_string: bool,
     escaped: bool,

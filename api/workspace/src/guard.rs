@@ -11,6 +11,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use caisson_patch::{folded, is_dot_git};
+
 /// The files at the top of a repository's folder that are only data, besides each `*HEAD`.
 const DATA_FILES: [&str; 9] = [
     "index",
@@ -32,7 +34,7 @@ const HEAD_BYTES: u64 = 255;
 
 /// What a folder is to git.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Zone {
+pub enum Zone {
     /// No part of a repository's own folder.
     Outside,
     /// `.git`, or a bare repository.
@@ -47,14 +49,14 @@ pub(super) enum Zone {
 
 /// Judges each file of one copy.
 #[derive(Default)]
-pub(crate) struct GitGuard {
+pub struct GitGuard {
     /// What the settings of the repositories met so far name, folded. It need not exist.
     named: Vec<PathBuf>,
 }
 
 impl GitGuard {
     /// A guard for a copy into `folder`, which has no link in it, and that folder's zone.
-    pub(super) fn at(folder: &Path) -> io::Result<(Self, Zone)> {
+    pub fn at(folder: &Path) -> io::Result<(Self, Zone)> {
         let mut guard = Self::default();
         let home = std::env::home_dir().unwrap_or_default();
         let settings = std::env::var_os("XDG_CONFIG_HOME").map_or(home.join(".config"), Into::into);
@@ -82,7 +84,7 @@ impl GitGuard {
     }
 
     /// The zone of `folder`, which is in one of `parent`.
-    pub(super) fn enter(&mut self, parent: Zone, folder: &Path) -> io::Result<Zone> {
+    pub fn enter(&mut self, parent: Zone, folder: &Path) -> io::Result<Zone> {
         // A copy writes neither of these, so they are the host's own.
         let is_repository = [".git", ".git/config"].iter().any(|it| folder.join(it).is_file());
         let zone = zone_of(parent, folder);
@@ -94,7 +96,7 @@ impl GitGuard {
 
     /// Whether to leave out what is not a folder. It `is_plain` unless it stands for another file,
     /// as a symbolic link does, and its content starts with `start`.
-    pub(super) fn refuses(&self, zone: Zone, path: &Path, is_plain: bool, start: &[u8]) -> bool {
+    pub fn refuses(&self, zone: Zone, path: &Path, is_plain: bool, start: &[u8]) -> bool {
         let own = path.file_name().unwrap_or_default();
         let name = folded(own);
         let is_harmless = match zone {
@@ -251,21 +253,8 @@ fn is_ref(start: &[u8]) -> bool {
     is_object || start.strip_prefix(b"ref:").is_some_and(|it| it.trim_ascii().starts_with(b"refs/"))
 }
 
-pub(super) fn is_head(name: &OsStr) -> bool {
+pub fn is_head(name: &OsStr) -> bool {
     folded(name) == "head"
-}
-
-/// `git~1` is the short name of `.git` on FAT and NTFS.
-fn is_dot_git(name: &OsStr) -> bool {
-    matches!(&*folded(name), ".git" | "git~1")
-}
-
-/// One spelling for the names that some file system takes for the same: those of macOS and Windows
-/// ignore letter case, some invisible characters, a stream's name, and last dots and spaces.
-fn folded(name: &OsStr) -> String {
-    let is_ignored = |c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let name = name.to_string_lossy().replace(is_ignored, "").to_uppercase().to_lowercase();
-    name.split([':', '\\']).next().unwrap_or_default().trim_end_matches(['.', ' ']).into()
 }
 
 fn fold(path: &Path) -> PathBuf {

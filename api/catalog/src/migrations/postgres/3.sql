@@ -1,0 +1,4 @@
+-- What version 3 adds for snapshots with a TTL.
+
+ALTER TABLE snapshots ADD COLUMN expires_ms BIGINT;
+CREATE INDEX snapshot_expiries ON snapshots (expires_ms) WHERE expires_ms IS NOT NULL;
