@@ -216,10 +216,17 @@ impl LiveSandbox {
         op: Op,
         edit: Option<Edit>,
     ) -> impl Future<Output = Result<Granted>> + use<> {
-        let (reply, answer) = oneshot::channel();
+        let (reply, mut answer) = oneshot::channel();
         let _ = self.requests.send(Request { op, edit, reply });
-        let view = self.view.clone();
-        async move { answer.await.map_err(|_| why_ended(&view.borrow()))? }
+        let (view, requests) = (self.view.clone(), self.requests.clone());
+        async move {
+            // What is sent just as the task ends can stay in the queue, neither served nor dropped.
+            let answer = tokio::select! {
+                answer = &mut answer => answer.ok(),
+                () = requests.closed() => answer.try_recv().ok(),
+            };
+            answer.ok_or_else(|| why_ended(&view.borrow()))?
+        }
     }
 
     /// Gives the changed record, once the gateway enforces it.
