@@ -123,12 +123,8 @@ fn round(
         false => compare(&arrived(), &old, &[&old, &new, &changed]),
     };
     // The agent may still be writing what had reached it, and a draft has a name for an instant.
-    let first = judge();
-    faults.extend(if first.iter().any(|fault| fault.contains(".caisson-")) {
-        judge()
-    } else {
-        first
-    });
+    let has_draft = |faults: &Vec<String>| faults.iter().any(|fault| fault.contains(".caisson-"));
+    faults.extend((0..10).map(|_| judge()).find(|found| !has_draft(found)).unwrap_or_else(judge));
     faults
 }
 

@@ -148,7 +148,7 @@ fn a_pulled_image_is_the_tree_that_umoci_unpacks_and_a_bad_one_is_no_image() {
     local("./layout").refused(1, &["several images"]);
     local("./config.toml").refused(1, &["not a whole tar archive"]);
     daemon.post("/sandboxes", json!({"image": "nope"})).problem(404, "not_found", &["there are"]);
-    assert_eq!(names(&daemon), ["base", "busybox", "docker"]);
+    assert_eq!(names(&daemon), ["base", "busybox", "code", "docker"]);
 
     let image = build("", good()).json(201);
     assert_eq!((&image["digest"], text(&image["state"])), (&both["digest"], "ready"));
@@ -170,7 +170,7 @@ fn a_pulled_image_is_the_tree_that_umoci_unpacks_and_a_bad_one_is_no_image() {
     let pinned = build(&format!("@{}", text(&both["digest"])), good()).json(201);
     assert_eq!(pinned["digest"], both["digest"]);
     assert!(local("oci:layout:latest").ok().starts_with("local is ready"));
-    assert_eq!(names(&daemon), ["app", "base", "busybox", "docker", "local"]);
+    assert_eq!(names(&daemon), ["app", "base", "busybox", "code", "docker", "local"]);
     daemon.stop();
     assert!(!daemon.log().contains(password));
     assert_eq!(files_holding(&world.data(), password.as_bytes()), ["secrets.db"]);
