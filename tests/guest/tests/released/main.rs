@@ -108,7 +108,7 @@ fn old_guest_works(world: &World, daemon: &Daemon, folder: &Folder) {
     refused.problem(409, "incompatible", &["before volumes", "disk_only"]);
     new["disk_only"] = true.into();
     let booted = daemon.create(new);
-    assert_eq!(booted.sh("mountpoint -q /data && cat /back/new"), "written");
+    assert_eq!(booted.sh("grep -q ' /data ' /proc/mounts && cat /back/new"), "written");
     booted.delete();
     assert_eq!(job.change("suspend"), "suspended");
     is_the_old_guest(&job);
