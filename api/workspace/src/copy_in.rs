@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,20 +14,18 @@ use caisson_files::Walk;
 use caisson_model::text::escape_path;
 use caisson_model::{Error, FileInfo, FileKind, NewSandbox, Page, Result, random_hex};
 use caisson_patch::{IGNORE_FILE, Mode};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use tar::{EntryType, Header};
 use tempfile::TempDir;
 use tokio::task::spawn_blocking;
-use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use crate::git::top_of;
 use crate::history;
 use crate::host_folder::{HostFolder, about, split};
+use crate::pipe::written_by;
 use crate::record::{Fingerprint, GUEST_FOLDER, LABEL, Record, Store};
 use crate::selection::Selection;
 
-const PIECE: usize = 256 << 10;
 /// A larger copy gets a disk of four times its size, and this much more, unless one is asked for.
 const LARGE_MIB: u64 = 256;
 const SPARE_MIB: u64 = 4096;
@@ -86,13 +84,8 @@ impl Upload {
             let message = format!("the image or snapshot has files in {GUEST_FOLDER} already");
             return Err(Error::invalid(message));
         }
-        let (reader, writer) = tokio::io::duplex(PIECE);
-        let (out, packed) =
-            (BufWriter::with_capacity(PIECE, SyncIoBridge::new(writer)), upload.clone());
-        let (done, files) = tokio::sync::oneshot::channel();
-        let writing = spawn_blocking(move || packed.pack(out).map(|files| drop(done.send(files))));
-        let outcome = stream::once(async { writing.await?.map(|()| bytes::Bytes::new()) });
-        let tar = ReaderStream::with_capacity(reader, PIECE).err_into::<Error>().chain(outcome);
+        let ((done, files), packed) = (tokio::sync::oneshot::channel(), upload.clone());
+        let tar = written_by(move |out| packed.pack(out).map(|files| drop(done.send(files))));
         let put = format!("{route}/archive?path={GUEST_FOLDER}&owner={}", escape(owner));
         client.send(Method::PUT, &put, Body::from_stream(tar)).await?;
 

@@ -18,6 +18,7 @@ mod history;
 mod host_folder;
 mod ignored;
 mod left_out;
+mod pipe;
 mod record;
 mod screen;
 mod selection;
@@ -25,6 +26,7 @@ mod workspace;
 
 pub use crate::copy_in::Upload;
 pub use crate::left_out::LeftOut;
+pub use crate::pipe::written_by;
 pub use crate::record::GUEST_FOLDER;
 pub use crate::selection::DEFAULT_MAX_MIB;
 pub use crate::workspace::{Applied, Changed, Workspace};

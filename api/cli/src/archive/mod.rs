@@ -6,18 +6,16 @@ mod tests;
 mod unpack;
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use caisson_files::{PackError, WholeFile, is_kernel_made, open_folder};
-use caisson_model::{ByteStream, Result};
-use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::task::spawn_blocking;
-use tokio_util::io::{ReaderStream, SyncIoBridge};
+use caisson_model::ByteStream;
+use caisson_workspace::written_by;
 
 pub(crate) use self::left_out::LeftOut;
 pub(crate) use self::unpack::unpack;
-use crate::local::{PIECE, about};
+use crate::local::about;
 
 /// A tar of what `folder` holds. Symbolic links stay links.
 pub(crate) fn pack(folder: PathBuf) -> ByteStream {
@@ -43,13 +41,4 @@ pub(crate) fn whole_file(path: PathBuf) -> ByteStream {
         };
         copy().map_err(about(&path))
     })
-}
-
-/// What `write` writes and flushes, and then its failure, if it has one.
-fn written_by(write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static) -> ByteStream {
-    let (reader, writer) = tokio::io::duplex(PIECE);
-    let mut out = BufWriter::with_capacity(PIECE, SyncIoBridge::new(writer));
-    let writing = spawn_blocking(move || write(&mut out));
-    let outcome = stream::once(async { writing.await?.map(|()| bytes::Bytes::new()) });
-    ReaderStream::with_capacity(reader, PIECE).err_into().chain(outcome).boxed()
 }
