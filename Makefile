@@ -1,12 +1,12 @@
 # See CONTRIBUTING.md for what each target does, and how to run one test.
 
 TRIPLE := x86_64-unknown-linux-gnu
-SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=.git .)
+SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=node_modules --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
 LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work stalls soak openapi differential intel systemd kubernetes docker guards fuzz install)
 
-.PHONY: run fleet build assets setup setup-tests lint test test-long $(LONG) bench dist image
+.PHONY: run fleet build assets setup setup-tests lint lint-js test test-long $(LONG) bench dist image
 .NOTPARALLEL:
 
 run: build
@@ -36,7 +36,7 @@ setup-tests:
 	tests/servers/install-oidc-provider
 	cargo nextest --version >/dev/null 2>&1 || cargo install --locked cargo-nextest
 
-lint: assets setup-tests
+lint: assets setup-tests lint-js
 	cargo fmt --all --check
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	shellcheck $(SCRIPTS) rootfs/code/bash_kernel.bash
@@ -45,6 +45,12 @@ lint: assets setup-tests
 		rootfs/code/call.py rootfs/code/python_kernel.py
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings
+
+lint-js:
+	sdk/typescript/setup
+	node_modules/.bin/eslint --max-warnings 0 .
+	node_modules/.bin/prettier --check sdk/typescript '!**/generated/**'
+	node_modules/.bin/tsc --noEmit --project sdk/typescript
 
 test: lint build
 	cargo nextest run --locked --workspace --exclude caisson-guest-tests

@@ -4,6 +4,8 @@ import { deepEqual, equal } from 'node:assert/strict'
 import { execFileSync } from 'node:child_process'
 import { chromium } from 'playwright-core'
 
+/* global document, window -- in the functions that the page runs */
+
 const [app, unconfined, other, api, sandbox, binary] = process.argv.slice(2)
 const rules = 'MAP *.apps.test 127.0.0.1, MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'
 const args = [`--host-resolver-rules=${rules}`, '--no-proxy-server']
