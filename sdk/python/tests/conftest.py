@@ -1,0 +1,79 @@
+"""One daemon with real guests, and a site on loopback that plays allowed.test and example.com."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from servers import BINARY, REPOSITORY, CuttingProxy, Daemon, Site
+
+from caisson import Client, Sandbox
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_daemon_of_the_users(tmp_path_factory):
+    """No test finds the daemon, or the data folder, of whoever runs it."""
+    for name in "CAISSON_URL", "CAISSON_TOKEN", "CAISSON_CONFIG":
+        os.environ.pop(name, None)
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("home"))
+    os.environ["CAISSON_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def site():
+    with Site() as site:
+        yield site
+
+
+@pytest.fixture(scope="session")
+def daemon(site, tmp_path_factory, request):
+    config = tmp_path_factory.mktemp("config") / "caisson.toml"
+    address = f"127.0.0.1:{site.server_port}"
+    config.write_text(f"""
+        [upstream.hosts]
+        "allowed.test" = "{address}"
+        "example.com" = "{address}"
+        [registries]
+        pip = ["http://allowed.test/simple"]
+        npm = ["http://allowed.test/npm"]
+        apt = ["deb http://allowed.test/debian bookworm main"]
+    """)
+    tars = {}
+    if any(item.get_closest_marker("long") for item in request.session.items):
+        cached = [REPOSITORY / "rootfs/base-cached"]
+        for image in "base", "code":
+            tar = subprocess.check_output([*cached, image], text=True).strip()
+            tars[f"CAISSON_{image.upper()}_TAR"] = tar
+    with Daemon(Path(os.environ["CAISSON_DATA_DIR"]), "--config", config, env=tars) as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="session")
+def client(daemon):
+    return Client()
+
+
+@pytest.fixture(scope="session")
+def box(daemon):
+    """For the tests that leave it as it is."""
+    with Sandbox.create() as box:
+        yield box
+
+
+@pytest.fixture
+def proxy(daemon):
+    with CuttingProxy(daemon.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def far(daemon, proxy, box):
+    """The same sandbox, through the proxy."""
+    return Sandbox.get(box.id, client=Client(proxy.url, daemon.token))
+
+
+@pytest.fixture
+def binary_on_path(monkeypatch, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/caisson").symlink_to(BINARY)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
