@@ -4,9 +4,9 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=node_modules --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work stalls soak openapi differential intel systemd kubernetes docker guards fuzz install)
+LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work stalls soak openapi differential intel systemd kubernetes docker guards fuzz install python providers)
 
-.PHONY: run fleet build assets setup setup-tests lint lint-js test test-long $(LONG) bench dist image
+.PHONY: run fleet build assets setup setup-tests lint lint-js lint-python sdk-types check-sdk-types test test-long $(LONG) bench dist image
 .NOTPARALLEL:
 
 run: build
@@ -36,7 +36,7 @@ setup-tests:
 	tests/servers/install-oidc-provider
 	cargo nextest --version >/dev/null 2>&1 || cargo install --locked cargo-nextest
 
-lint: assets setup-tests lint-js
+lint: assets setup-tests lint-js lint-python
 	cargo fmt --all --check
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	shellcheck $(SCRIPTS) rootfs/code/bash_kernel.bash
@@ -52,11 +52,22 @@ lint-js:
 	node_modules/.bin/prettier --check sdk/typescript '!**/generated/**'
 	node_modules/.bin/tsc --noEmit --project sdk/typescript
 
-test: lint build
+lint-python:
+	cd sdk/python && "$$(tools/setup)/mypy" --cache-dir ../../target/mypy-sdk
+
+check-sdk-types: CHECK = --check
+sdk-types check-sdk-types: build
+	sdk/openapi >target/openapi.json
+	"$$(sdk/python/tools/setup)/python" sdk/python/tools/generate.py target/openapi.json $(CHECK)
+	sdk/typescript/setup
+	node sdk/typescript/generate-types.mjs target/openapi.json $(CHECK)
+
+test: lint build check-sdk-types
 	cargo nextest run --locked --workspace --exclude caisson-guest-tests
 	cargo test --locked --workspace --doc
 	"$$(tests/rig/setup)/python" -B rootfs/code/test_call.py
 	tests/guest/run
+	sdk/python/test -m "not long"
 
 test-long: $(LONG)
 
@@ -111,11 +122,18 @@ test-fuzz: setup setup-tests
 test-install: build setup-tests
 	tests/release
 
+test-python: build setup-tests
+	sdk/python/test -m long
+
+test-providers: build setup-tests
+	sdk/python/test tests/providers
+
 bench: build setup-tests
 	benches/run $(ROWS)
 
 dist: build
 	api/dist target/caisson target/dist
+	sdk/python/tools/dist target/caisson target/dist
 
 image: build
 	guest-kernel/install-packages deploy/packages.txt

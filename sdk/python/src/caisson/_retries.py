@@ -15,7 +15,7 @@ LONGEST_PAUSE = 2.0
 LASTING_SECONDS = 6.0
 # What has never answered may be no daemon at all, so it gets this many more attempts.
 STRANGER_RETRIES = 3
-# A snapshot, or a guest that rewrites the file, can break off a file call again and again.
+# How often a call is repeated that another one broke off, as a snapshot does a file call.
 CONFLICT_RETRIES = 3
 
 FAILURES = (httpx.TransportError, APIError, DaemonAway)

@@ -59,7 +59,8 @@ class AsyncTransport:
         """The same, for any body that httpx takes and can read again."""
         if method == "POST":
             headers = {**headers, "Idempotency-Key": str(uuid.uuid4())}
-        retries = Retries(self.retry_seconds)
+        # Two additions to one policy can collide.
+        retries = Retries(self.retry_seconds, conflicts=route.endswith("/policy"))
 
         async def attempt() -> Any:
             try:

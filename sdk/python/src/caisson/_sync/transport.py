@@ -60,7 +60,8 @@ class Transport:
         """The same, for any body that httpx takes and can read again."""
         if method == "POST":
             headers = {**headers, "Idempotency-Key": str(uuid.uuid4())}
-        retries = Retries(self.retry_seconds)
+        # Two additions to one policy can collide.
+        retries = Retries(self.retry_seconds, conflicts=route.endswith("/policy"))
 
         def attempt() -> Any:
             try:
