@@ -1,5 +1,7 @@
 //! The `build_cache` table: each owner's steps and cache mounts, which pin their layers.
 
+use std::time::Duration;
+
 use caisson_model::{Owner, Result, Time};
 use caisson_sql::{Json, Sql};
 
@@ -8,6 +10,10 @@ use crate::{keys, pins};
 
 /// The most entries of one owner, however small they are.
 const MAX_ENTRIES: usize = 10_000;
+/// For how long after its last use an upload counts as waiting for its build.
+const UPLOAD_WAIT: Duration = Duration::from_secs(3600);
+/// Starts the name of each entry's pins.
+pub(crate) const HOLDER: &str = "cache/";
 
 /// Counts it as used. An entry that cannot be read counts as missing.
 pub fn take(db: &Sql, owner: &Owner, key: &str) -> Result<Option<CachedDisk>> {
@@ -41,6 +47,18 @@ pub fn trim(db: &Sql, owner: &Owner, limit: u64) -> Result<()> {
     Ok(())
 }
 
+/// The entries of `owner`, or of everyone, that were not used after `time`, and wait for no build.
+pub fn unused_since(db: &Sql, owner: Option<&Owner>, time: Time) -> Result<Vec<(Owner, String)>> {
+    let sql = "SELECT owner, key, used_ms, record FROM build_cache
+               WHERE owner = coalesce($1, owner) AND used_ms <= $2";
+    let unused = |(owner, key, used_ms, record): (_, _, u64, Result<Json<CachedDisk>>)| {
+        let is_recent = Time::now().since(Time::from_unix_ms(used_ms)) < UPLOAD_WAIT;
+        let waits = is_recent && record.is_ok_and(|Json(entry)| entry.is_upload);
+        (!waits).then_some((owner, key))
+    };
+    Ok(db.rows(sql, &[&owner, &time.unix_ms()])?.into_iter().filter_map(unused).collect())
+}
+
 /// Says whether it was there.
 pub fn remove(db: &Sql, owner: &Owner, key: &str) -> Result<bool> {
     lock(db, owner)?;
@@ -49,10 +67,10 @@ pub fn remove(db: &Sql, owner: &Owner, key: &str) -> Result<bool> {
     pins::clear(db, &holder(owner, key)).map(|()| removed > 0)
 }
 
-fn lock(db: &Sql, owner: &Owner) -> Result<()> {
+pub fn lock(db: &Sql, owner: &Owner) -> Result<()> {
     db.lock(&format!("cache/{owner}"))
 }
 
-fn holder(owner: &Owner, key: &str) -> String {
-    format!("cache/{owner}/{key}")
+pub fn holder(owner: &Owner, key: &str) -> String {
+    format!("{HOLDER}{owner}/{key}")
 }

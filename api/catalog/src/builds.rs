@@ -1,5 +1,6 @@
 //! The `builds` table, and `build_logs`. Any host reads a build here, and only its own writes it.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use caisson_model::{
@@ -60,6 +61,14 @@ pub fn list(db: &Sql, owner: Option<&Owner>, filter: &ListFilter) -> Result<Page
         Ok(Some((seq, info, size)))
     };
     db.page(sql, &[&owner, &after], limit, item)
+}
+
+/// Those who have a build under way.
+pub fn owners_of_running(db: &Sql) -> Result<HashSet<Owner>> {
+    let silent = Time::now().unix_ms().saturating_sub(SILENCE.as_secs() * 1000);
+    let sql = "SELECT record, heartbeat_ms, decision FROM builds WHERE heartbeat_ms >= $1";
+    let builds = db.rows(sql, &[&silent])?.into_iter().map(as_of_now);
+    Ok(builds.filter(|build| build.state == BuildState::Running).map(|it| it.owner).collect())
 }
 
 pub fn log(db: &Sql, id: &BuildId, filter: &ListFilter) -> Result<Page<LogPiece>> {

@@ -1,6 +1,6 @@
 //! The `images` table, and `bases`: each image's booted snapshots.
 
-use caisson_model::{Error, Owner, Result, Time};
+use caisson_model::{Error, LayerId, Owner, Result, Time};
 use caisson_sql::{Json, Sql};
 
 use crate::records::{BaseRecord, ImageRecord};
@@ -8,6 +8,10 @@ use crate::{keys, pins};
 
 /// How many sizes of one image keep their base snapshot. An older one is booted again if needed.
 const MAX_BASES: usize = 16;
+/// Starts the name of each image's pins.
+pub(crate) const HOLDER: &str = "image/";
+/// Starts the key of each base, which is also the name of its pins.
+pub const BASE: &str = "base/";
 
 /// Keeps others from changing any image or base until the transaction ends. Such changes are rare,
 /// so one lock serves all.
@@ -42,6 +46,18 @@ pub fn get(db: &Sql, owner: &Owner, name: &str) -> Result<Option<ImageRecord>> {
 
 pub fn list(db: &Sql, owner: &Owner) -> Result<Vec<ImageRecord>> {
     Ok(readable(db.rows("SELECT record FROM images WHERE owner = $1 ORDER BY name", &[owner])?))
+}
+
+/// Every owner's.
+pub fn all(db: &Sql) -> Result<Vec<(Owner, ImageRecord)>> {
+    let sql = "SELECT owner, record FROM images ORDER BY owner, name";
+    let rows: Vec<(Owner, Result<Json<_>>)> = db.rows(sql, &[])?;
+    Ok(rows.into_iter().filter_map(|(owner, record)| Some((owner, record.ok()?.0))).collect())
+}
+
+/// The key of each base, with its image's newest layer.
+pub fn bases(db: &Sql) -> Result<Vec<(String, LayerId)>> {
+    db.rows("SELECT key, image_layer FROM bases ORDER BY key", &[])
 }
 
 /// Removes the image, and its bases unless it has another name, and gives what it was.
@@ -87,6 +103,6 @@ fn readable<T>(rows: Vec<Result<Json<T>>>) -> Vec<T> {
     rows.into_iter().flatten().map(|Json(record)| record).collect()
 }
 
-fn holder(owner: &Owner, name: &str) -> String {
-    format!("image/{owner}/{name}")
+pub fn holder(owner: &Owner, name: &str) -> String {
+    format!("{HOLDER}{owner}/{name}")
 }

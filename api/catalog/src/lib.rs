@@ -13,6 +13,7 @@ pub mod build_cache;
 pub mod builds;
 mod databases;
 pub mod holders;
+pub mod holdings;
 pub mod hosts;
 pub mod images;
 pub mod keys;
@@ -35,6 +36,7 @@ pub mod staged;
 pub mod transfer;
 mod upgrade;
 pub mod uploads;
+pub mod usage;
 pub mod variables;
 pub mod volumes;
 

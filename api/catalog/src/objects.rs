@@ -3,7 +3,7 @@
 //! A row has an `uploader` until a record names it, and a `delete_ms` once none will again.
 
 use caisson_keyring::Keyring;
-use caisson_model::{Result, Time};
+use caisson_model::{LayerId, Result, Time};
 use caisson_sql::Sql;
 
 use crate::lists::list;
@@ -38,6 +38,18 @@ pub fn get(db: &Sql, keyring: &Keyring, name: &str) -> Result<Option<(String, u6
 /// An object's size before compression.
 pub fn bytes(db: &Sql, name: &str) -> Result<Option<u64>> {
     db.row("SELECT bytes FROM objects WHERE name = $1", &[&name])
+}
+
+/// The size of each layer's object.
+pub fn of_layers(db: &Sql) -> Result<Vec<(LayerId, u64)>> {
+    db.rows("SELECT id, objects.bytes FROM layers JOIN objects ON name = object", &[])
+}
+
+/// How many objects no record names, as they are on their way in or out, and their size together.
+pub fn unnamed(db: &Sql) -> Result<(u64, u64)> {
+    let sql = "SELECT count(*), CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM objects
+               WHERE uploader IS NOT NULL OR delete_ms IS NOT NULL";
+    Ok(db.row(sql, &[])?.unwrap_or_default())
 }
 
 /// Whether the bucket should hold any object.

@@ -6,7 +6,7 @@ use caisson_model::{Error, LayerId, Result};
 use caisson_sql::{Sql, Value};
 
 /// Pins the layers whose files are being removed. No other holder can pin those.
-const REMOVING: &str = "removing";
+pub(crate) const REMOVING: &str = "removing";
 const UNPIN: &str = "DELETE FROM pins WHERE holder = $1 AND layer = $2";
 
 /// Makes `holder` pin these layers and no others.

@@ -186,6 +186,17 @@ pub fn set_missing_retention(db: &Sql, seconds: u64, other_runtime: Option<&str>
     db.execute(sql, &[&(seconds * 1000), &other_runtime]).map(drop)
 }
 
+/// Those that are live, and those whose trace is still kept.
+pub fn ids(db: &Sql) -> Result<Vec<SandboxId>> {
+    db.rows("SELECT id FROM sandboxes", &[])
+}
+
+/// Those that had been deleted at `time`, and whose trace is still kept.
+pub fn deleted_by(db: &Sql, time: Time) -> Result<Vec<(SandboxId, Owner)>> {
+    let sql = "SELECT id, owner FROM sandboxes WHERE deleted_ms <= $1 ORDER BY seq";
+    db.rows(sql, &[&time.unix_ms()])
+}
+
 /// Makes a deleted sandbox due for its purge.
 pub fn end_retention(db: &Sql, id: &SandboxId) -> Result<()> {
     db.execute("UPDATE sandboxes SET purge_ms = 0 WHERE id = $1", &[id]).map(drop)

@@ -25,3 +25,11 @@ pub fn remove_all(db: &Sql, sandbox: &SandboxId, at: Time) -> Result<()> {
     let removed: Vec<String> = db.rows(sql, &[sandbox])?;
     removed.iter().try_for_each(|object| objects::discard(db, object, at))
 }
+
+/// The size of each sandbox's segments together.
+pub fn bytes(db: &Sql) -> Result<Vec<(SandboxId, u64)>> {
+    let sql =
+        "SELECT sandbox, CAST(sum(bytes) AS BIGINT) FROM segments JOIN objects ON name = object
+               GROUP BY sandbox";
+    db.rows(sql, &[])
+}

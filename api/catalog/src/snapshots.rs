@@ -1,7 +1,7 @@
 //! The `snapshots` table.
 
 use caisson_model::{ListFilter, Owner, Page, Result, SnapshotId, SnapshotInfo, Time, VariablesId};
-use caisson_sql::Sql;
+use caisson_sql::{Json, Sql};
 
 use crate::keys::{self, QuotaDelta};
 use crate::records::{SnapshotFields, SnapshotRecord};
@@ -58,6 +58,24 @@ pub fn remove_expired(db: &Sql, now: Time) -> Result<Vec<Option<VariablesId>>> {
                RETURNING id, variables";
     let removed: Vec<(SnapshotId, Option<VariablesId>)> = db.rows(sql, &[&now.unix_ms()])?;
     removed.into_iter().map(|(id, variables)| remove(db, &id).map(|()| variables)).collect()
+}
+
+/// Those that have neither a name nor a TTL, oldest first. One that cannot be read is left out.
+pub fn unnamed(db: &Sql) -> Result<Vec<SnapshotRecord>> {
+    let sql = "SELECT record FROM snapshots WHERE name IS NULL AND expires_ms IS NULL ORDER BY seq";
+    let rows: Vec<Result<Json<_>>> = db.rows(sql, &[])?;
+    Ok(rows.into_iter().flatten().map(|Json(record)| record).collect())
+}
+
+/// Removes one of those, unless it has got a name, a TTL or a live sandbox meanwhile, and gives the
+/// variables that it named. One statement decides.
+pub fn remove_if_unused(db: &Sql, id: &SnapshotId) -> Result<Option<Option<VariablesId>>> {
+    let sql = "DELETE FROM snapshots WHERE id = $1 AND name IS NULL AND expires_ms IS NULL
+               AND NOT EXISTS (
+                   SELECT 1 FROM sandboxes WHERE deleted_ms IS NULL AND sandboxes.record LIKE $2)
+               RETURNING variables";
+    let removed = db.row(sql, &[id, &format!(r#"%"snapshot":"{id}"%"#)])?;
+    removed.map(|variables| remove(db, id).map(|()| variables)).transpose()
 }
 
 /// The snapshot with this id, or `owner`'s with this name.

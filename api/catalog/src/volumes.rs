@@ -40,7 +40,7 @@ pub fn find(db: &Sql, owner: &Owner, name: &str) -> Result<VolumeRecord> {
     db.record(sql, &[owner, &name])?.ok_or_else(|| Error::not_found("volume", name))
 }
 
-pub fn describe(db: &Sql, record: VolumeRecord) -> Result<VolumeInfo> {
+pub fn describe(db: &Sql, owner: &Owner, record: VolumeRecord) -> Result<VolumeInfo> {
     let VolumeRecord { id, name, size_mib, labels, taint_reason, created_at, committed_at, .. } =
         record;
     let sql = "SELECT CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM pins JOIN layers ON layer = id
@@ -48,6 +48,7 @@ pub fn describe(db: &Sql, record: VolumeRecord) -> Result<VolumeInfo> {
     let (writers, readers): (Vec<_>, _) = users(db, &id)?.into_iter().partition(|it| it.writes);
     Ok(VolumeInfo {
         name,
+        key: owner.key(),
         size_mib,
         bytes: db.row(sql, &[&id])?.unwrap_or(0),
         writer: writers.into_iter().next().map(|writer| writer.id),
@@ -60,17 +61,19 @@ pub fn describe(db: &Sql, record: VolumeRecord) -> Result<VolumeInfo> {
     })
 }
 
-/// A page of `owner`'s volumes. One that cannot be read is logged and left out.
-pub fn list(db: &Sql, owner: &Owner, filter: &ListFilter) -> Result<Page<VolumeInfo>> {
+/// A page of `owner`'s volumes, or of everyone's. One that cannot be read is logged and left out.
+pub fn list(db: &Sql, owner: Option<&Owner>, filter: &ListFilter) -> Result<Page<VolumeInfo>> {
     let (after, limit) = filter.window()?;
-    let sql = "SELECT seq, name, record FROM volumes WHERE owner = $1 AND seq > $2 ORDER BY seq";
-    let admit = |(seq, name, text): (u64, String, String)| {
+    let sql = "SELECT seq, owner, name, record FROM volumes
+               WHERE owner = coalesce($1, owner) AND seq > $2 ORDER BY seq";
+    let admit = |(seq, owner, name, text): (u64, Owner, String, String)| {
         let warn = |error: &_| tracing::warn!(volume = name, %error, "a record is unreadable");
         let record = serde_json::from_str::<VolumeRecord>(&text).inspect_err(warn).ok();
-        Ok(record.filter(|it| filter.admits(&it.labels)).map(|record| (seq, record, text.len())))
+        Ok(record.filter(|it| filter.admits(&it.labels)).map(|it| (seq, (owner, it), text.len())))
     };
-    let Page { items, next } = db.page(sql, &[owner, &after], limit, admit)?;
-    Ok(Page { items: items.into_iter().map(|it| describe(db, it)).collect::<Result<_>>()?, next })
+    let Page { items, next } = db.page(sql, &[&owner, &after], limit, admit)?;
+    let items = items.into_iter().map(|(owner, record)| describe(db, &owner, record));
+    Ok(Page { items: items.collect::<Result<_>>()?, next })
 }
 
 /// Refuses while a sandbox has the volume.

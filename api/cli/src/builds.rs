@@ -7,6 +7,7 @@ use futures_util::TryStreamExt;
 
 use crate::each::each;
 use crate::host::Host;
+use crate::owners::{self, Owners};
 use crate::print;
 
 #[derive(clap::Subcommand)]
@@ -34,7 +35,7 @@ impl Action {
     pub async fn perform(self, host: &Host) -> Result<()> {
         let client = host.any().await?;
         match self {
-            Self::Ls => host.show(&client.list("/builds").await?, table),
+            Self::Ls => owners::show(host, &client, &client.list("/builds").await?, table).await,
             Self::Logs { id } => follow(&client, &id, print::line).await.map(drop),
             Self::Cancel { ids } => each(&ids, async |id| cancel(&client, id).await).await,
             Self::Prune => client.delete("/builds/cache").await,
@@ -62,11 +63,11 @@ pub(crate) async fn cancel(client: &Client, id: &str) -> Result<()> {
     client.post::<BuildInfo>(&route, &serde_json::json!({})).await.map(drop)
 }
 
-fn table(page: &Page<BuildInfo>) {
+fn table(owners: &Owners, builds: &[BuildInfo]) {
     let row = |build: &BuildInfo| {
         let sandbox = build.sandbox.clone().unwrap_or_default().into();
         let (state, age) = (print::word(&build.state), print::age(build.started_at));
         [build.id.to_string(), build.name.clone(), state, age, sandbox]
     };
-    print::table(["ID", "IMAGE", "STATE", "STARTED", "SANDBOX"], page.items.iter().map(row));
+    owners.table(["ID", "IMAGE", "STATE", "STARTED", "SANDBOX"], builds, row);
 }

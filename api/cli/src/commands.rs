@@ -11,7 +11,7 @@ use crate::host::Host;
 use crate::reconnect::Reconnecting;
 use crate::signals::Signals;
 use crate::stdin::Input;
-use crate::{ids, local, print, sandboxes};
+use crate::{ids, local, owners, print, sandboxes};
 
 /// How much of a command line a list shows.
 const MAX_SHOWN: usize = 100;
@@ -81,7 +81,8 @@ impl Action {
         let client = &host.daemon()?;
         match self {
             Self::Ps { sandbox: None, .. } => {
-                host.show(&client.list("/sandboxes").await?, sandboxes::table)?
+                let page = client.list("/sandboxes").await?;
+                owners::show(host, &client, &page, sandboxes::table).await?
             }
             Self::Ps { sandbox: Some(key), all } => {
                 let route = ids::sandbox(client, &key).await? + "/commands";

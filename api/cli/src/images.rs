@@ -1,13 +1,14 @@
 //! `caisson image`.
 
 use caisson_client::escape;
-use caisson_model::{ImageInfo, ImageUpdate, NewImage, Page, Result};
+use caisson_model::{ImageInfo, ImageUpdate, NewImage, Result};
 use http::Method;
 
 use crate::each::each;
 use crate::flags::anchored;
 use crate::host::Host;
 use crate::image_build::{Build, from_image};
+use crate::owners::{self, Owners};
 use crate::print;
 
 #[derive(clap::Subcommand)]
@@ -25,7 +26,11 @@ pub(crate) enum Action {
     },
     /// List the images
     #[command(alias = "list")]
-    Ls,
+    Ls {
+        /// For the operator, those of every key too, with their owners
+        #[arg(short, long)]
+        all: bool,
+    },
     /// Let every key use one of the operator's images
     Share {
         /// The image's name
@@ -56,7 +61,7 @@ impl Action {
                 from_image(host, NewImage { from: Some(reference), secret, ..NewImage::default() })
                     .await
             }
-            Self::Ls => host.show(&host.any().await?.list("/images").await?, table),
+            Self::Ls { all } => owners::show_named(host, ("/images?", all), table).await,
             Self::Share { name } => share(&name, true).await,
             Self::Unshare { name } => share(&name, false).await,
             Self::Rm { names } => {
@@ -67,7 +72,7 @@ impl Action {
     }
 }
 
-fn table(page: &Page<ImageInfo>) {
+fn table(owners: &Owners, images: &[ImageInfo]) {
     let row = |image: &ImageInfo| {
         [
             image.name.clone(),
@@ -82,5 +87,5 @@ fn table(page: &Page<ImageInfo>) {
             },
         ]
     };
-    print::table(["NAME", "STATE", "SIZE", "BUILT", "FROM"], page.items.iter().map(row));
+    owners.table(["NAME", "STATE", "SIZE", "BUILT", "FROM"], images, row);
 }

@@ -14,6 +14,7 @@ mod capture;
 mod commands;
 mod copy;
 mod denials;
+mod df;
 mod doctor;
 mod each;
 mod flags;
@@ -27,9 +28,11 @@ mod images;
 mod keys;
 mod local;
 mod mcp;
+mod owners;
 mod policy;
 mod print;
 mod progress;
+mod prune;
 mod reconnect;
 mod run;
 mod sandboxes;
@@ -43,6 +46,7 @@ mod timeline;
 mod trace;
 mod units;
 mod urls;
+mod usage;
 mod volumes;
 mod workspace;
 
@@ -112,6 +116,11 @@ enum Action {
     /// Create, list and revoke scoped API keys
     #[command(subcommand)]
     Key(keys::Action),
+    /// Show what the operator and each key hold and have used
+    Usage,
+    /// Show what takes up the data folder, and how much of it `prune` can free
+    Df,
+    Prune(prune::Prune),
     /// List and drain the hosts of a fleet
     #[command(subcommand)]
     Host(hosts::Action),
@@ -215,6 +224,9 @@ async fn perform(action: Action, host: &Host) -> Result<u8> {
         Action::Volume(action) => action.perform(host).await?,
         Action::Secret(action) => action.perform(host).await?,
         Action::Key(action) => action.perform(host).await?,
+        Action::Usage => usage::perform(host).await?,
+        Action::Df => df::perform(host).await?,
+        Action::Prune(prune) => prune.perform(host).await?,
         Action::Host(action) => action.perform(host).await?,
         Action::Fleet(action) => action.perform(host).await?,
         Action::Mcp(mcp) => mcp.perform(host).await?,

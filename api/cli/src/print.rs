@@ -32,17 +32,20 @@ pub(crate) fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) {
-    let shown = |row: [String; N]| {
-        row.map(|cell| if cell.is_empty() { "-".into() } else { printable(&cell) })
-    };
-    let rows: Vec<_> =
-        [headings.map(String::from)].into_iter().chain(rows.into_iter().map(shown)).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
+    columns(&headings, rows.into_iter().map(Vec::from));
+}
+
+/// The same, for a number of columns that varies. Each row has a cell for each heading.
+pub(crate) fn columns(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) {
+    let shown = |cell: &String| if cell.is_empty() { "-".into() } else { printable(cell) };
+    let first = Vec::from_iter(headings.iter().map(ToString::to_string));
+    let rows: Vec<Vec<_>> =
+        [first].into_iter().chain(rows).map(|row| row.iter().map(shown).collect()).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..headings.len()).map(|column| width(column).unwrap_or(0)).collect();
     for row in rows {
         let cells: Vec<_> =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         line(cells.join("  ").trim_end());
     }
 }

@@ -1,7 +1,7 @@
 //! The commands that make, list, stop and copy sandboxes.
 
 use caisson_client::{Client, escape, labelled, sandbox};
-use caisson_model::{Code, Fork, KeyInfo, NewSandbox, Page, Result, SandboxInfo};
+use caisson_model::{Fork, NewSandbox, Page, Result, SandboxInfo};
 use caisson_policy::{GrantSpec, PolicyChange, RuleSpec};
 use http::Method;
 use parking_lot::Mutex;
@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::each::each;
 use crate::flags::{Life, Reach, Shape, pair};
 use crate::host::Host;
+use crate::owners::{self, Owners};
 use crate::workspace::{self, Files};
 use crate::{ids, print, progress, snapshots, units};
 
@@ -208,12 +209,8 @@ impl Action {
             }
             Self::Ls { state, label } => {
                 let state = escape(&state.unwrap_or_default());
-                host.show(
-                    &client
-                        .list(&format!("{}&state={state}", labelled("/sandboxes", &label)))
-                        .await?,
-                    table,
-                )
+                let route = format!("{}&state={state}", labelled("/sandboxes", &label));
+                owners::show(host, &client, &client.list(&route).await?, table).await
             }
             Self::Inspect(one) => {
                 host.show(&client.get(&route(&one.sandbox).await?).await?, print::fields)
@@ -292,7 +289,7 @@ async fn delete_labelled(
 ) -> Result<()> {
     let mut found = client.list::<SandboxInfo>(&labelled("/sandboxes", labels)).await?.items;
     // A key is shown only its own. The operator is shown every key's too.
-    if found.iter().any(|info| info.key.is_some()) && is_operator(client).await? {
+    if Owners::of(client, &found).await?.has_others() {
         let kept = found.extract_if(.., |info| info.key.is_some()).count();
         print::aside(&format!(
             "kept {kept} of other keys; `caisson ls --label` lists them, and `rm` takes their ids"
@@ -308,15 +305,7 @@ async fn delete_labelled(
     outcome
 }
 
-/// Only the operator may list keys.
-async fn is_operator(client: &Client) -> Result<bool> {
-    match client.get::<Page<KeyInfo>>("/keys").await {
-        Err(error) if error.code() == Code::Forbidden => Ok(false),
-        listed => listed.map(|_| true),
-    }
-}
-
-pub(crate) fn table(page: &Page<SandboxInfo>) {
+pub(crate) fn table(owners: &Owners, sandboxes: &[SandboxInfo]) {
     let row = |info: &SandboxInfo| {
         [
             info.id.to_string(),
@@ -329,8 +318,5 @@ pub(crate) fn table(page: &Page<SandboxInfo>) {
             print::labels(&info.labels),
         ]
     };
-    print::table(
-        ["ID", "NAME", "STATE", "IMAGE", "SIZE", "CREATED", "LABELS"],
-        page.items.iter().map(row),
-    );
+    owners.table(["ID", "NAME", "STATE", "IMAGE", "SIZE", "CREATED", "LABELS"], sandboxes, row);
 }

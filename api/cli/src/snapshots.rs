@@ -11,6 +11,7 @@ use http::Method;
 use crate::each::each;
 use crate::flags::pair;
 use crate::host::Host;
+use crate::owners::{self, Owners};
 use crate::{ids, local, print, progress, units};
 
 /// Take a snapshot of a sandbox, or work with snapshots
@@ -149,7 +150,8 @@ impl Snapshot {
                 host.show(&progress::during("saving", client.post(&route, &new)).await?, id)
             }
             Action::Ls { label } => {
-                host.show(&client.list(&labelled("/snapshots", &label)).await?, table)
+                let page = client.list(&labelled("/snapshots", &label)).await?;
+                owners::show(host, &client, &page, table).await
             }
             Action::Inspect { snapshot } => {
                 host.show(&client.get(&route(&snapshot).await?).await?, print::fields)
@@ -218,7 +220,7 @@ pub(crate) async fn changes(
     })
 }
 
-fn table(page: &Page<SnapshotInfo>) {
+fn table(owners: &Owners, snapshots: &[SnapshotInfo]) {
     let row = |info: &SnapshotInfo| {
         [
             info.id.to_string(),
@@ -230,8 +232,5 @@ fn table(page: &Page<SnapshotInfo>) {
             print::labels(&info.labels),
         ]
     };
-    print::table(
-        ["ID", "NAME", "KIND", "SANDBOX", "ADDED", "TAKEN", "LABELS"],
-        page.items.iter().map(row),
-    );
+    owners.table(["ID", "NAME", "KIND", "SANDBOX", "ADDED", "TAKEN", "LABELS"], snapshots, row);
 }

@@ -1,11 +1,12 @@
 //! `caisson volume`.
 
 use caisson_client::{escape, labelled};
-use caisson_model::{NewVolume, Page, Result, VolumeInfo};
+use caisson_model::{NewVolume, Result, VolumeInfo};
 
 use crate::each::each;
 use crate::flags::pair;
 use crate::host::Host;
+use crate::owners::{self, Owners};
 use crate::print;
 
 #[derive(clap::Subcommand)]
@@ -31,6 +32,9 @@ Example:
         /// Only those with this label
         #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
         label: Vec<(String, String)>,
+        /// For the operator, those of every key too, with their owners
+        #[arg(short, long)]
+        all: bool,
     },
     /// Describe a volume
     Inspect {
@@ -55,8 +59,8 @@ impl Action {
                 let volume: VolumeInfo = client.post("/volumes", &new).await?;
                 host.show(&volume, |volume| print::line(&volume.name))
             }
-            Self::Ls { label } => {
-                host.show(&client.list(&labelled("/volumes", &label)).await?, table)
+            Self::Ls { label, all } => {
+                owners::show_named(host, (&(labelled("/volumes", &label) + "&"), all), table).await
             }
             Self::Inspect { name } => host.show(&client.get(&route(&name)).await?, print::fields),
             Self::Rm { names } => {
@@ -66,7 +70,7 @@ impl Action {
     }
 }
 
-fn table(page: &Page<VolumeInfo>) {
+fn table(owners: &Owners, volumes: &[VolumeInfo]) {
     let row = |volume: &VolumeInfo| {
         let users = match (&volume.writer, &volume.readers[..]) {
             (Some(writer), _) => format!("written by {writer}"),
@@ -84,5 +88,5 @@ fn table(page: &Page<VolumeInfo>) {
         ]
     };
     let headings = ["NAME", "STATE", "SIZE_MIB", "STORED", "COMMITTED", "LABELS"];
-    print::table(headings, page.items.iter().map(row));
+    owners.table(headings, volumes, row);
 }

@@ -17,6 +17,7 @@ use crate::modes;
 use crate::space::Space;
 
 pub const DAEMON: &str = "daemon";
+pub(crate) const DOWNLOADS: &str = "blobs";
 /// Each by the number that `statfs` gives. On these a file that is open only for reading cannot be
 /// locked, and SQLite's write-ahead log can be damaged.
 const NETWORK_FILE_SYSTEMS: [(FsWord, &str); 3] =
@@ -119,6 +120,11 @@ impl Folder {
 
     pub fn layers(&self) -> PathBuf {
         self.root.join("layers")
+    }
+
+    /// What pulls have fetched from registries.
+    pub fn downloads(&self) -> PathBuf {
+        self.root.join(DOWNLOADS)
     }
 
     pub fn output(&self, sandbox: &SandboxId) -> PathBuf {

@@ -5,9 +5,11 @@
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only the daemon's own crates use this")]
 
+mod inventory;
 mod layout;
 mod modes;
 mod space;
 
+pub use inventory::{Content, Inventory, Measured, is_download};
 pub use layout::{DAEMON, Folder};
 pub use space::{DiskLease, Level, Space};

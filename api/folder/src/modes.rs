@@ -8,7 +8,7 @@ use std::path::Path;
 /// The bit of a folder that is meant for everyone, such as `/tmp`.
 const STICKY: u32 = 0o1000;
 /// Each has logs beside it, whose names begin with its own.
-const DATABASES: [&str; 3] = ["caisson.db", "journal.db", "secrets.db"];
+pub(super) const DATABASES: [&str; 3] = ["caisson.db", "journal.db", "secrets.db"];
 const OTHERS: [&str; 8] =
     ["authority.pem", "blobs", "joining", "layers", "local", "output", "run", "token"];
 /// What may be there besides, and is the user's or the file system's.

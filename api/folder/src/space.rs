@@ -72,6 +72,10 @@ impl Space {
         fstatvfs(&self.ballast).map_or(u64::MAX, |disk| disk.f_blocks.saturating_mul(disk.f_frsize))
     }
 
+    pub fn free_bytes(&self) -> u64 {
+        self.measure().0
+    }
+
     pub fn level(&self) -> Level {
         match self.measure() {
             (free, reserve) if free < reserve / 2 => Level::Critical,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use caisson_agent_protocol::Request;
 use caisson_blobs::PinGuard;
-use caisson_catalog::images;
+use caisson_catalog::images::{self, BASE};
 use caisson_catalog::records::{Attachment, BaseRecord, Chains, ImageRecord, OwnedPolicy};
 use caisson_model::{Code, Owner, Result, Size, digest};
 
@@ -75,7 +75,7 @@ impl Host {
         let processor = digest(describe_processor(&self.resources).await?.as_bytes());
         let (layers, assets) = (image.chains.disk.join("+"), caisson_assets::FINGERPRINT);
         let key =
-            format!("base/{layers}/{vcpus}/{memory_mib}/{disk_mib}/{host}/{processor}/{assets}");
+            format!("{BASE}{layers}/{vcpus}/{memory_mib}/{disk_mib}/{host}/{processor}/{assets}");
         if image.settings.server.is_none() {
             return Ok(key);
         }

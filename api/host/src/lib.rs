@@ -15,6 +15,7 @@ mod bases;
 mod builder;
 pub mod builds;
 mod create;
+mod disk;
 mod fleet;
 mod fork;
 mod host;

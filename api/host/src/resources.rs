@@ -11,7 +11,7 @@ use caisson_catalog::keys::{self, QuotaDelta};
 use caisson_catalog::records::Chains;
 use caisson_credentials::{Credentials, Settings};
 use caisson_egress::{Authority, Dialer};
-use caisson_folder::{Folder, Level};
+use caisson_folder::{Folder, Inventory, Level};
 use caisson_journal::Journal;
 use caisson_keyring::Keyring;
 use caisson_launch::{Accel, JailConfig};
@@ -157,6 +157,11 @@ impl Resources {
     /// In a fleet, returns once the bucket has these layers.
     pub(crate) async fn upload(&self, chains: &Chains) -> Result<()> {
         self.layers.upload(chains.layers().cloned().collect()).await
+    }
+
+    pub(crate) async fn inventory(&self) -> Result<Inventory> {
+        let folder = self.folder.clone();
+        tokio::task::spawn_blocking(move || folder.inventory()).await?
     }
 
     pub fn room(&self) -> Room {

@@ -79,7 +79,7 @@ pub async fn create(
     let add = move |db: &Sql| {
         volumes::add(db, &owner, &record)?;
         replies::put_made(db, &receipt, &[&record.name])?;
-        volumes::describe(db, record)
+        volumes::describe(db, &owner, record)
     };
     resources.records().write(add).await
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
+use axum::http::Uri;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
@@ -172,6 +173,22 @@ impl<S: Sync> FromRequestParts<S> for Found<ListFilter> {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
         Ok(Self(list_filter(parts.uri.query().unwrap_or(""))?))
     }
+}
+
+/// In the query of a list whose names are each owner's own.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Whose {
+    /// For the operator, those of every key too.
+    #[serde(default)]
+    pub all: bool,
+}
+
+/// Parses the parameter `name` of a query by itself, and gives the rest of the query.
+pub(crate) fn take_parameter<T: DeserializeOwned>(uri: &Uri, name: &str) -> Result<(T, String)> {
+    let is_it = |pair: &&str| pair.split('=').next() == Some(name);
+    let (taken, rest): (Vec<_>, Vec<_>) = uri.query().unwrap_or("").split('&').partition(is_it);
+    Ok((parse_query(&taken.join("&"))?, rest.join("&")))
 }
 
 pub(crate) fn list_filter(query: &str) -> Result<ListFilter> {

@@ -1,13 +1,13 @@
 //! `/images`.
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
 use caisson_model::{ImageInfo, ImageUpdate, NewImage, Page};
 use caisson_service::Caisson;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Found, Input, Name, Paging, Params};
+use crate::extract::{Found, Input, Name, Paging, Whose, parse_query, take_parameter};
 use crate::problem::Answer;
 
 pub(crate) fn routes() -> OpenApiRouter {
@@ -26,12 +26,12 @@ async fn build_image(
 }
 
 /// List the images, with the progress of those that are being built.
-#[utoipa::path(get, path = "/images", params(Paging), responses((status = 200, body = Page<ImageInfo>)))]
-async fn list_images(
-    Found(caisson): Found<Caisson>,
-    Params(paging): Params<Paging>,
-) -> Answer<Json<Page<ImageInfo>>> {
-    Ok(Json(Page::of(caisson.images().await?, &paging.into())?))
+#[utoipa::path(get, path = "/images", params(Paging, Whose), responses((status = 200, body = Page<ImageInfo>)))]
+async fn list_images(Found(caisson): Found<Caisson>, uri: Uri) -> Answer<Json<Page<ImageInfo>>> {
+    let (Whose { all }, rest) = take_parameter(&uri, "all")?;
+    let filter = parse_query::<Paging>(&rest)?.into();
+    let images = if all { caisson.all_images().await } else { caisson.images().await };
+    Ok(Json(Page::of(images?, &filter)?))
 }
 
 /// Share one of the operator's images with every key, or stop that.

@@ -41,6 +41,7 @@ mod sse;
 mod terminal;
 mod trace;
 mod urls;
+mod usage;
 mod volumes;
 
 pub use server::{api, api_with, for_peers, serve, serve_connection};

@@ -4,7 +4,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
     approvals, builds, code, commands, files, hosts, images, keys, policy, ports, sandboxes,
-    secrets, snapshots, terminal, trace, urls, volumes,
+    secrets, snapshots, terminal, trace, urls, usage, volumes,
 };
 
 /// Each finds its caller's `Caisson` among the request's extensions.
@@ -26,6 +26,7 @@ pub fn routes() -> OpenApiRouter {
         .merge(secrets::routes())
         .merge(images::routes())
         .merge(builds::routes())
+        .merge(usage::routes())
         .merge(hosts::routes());
     OpenApiRouter::new().nest("/v1", v1)
 }

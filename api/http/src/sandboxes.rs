@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Found, Input, ListQuery, Params, list_filter, parse_query, raw};
+use crate::extract::{Found, Input, ListQuery, Params, list_filter, raw, take_parameter};
 use crate::problem::Answer;
 
 pub(crate) fn routes() -> OpenApiRouter {
@@ -52,10 +52,8 @@ async fn list_sandboxes(
     Found(caisson): Found<Caisson>,
     uri: Uri,
 ) -> Answer<Json<Page<SandboxInfo>>> {
-    let pairs = uri.query().unwrap_or("").split('&');
-    let (state, rest): (Vec<_>, Vec<_>) = pairs.partition(|pair| pair.starts_with("state="));
-    let InState { state } = parse_query(&state.join("&"))?;
-    Ok(Json(caisson.sandboxes(&list_filter(&rest.join("&"))?, state).await?))
+    let (InState { state }, rest) = take_parameter(&uri, "state")?;
+    Ok(Json(caisson.sandboxes(&list_filter(&rest)?, state).await?))
 }
 
 /// Read what a sandbox has used, also after it is deleted.

@@ -1,13 +1,13 @@
 //! `/volumes`.
 
 use axum::Json;
-use axum::http::StatusCode;
-use caisson_model::{ListFilter, NewVolume, Page, VolumeInfo};
+use axum::http::{StatusCode, Uri};
+use caisson_model::{NewVolume, Page, VolumeInfo};
 use caisson_service::Caisson;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Found, Input, ListQuery, Name};
+use crate::extract::{Found, Input, ListQuery, Name, Whose, list_filter, take_parameter};
 use crate::problem::Answer;
 
 pub(crate) fn routes() -> OpenApiRouter {
@@ -26,12 +26,11 @@ async fn create_volume(
 }
 
 /// List the caller's volumes.
-#[utoipa::path(get, path = "/volumes", params(ListQuery), responses((status = 200, body = Page<VolumeInfo>)))]
-async fn list_volumes(
-    Found(caisson): Found<Caisson>,
-    Found(filter): Found<ListFilter>,
-) -> Answer<Json<Page<VolumeInfo>>> {
-    Ok(Json(caisson.volumes(&filter).await?))
+#[utoipa::path(get, path = "/volumes", params(ListQuery, Whose), responses((status = 200, body = Page<VolumeInfo>)))]
+async fn list_volumes(Found(caisson): Found<Caisson>, uri: Uri) -> Answer<Json<Page<VolumeInfo>>> {
+    let (Whose { all }, rest) = take_parameter(&uri, "all")?;
+    let filter = list_filter(&rest)?;
+    Ok(Json(if all { caisson.all_volumes(&filter).await } else { caisson.volumes(&filter).await }?))
 }
 
 /// Describe a volume.

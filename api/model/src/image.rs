@@ -4,7 +4,7 @@ use caisson_policy::PolicySpec;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::id::BuildId;
+use crate::id::{BuildId, KeyId};
 use crate::image_config::ImageConfig;
 use crate::time::Time;
 
@@ -44,6 +44,9 @@ pub struct ImageUpdate {
 pub struct ImageInfo {
     /// Its name.
     pub name: String,
+    /// The id of the key that owns it, if one does.
+    #[schema(value_type = Option<String>)]
+    pub key: Option<KeyId>,
     /// Whether it can be used at once.
     pub state: ImageState,
     /// What its build is doing.

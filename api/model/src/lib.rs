@@ -10,6 +10,7 @@ mod build;
 mod checks;
 mod code;
 mod command;
+mod disk;
 mod error;
 mod event;
 mod event_text;
@@ -39,6 +40,9 @@ pub use build::{BuildInfo, BuildState, LogPiece, NewBuild};
 pub use checks::{check_env, check_labels, check_name, check_seconds, check_stored_env};
 pub use code::{CodeError, CodeEvent, CodeResult, ContextInfo, Display, Language, NewCode};
 pub use command::{CommandInfo, CommandState, NewCommand, Output, Stream, TerminalSize};
+pub use disk::{
+    DiskKind, DiskPart, DiskUsage, HostDisk, Prune, Pruned, PrunedItem, PrunedKind, UnknownFile,
+};
 pub use error::{Cause, Code, Error, Result};
 pub use event::{Attribution, Event, EventKind, TraceFilter};
 pub use file::{ByteStream, Change, ChangeKind, FileInfo, FileKind};
@@ -64,5 +68,5 @@ pub use secret::{
 pub use snapshot::{NewSnapshot, SnapshotInfo, SnapshotKind, SnapshotUpdate};
 pub use time::Time;
 pub use url::{NewUrl, UrlInfo};
-pub use usage::Usage;
+pub use usage::{OwnerUsage, Usage};
 pub use volume::{MAX_VOLUMES, NewVolume, VolumeInfo, VolumeMount, check_volumes};

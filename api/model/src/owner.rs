@@ -11,7 +11,7 @@ use crate::id::KeyId;
 const OPERATOR: &str = "operator";
 
 /// The operator, an API key, or the host itself.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Owner(String);
 

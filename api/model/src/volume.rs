@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::checks::check_name;
 use crate::error::{Error, Result};
-use crate::id::SandboxId;
+use crate::id::{KeyId, SandboxId};
 use crate::time::Time;
 
 /// How many volumes one sandbox can have.
@@ -36,6 +36,9 @@ pub struct NewVolume {
 pub struct VolumeInfo {
     /// Its name.
     pub name: String,
+    /// The id of the key that owns it, if one does.
+    #[schema(value_type = Option<String>)]
+    pub key: Option<KeyId>,
     /// Its capacity.
     pub size_mib: u32,
     /// The room that its layers take.

@@ -8,14 +8,13 @@ use std::time::Duration;
 use caisson_host::Host;
 use caisson_host::sandbox::Waiting;
 use caisson_model::{
-    Approval, ApprovalAnswer, ApprovalFilter, ApprovalId, Code, Error, HostState, Page, Result,
+    Approval, ApprovalAnswer, ApprovalFilter, ApprovalId, Code, Error, Page, Result,
 };
 use futures_util::future::join_all;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{StreamExt, TryStreamExt};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::approver::Approver;
 use crate::caisson::Caisson;
@@ -51,7 +50,7 @@ impl Caisson {
         let call = || Call::Approvals { approver: approver.clone(), filter: filter.clone() };
         let others = join_all(self.call_others::<Part>(call, LIST_TIMEOUT).await).await;
         let own = list_here(self.host(), &approver, filter)?;
-        let parts: Vec<_> = others.into_iter().flatten().chain([own]).collect();
+        let parts: Vec<_> = others.into_iter().flat_map(|(_, part)| part).chain([own]).collect();
         // Past the end of a part that was cut, the page would have gaps.
         let end =
             parts.iter().filter(|it| it.is_cut).filter_map(|it| Some(it.rows.last()?.0)).min();
@@ -88,7 +87,7 @@ impl Caisson {
         let call = || Call::Answer { approver: approver.clone(), id: id.clone(), answer };
         let calls = self.call_others::<()>(call, ANSWER_TIMEOUT).await;
         let mut outcomes: FuturesUnordered<_> = calls.into_iter().collect();
-        while let Some(outcome) = outcomes.next().await {
+        while let Some((_, outcome)) = outcomes.next().await {
             match outcome {
                 // A host of the release before has no approvals.
                 Err(error) if matches!(error.code(), Code::NotFound | Code::Unsupported) => {}
@@ -97,25 +96,6 @@ impl Caisson {
             }
         }
         Err(failure)
-    }
-
-    async fn call_others<T: DeserializeOwned>(
-        &self,
-        call: impl Fn() -> Call,
-        within: Duration,
-    ) -> Vec<impl Future<Output = Result<T>>> {
-        let (Some(peers), Some(fleet)) = (&self.shared.peers, &self.host().resources.fleet) else {
-            return Vec::new();
-        };
-        let mut others = fleet.read_peers().await.unwrap_or_else(|_| fleet.peers());
-        others.retain(|peer| !peers.is_self(peer) && peer.row.state != HostState::Lost);
-        let each = |peer: caisson_host::Peer| {
-            let silent =
-                Error::new(Code::Unavailable, format!("host {} does not answer", peer.name()));
-            let (remote, call) = (peers.remote(peer), call());
-            async move { timeout(within, remote.call(call)).await.unwrap_or(Err(silent)) }
-        };
-        others.into_iter().map(each).collect()
     }
 }
 

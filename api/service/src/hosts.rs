@@ -105,6 +105,8 @@ impl Caisson {
             Call::Answer { approver, id, answer } => {
                 answer_here(host, approver, &id, answer).await?
             }
+            Call::Disk => return Ok(json!(host.disk().await?)),
+            Call::PruneDownloads(wanted) => return Ok(json!(host.prune_downloads(&wanted).await?)),
             Call::Changed(Change::Hosts) => {
                 fleet.read_peers().await?;
                 host.forbid_fleet().await;

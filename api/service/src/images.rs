@@ -1,9 +1,10 @@
 //! Images, as a caller may make, share and delete them.
 
+use caisson_catalog::images;
 use caisson_catalog::records::{ImageRecord, OwnedPolicy};
 use caisson_host::Additions;
 use caisson_host::images::check_new_name;
-use caisson_model::{Code, Error, ImageInfo, ImageUpdate, NewImage, Result, image_source};
+use caisson_model::{Code, Error, ImageInfo, ImageUpdate, NewImage, Owner, Result, image_source};
 use caisson_policy::PolicySpec;
 
 use crate::caisson::Caisson;
@@ -24,7 +25,7 @@ impl Caisson {
                 return Err(Error::invalid("give `from` or `snapshot`"));
             }
             let name = name.unwrap_or_default();
-            return Ok(self.host().images.build_built_in(&name).await?.into());
+            return Ok(self.host().images.build_built_in(&name).await?.describe(&Owner::SHARED));
         }
         let name = name.or_else(|| from.clone());
         let name = name.ok_or_else(|| Error::invalid("give the image a `name`"))?;
@@ -57,14 +58,30 @@ impl Caisson {
         self.host().images.list(self.owner()).await
     }
 
+    /// The same, and for the operator, then those of each key.
+    pub async fn all_images(&self) -> Result<Vec<ImageInfo>> {
+        let mut all = self.images().await?;
+        if self.owner().scope().is_none() {
+            let stored = self.records().read(images::all).await?.into_iter();
+            let of_keys = stored.filter(|(owner, _)| owner.key().is_some());
+            all.extend(of_keys.map(|(owner, image)| image.describe(&owner)));
+        }
+        Ok(all)
+    }
+
     /// Shares one of the operator's images with every key, or stops that.
     pub async fn update_image(&self, name: &str, update: ImageUpdate) -> Result<ImageInfo> {
-        Ok(self.host().images.share(self.owner(), name, update.shared).await?.into())
+        Ok(self
+            .host()
+            .images
+            .share(self.owner(), name, update.shared)
+            .await?
+            .describe(self.owner()))
     }
 
     /// Gives one of the caller's own images another name too, in place of any image that has it.
     pub async fn tag_image(&self, name: &str, new_name: &str) -> Result<ImageInfo> {
-        Ok(self.host().images.tag(self.owner(), name, new_name).await?.into())
+        Ok(self.host().images.tag(self.owner(), name, new_name).await?.describe(self.owner()))
     }
 
     /// Deletes an image. Sandboxes and snapshots that descend from it keep what they need.
@@ -108,7 +125,7 @@ impl Caisson {
     ) -> Result<ImageInfo> {
         match shared {
             Some(true) => self.update_image(&image.info.name, ImageUpdate { shared: true }).await,
-            _ => Ok(image.into()),
+            _ => Ok(image.describe(self.owner())),
         }
     }
 }

@@ -10,7 +10,7 @@ use axum::http::{Request, Response};
 use caisson_host::{Host, Membership, Peer};
 use caisson_model::wire::Problem;
 use caisson_model::{
-    ApprovalAnswer, ApprovalFilter, Code, Error, HostState, LayerId, Result, SandboxId,
+    ApprovalAnswer, ApprovalFilter, Code, Error, HostState, LayerId, Prune, Result, SandboxId,
 };
 use caisson_peers::SendError;
 use futures_util::future::join_all;
@@ -59,6 +59,10 @@ pub enum Call {
     Undrain {
         host: String,
     },
+    /// What its data folder holds.
+    Disk,
+    /// Its part of a prune.
+    PruneDownloads(Prune),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

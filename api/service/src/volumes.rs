@@ -1,4 +1,4 @@
-//! Volumes. Each caller has its own names, and sees no other's.
+//! Volumes. Each caller has its own names, and uses no other's.
 
 use caisson_catalog::volumes;
 use caisson_model::{ListFilter, NewVolume, Page, Result, VolumeInfo};
@@ -21,13 +21,19 @@ impl Caisson {
     pub async fn volume(&self, name: &str) -> Result<VolumeInfo> {
         let (owner, name) = (self.owner().clone(), name.to_owned());
         self.records()
-            .read(move |db| volumes::describe(db, volumes::find(db, &owner, &name)?))
+            .read(move |db| volumes::describe(db, &owner, volumes::find(db, &owner, &name)?))
             .await
     }
 
     pub async fn volumes(&self, filter: &ListFilter) -> Result<Page<VolumeInfo>> {
         let (owner, filter) = (self.owner().clone(), filter.clone());
-        self.records().read(move |db| volumes::list(db, &owner, &filter)).await
+        self.records().read(move |db| volumes::list(db, Some(&owner), &filter)).await
+    }
+
+    /// For the operator, every owner's.
+    pub async fn all_volumes(&self, filter: &ListFilter) -> Result<Page<VolumeInfo>> {
+        let (owner, filter) = (self.owner().clone(), filter.clone());
+        self.records().read(move |db| volumes::list(db, owner.scope(), &filter)).await
     }
 
     /// Deletes a volume that no sandbox has, with all that it holds.

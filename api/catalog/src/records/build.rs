@@ -23,6 +23,15 @@ pub struct CachedDisk {
     pub chains: Chains,
     pub disk_mib: u32,
     pub taint_reason: Option<String>,
+    /// A client has sent it for a build that is yet to start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_upload: bool,
+}
+
+impl CachedDisk {
+    pub fn new(chains: Chains, disk_mib: u32, taint_reason: Option<String>) -> Self {
+        Self { chains, disk_mib, taint_reason, is_upload: false }
+    }
 }
 
 impl BuildRecord {

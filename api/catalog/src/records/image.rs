@@ -65,12 +65,13 @@ impl OwnedPolicy {
     }
 }
 
-impl From<ImageRecord> for ImageInfo {
-    fn from(image: ImageRecord) -> Self {
+impl ImageRecord {
+    pub fn describe(self, owner: &Owner) -> ImageInfo {
         let ImageFields { name, from, digest, bytes, created_at, shared, config, build } =
-            image.info;
-        Self {
+            self.info;
+        ImageInfo {
             name,
+            key: owner.key(),
             state: ImageState::Ready,
             progress: None,
             from,
@@ -78,9 +79,9 @@ impl From<ImageRecord> for ImageInfo {
             bytes,
             created_at,
             shared,
-            tainted: image.taint_reason.is_some(),
+            tainted: self.taint_reason.is_some(),
             config,
-            start: image.settings.server.map(|server| server.start),
+            start: self.settings.server.map(|server| server.start),
             build,
         }
     }

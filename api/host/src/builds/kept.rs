@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
 
-use caisson_blobs::layer_error;
+use caisson_blobs::{PinGuard, layer_error};
 use caisson_catalog::records::{CachedDisk, Chains};
 use caisson_dockerfile::MAX_CONTEXT_BYTES;
 use caisson_layer::{Chain, Kind, Layer, PAGE_SIZE, Run, Writer};
@@ -30,7 +30,8 @@ impl Uploads {
 
     pub async fn put(&self, name: &str, bytes: ByteStream) -> Result<()> {
         let file = spool(&self.resources, bytes, MAX_CONTEXT_BYTES, "the upload").await?;
-        write(&self.resources, &self.cache, upload_key(name)?, file, None).await
+        let (entry, bytes, _pin) = store(&self.resources, file).await?;
+        self.cache.put(upload_key(name)?, &CachedDisk { is_upload: true, ..entry }, bytes).await
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<ByteStream>> {
@@ -78,13 +79,19 @@ pub async fn write(
     file: File,
     taint_reason: Option<String>,
 ) -> Result<()> {
+    let (entry, bytes, _pin) = store(resources, file).await?;
+    cache.put(key, &CachedDisk { taint_reason, ..entry }, bytes).await
+}
+
+/// Also gives the size of the new layer, and its pin.
+async fn store(resources: &Resources, file: File) -> Result<(CachedDisk, u64, PinGuard)> {
     let disk_mib = u32::try_from((file.metadata()?.len() >> 20) + 1).map_err(Error::internal)?;
     let pin = resources.pin(&Chains::default()).await?;
     let storing = pin.clone();
     let store = move || storing.store(Kind::Disk, disk_mib, |out| as_layer(file, out));
     let stored = spawn_blocking(store).await??;
-    let entry = CachedDisk { chains: Chains::of_disk(vec![stored.id]), disk_mib, taint_reason };
-    cache.put(key, &entry, stored.bytes).await
+    let chains = Chains::of_disk(vec![stored.id]);
+    Ok((CachedDisk::new(chains, disk_mib, None), stored.bytes, pin))
 }
 
 /// Zeros fill the last page, and the attachment is the length without them.

@@ -100,7 +100,7 @@ impl Stages<'_> {
             Some(disk) => disk.chains,
             None => {
                 let (chains, _pin) = empty_disk(&self.machine.host.resources).await?;
-                let disk = CachedDisk { chains, disk_mib: EMPTY_DISK_MIB, taint_reason: None };
+                let disk = CachedDisk::new(chains, EMPTY_DISK_MIB, None);
                 self.cache.put(key, &disk, 0).await.map(|()| disk.chains)?
             }
         };
@@ -123,7 +123,7 @@ impl Stages<'_> {
         for (at, step) in (2..).zip(&stage.steps) {
             disk = self.step(&disk, step, &title(at, &step.text)).await?;
         }
-        let CachedDisk { chains, disk_mib, taint_reason } = disk;
+        let CachedDisk { chains, disk_mib, taint_reason, .. } = disk;
         Ok(ImageRecord {
             settings: Settings { server: base.settings.server, ..(&stage.config).into() },
             info: ImageFields { config: Some(stage.config), ..ImageFields::default() },
@@ -197,7 +197,7 @@ impl Stages<'_> {
         let (saved, record) = (guest.0.save_disk().await?, guest.0.record()?);
         let (disk_mib, taint_reason) =
             (record.info.size.disk_mib, record.info.taint_reason.clone());
-        let after = CachedDisk { chains: saved.chains.disk_only(), disk_mib, taint_reason };
+        let after = CachedDisk::new(saved.chains.disk_only(), disk_mib, taint_reason);
         cache.put(if was_denied { denied_key } else { key }, &after, saved.disk_bytes).await?;
         log.done();
         Ok(after)
@@ -240,7 +240,7 @@ fn sources(action: &Action) -> Vec<&Source> {
 
 fn disk_of(image: &ImageRecord) -> CachedDisk {
     let (chains, taint_reason) = (image.chains.clone(), image.taint_reason.clone());
-    CachedDisk { chains, disk_mib: image.disk_mib, taint_reason }
+    CachedDisk::new(chains, image.disk_mib, taint_reason)
 }
 
 fn config_of(image: &ImageRecord) -> ImageConfig {

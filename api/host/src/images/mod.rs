@@ -10,6 +10,7 @@ mod store;
 
 pub(crate) use build::empty_disk;
 pub use builtin::DEFAULT;
+pub(crate) use oci::prune_downloads;
 pub(crate) use progress::Progress;
 pub use size::DEFAULT_MEMORY_MIB;
 pub(crate) use size::{EMPTY_DISK_MIB, Wanted};

@@ -258,9 +258,9 @@ impl Images {
         let built_in = [Owner::SHARED, self.owner_of_built_in(DEFAULT)];
         let operator = caller.scope().map(|_| Owner::operator());
         for owner in built_in.iter().chain(&operator).chain([caller]) {
-            let (is_anothers, owner) = (operator.as_ref() == Some(owner), owner.clone());
-            let records = self.resources.records().read(move |db| images::list(db, &owner));
-            for mut image in records.await?.into_iter().map(ImageInfo::from) {
+            let (is_anothers, listed) = (operator.as_ref() == Some(owner), owner.clone());
+            let records = self.resources.records().read(move |db| images::list(db, &listed));
+            for mut image in records.await?.into_iter().map(|image| image.describe(owner)) {
                 if is_anothers {
                     (image.from, image.build) = (None, None);
                 }
@@ -275,6 +275,7 @@ impl Images {
             if owner == caller || built_in.contains(owner) {
                 let image = all.entry(name.clone()).or_insert_with(|| unbuilt(name));
                 (image.state, image.progress) = (ImageState::Building, Some(progress.clone()));
+                image.key = image.key.take().or(owner.key());
             }
         }
         Ok(all.into_values().collect())

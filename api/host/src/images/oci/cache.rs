@@ -4,11 +4,13 @@
 //! file, or a manifest that named another's private layer would be given it.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use caisson_folder::{Measured, is_download};
 use caisson_model::{Code, Error, Owner, Result};
 use futures_util::TryStreamExt;
 use tokio::io::{AsyncWriteExt, BufWriter};
@@ -31,7 +33,7 @@ pub(super) struct Cache<'a> {
 
 impl<'a> Cache<'a> {
     pub fn open(resources: &Resources, owner: &'a Owner) -> Result<Self> {
-        let folder = resources.folder.root().join("blobs");
+        let folder = resources.folder.downloads();
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         let limit = resources.config.limits.blob_cache_mib.saturating_mul(1 << 20);
         Ok(Self { folder, owner, limit })
@@ -90,25 +92,45 @@ impl<'a> Cache<'a> {
 
     /// Removes the files that were used longest ago, until the rest are within the limit.
     pub fn trim(&self) -> Result<()> {
-        let mut files = Vec::new();
-        for entry in fs::read_dir(&self.folder)? {
-            let path = entry?.path();
-            // Another process may be trimming too.
-            if let Ok(metadata) = path.metadata() {
-                files.push((metadata.modified()?, metadata.len(), path));
-            }
-        }
-        files.sort_unstable();
+        let mut files = list(&self.folder)?;
+        files.sort_by_key(|(_, file)| file.modified().ok());
         let mut total = 0_u64;
-        for (_, size, path) in files.into_iter().rev() {
-            total = total.saturating_add(size);
-            let idle = || File::open(&path).is_ok_and(|file| file.try_lock().is_ok());
-            if (total > self.limit || size == 0) && idle() {
+        for (path, file) in files.into_iter().rev() {
+            total = total.saturating_add(file.len());
+            if (total > self.limit || file.len() == 0) && is_idle(&path) {
                 let _ = fs::remove_file(&path);
             }
         }
         Ok(())
     }
+}
+
+/// Removes the files that were last used `age` ago or earlier, unless it is a dry run. A pull that
+/// has one open goes on with it.
+pub fn prune_downloads(resources: &Resources, age: Duration, dry_run: bool) -> Result<Measured> {
+    let mut gone = Measured::default();
+    for (path, file) in list(&resources.folder.downloads())? {
+        let is_old = file.modified()?.elapsed().unwrap_or_default() >= age;
+        if is_old && is_idle(&path) && (dry_run || fs::remove_file(&path).is_ok()) {
+            gone.add(&file);
+        }
+    }
+    Ok(gone)
+}
+
+fn list(folder: &Path) -> Result<Vec<(PathBuf, fs::Metadata)>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?.collect::<io::Result<Vec<_>>>()?,
+    };
+    let ours = entries.iter().filter(|entry| is_download(&entry.file_name().to_string_lossy()));
+    // Another process may be removing them too.
+    Ok(ours.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))).collect())
+}
+
+/// Whether no pull is writing or checking it.
+fn is_idle(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| file.try_lock().is_ok())
 }
 
 /// Appends the blob from `kept` on. What arrived stays in the file if the download breaks.

@@ -15,5 +15,6 @@ mod registry;
 mod source;
 mod transport;
 
+pub use cache::prune_downloads;
 pub use order::Order;
 pub use pull::build;
