@@ -6,12 +6,15 @@ use std::path::PathBuf;
 
 use caisson_daemon::Daemon;
 use caisson_model::{Error, Result};
+use caisson_service::Config;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::host::Host;
+use crate::print;
 use crate::signals::Signals;
+use crate::stdin::read_stdin;
 
 /// Serve the HTTP API
 #[derive(clap::Args)]
@@ -29,6 +32,10 @@ pub(crate) struct Serve {
     /// Listen beyond loopback without TLS, so that tokens travel in the clear
     #[arg(long)]
     allow_plain_http: bool,
+    /// Serve only the program that starts this: print the URL, and when stdin ends, delete every
+    /// sandbox and exit. Any number of these may share a data folder
+    #[arg(long, conflicts_with_all = ["tls_cert", "tls_key", "allow_plain_http"])]
+    private: bool,
     /// What to log, such as `debug` or `caisson=debug`
     #[arg(long, default_value = "caisson=info", value_name = "FILTER", env = "CAISSON_LOG")]
     log: String,
@@ -55,6 +62,9 @@ impl Serve {
     pub async fn perform(self, host: &Host) -> Result<()> {
         let mut signals = Signals::listen()?;
         let mut config = host.config()?;
+        if self.private {
+            return serve_privately(config, self.listen, signals).await;
+        }
         config.api.tls_cert = self.tls_cert.or(config.api.tls_cert);
         config.api.tls_key = self.tls_key.or(config.api.tls_key);
         config.api.allow_plain_http |= self.allow_plain_http;
@@ -65,6 +75,27 @@ impl Serve {
         };
         daemon.serve(stop).await
     }
+}
+
+/// The kernel ends stdin however the program at its other end dies.
+async fn serve_privately(
+    mut config: Config,
+    listen: SocketAddr,
+    mut signals: Signals,
+) -> Result<()> {
+    // A certificate and a domain for URLs are those of the data folder's own daemon.
+    (config.api.tls_cert, config.api.tls_key, config.api.url_domain) = (None, None, None);
+    let daemon = Daemon::start_private(config, listen).await?;
+    print::line(&format!("http://{}", daemon.address()?));
+    let mut input = read_stdin();
+    let ended = async move { while input.recv().await.is_some() {} };
+    let stop = async {
+        tokio::select! {
+            _ = signals.next() => {}
+            () = ended => {}
+        }
+    };
+    daemon.serve(stop).await
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

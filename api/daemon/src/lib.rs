@@ -50,15 +50,7 @@ impl Daemon {
     /// Claims the address and the data folder, and adopts what an earlier daemon left there.
     pub async fn start(mut config: Config, listen: SocketAddr) -> Result<Self> {
         let tls = Tls::configured(&config.api, listen)?;
-        let listener = TcpListener::bind(listen).await.map_err(|error| {
-            let remedy = match error.kind() {
-                io::ErrorKind::AddrInUse => {
-                    "stop what uses the port, or choose another with --listen"
-                }
-                _ => "choose another address with --listen",
-            };
-            Error::new(Code::Unavailable, format!("cannot listen on {listen}: {error}; {remedy}"))
-        })?;
+        let listener = bind(listen).await?;
         let address = listener.local_addr()?;
         let token = token_from_environment()?;
         let mut peers = None;
@@ -76,6 +68,22 @@ impl Daemon {
         let scheme = if tls.is_some() { "https" } else { "http" };
         caisson.publish_url(&format!("{scheme}://{address}"))?;
         Ok(Self { caisson, listener, authenticator, tls, peers })
+    }
+
+    /// Serves one program, in plain HTTP. It shares the data folder as `caisson run` does, so no
+    /// other client finds it, and its sandboxes end with it.
+    pub async fn start_private(config: Config, listen: SocketAddr) -> Result<Self> {
+        if !listen.ip().to_canonical().is_loopback() {
+            return Err(Error::invalid("a private daemon listens only on loopback"));
+        }
+        if config.is_fleets()? {
+            let message = "this is a host of a fleet; start its daemon with `caisson serve`";
+            return Err(Error::new(Code::Unavailable, message));
+        }
+        let listener = bind(listen).await?;
+        let caisson = Caisson::open_private(config, listener.local_addr()?.port()).await?;
+        let authenticator = Authenticator::new(caisson.clone(), token_from_environment()?)?;
+        Ok(Self { caisson, listener, authenticator, tls: None, peers: None })
     }
 
     /// The address on which it listens.
@@ -143,6 +151,16 @@ impl Daemon {
         fronts_with(open, &self.caisson, &self.authenticator)
             .layer(middleware::from_fn_with_state(self.caisson.clone(), metrics::count))
     }
+}
+
+async fn bind(listen: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(listen).await.map_err(|error| {
+        let remedy = match error.kind() {
+            io::ErrorKind::AddrInUse => "stop what uses the port, or choose another with --listen",
+            _ => "choose another address with --listen",
+        };
+        Error::new(Code::Unavailable, format!("cannot listen on {listen}: {error}; {remedy}"))
+    })
 }
 
 /// Sandboxes' URLs, and every route that needs a token.

@@ -21,15 +21,21 @@ impl Caisson {
     /// Opens it for this process, whose sandboxes end with it. A daemon and other programs may be
     /// using it at the same time.
     pub async fn open(config: Config) -> Result<Self> {
-        Self::open_as(config, None).await
+        Self::open_as(config, None, false).await
+    }
+
+    /// The same, for a process that serves the API on `port`, which no guest may reach.
+    pub async fn open_private(config: Config, port: u16) -> Result<Self> {
+        Self::open_as(config, Some(port), false).await
     }
 
     /// Opens it as its one daemon, whose `port` no guest may reach, and adopts what the last one left.
     pub async fn open_daemon(config: Config, port: u16) -> Result<Self> {
-        Self::open_as(config, Some(port)).await
+        Self::open_as(config, Some(port), true).await
     }
 
-    async fn open_as(config: Config, daemon_port: Option<u16>) -> Result<Self> {
+    async fn open_as(config: Config, port: Option<u16>, is_daemon: bool) -> Result<Self> {
+        let daemon_port = port.filter(|_| is_daemon);
         let dialer = match config.stand_in.clone() {
             Some(stand_in) => Dialer::confined(&config.upstream, stand_in),
             None => Dialer::new(&config.upstream),
@@ -37,13 +43,13 @@ impl Caisson {
         let dialer = Arc::new(dialer.map_err(Error::invalid)?);
         // Nor may an embedding program's guests reach a daemon that shares the folder.
         let neighbour = config.daemon_url()?.and_then(|url| url.rsplit(':').next()?.parse().ok());
-        daemon_port.into_iter().chain(neighbour).for_each(|port| dialer.forbid_port(port));
-        let url_domain = daemon_port.map(|port| UrlDomain::new(&config.api, port)).transpose()?;
+        port.into_iter().chain(neighbour).for_each(|port| dialer.forbid_port(port));
+        let url_domain = port.map(|port| UrlDomain::new(&config.api, port)).transpose()?;
         let grants = config.load_grants()?;
         config.registries.check(&grants).map_err(Error::invalid)?;
         let mut data_dir = config.data_dir()?;
         // Only a daemon joins a fleet. Any other process keeps its records beside that one's.
-        if daemon_port.is_none() && config.is_fleets()? {
+        if !is_daemon && config.is_fleets()? {
             data_dir.push("local");
         }
         let (mut stores, mut fleet) = (None, None);
@@ -64,7 +70,7 @@ impl Caisson {
             data_dir,
             keyring: config.key_file.as_deref().map(Keyring::load).transpose()?.unwrap_or_default(),
             fleet,
-            is_daemon: daemon_port.is_some(),
+            is_daemon,
             accel: config.accel,
             jail: config.jail.clone(),
             cpu_model: config.cpu_model,
@@ -82,7 +88,7 @@ impl Caisson {
         if let Some(peers) = &peers {
             host.resources.background(fleet::take_due(peers.clone()));
         }
-        if daemon_port.is_some() {
+        if is_daemon {
             host.resources.background(rule_secrets::sweep(host.clone()));
         }
         let signing_key = Default::default();
