@@ -13,15 +13,13 @@ pub(crate) struct Found {
     pub record: SecretRecord,
     /// Gets its tokens, if it is of a kind that has any.
     pub renewer: Arc<Renewer>,
-    /// The only forms in which it may be injected, if it is the operator's and a key uses it.
+    /// It is the operator's, as a registry's login is too, and a key uses it.
+    pub is_shared: bool,
+    /// The only forms in which that key may inject it. A login's form is set by its grant.
     pub forms: Option<Vec<Form>>,
 }
 
 impl Found {
-    pub fn is_shared(&self) -> bool {
-        self.forms.is_some()
-    }
-
     /// Whether a rule for `host` may inject it in this way.
     pub fn check(&self, host: &HostPattern, injection: &Injection) -> Result<()> {
         self.check_host(host)?;
@@ -41,7 +39,7 @@ impl Found {
     /// The error for a value that cannot be read. A key is not told of the host's files.
     pub fn unread(&self, error: Error) -> Error {
         let error = error.during(format_args!("secret {:?}", self.record.name));
-        if !self.is_shared() {
+        if !self.is_shared {
             return error;
         }
         tracing::warn!(%error, "cannot read a shared secret");

@@ -137,8 +137,7 @@ impl Credentials {
     /// The value of `owner`'s own secret, if it may be sent to `host`.
     pub async fn get(&self, owner: &Owner, name: &str, host: HostPattern) -> Result<Secret> {
         let found = self.0.recall(owner, name).await?;
-        let found =
-            found.filter(|it| !it.is_shared()).ok_or_else(|| found::missing(name, &host))?;
+        let found = found.filter(|it| !it.is_shared).ok_or_else(|| found::missing(name, &host))?;
         found.check_host(&host)?;
         found.check_use(false)?;
         let source = found.record.source.clone();
@@ -173,7 +172,7 @@ impl Credentials {
                             .values
                             .read(&found.record.source)
                             .map_err(|it| found.unread(it))?;
-                        all.shared.extend(found.is_shared().then(|| name.clone()));
+                        all.shared.extend(found.is_shared.then(|| name.clone()));
                         Ok(value.map(Revealed))
                     });
                     match given {

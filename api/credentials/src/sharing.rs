@@ -70,8 +70,9 @@ pub(crate) fn describe(sharing: &SecretSharing) -> String {
     forms.join("; or ")
 }
 
-/// The other secrets that go to a host which gets a shared one. A key could store a guess at an echo
-/// of that, and see from the mask whether it was right. The gateway refuses them too.
+/// The other secrets that go to a host which gets a shared one, or a registry's login. A key could
+/// store a guess at an echo of that, and see from the mask whether it was right. The gateway refuses
+/// them too.
 pub(crate) fn beside_shared<'a>(
     uses: &'a BTreeMap<String, Vec<(HostPattern, Injection)>>,
     shared: &BTreeSet<String>,
@@ -81,7 +82,8 @@ pub(crate) fn beside_shared<'a>(
     let clash = |(name, uses): (&'a String, &'a Vec<(HostPattern, Injection)>)| {
         let host = taken.iter().find(|taken| uses.iter().any(|(host, _)| host.covers(taken)))?;
         let message = format!(
-            "secret {name:?} cannot go to {host}, which gets a shared secret; use one or the other"
+            "secret {name:?} cannot go to {host}, which gets a shared secret or the operator's \
+             login; use one or the other"
         );
         Some((name.as_str(), Error::policy(message)))
     };

@@ -180,6 +180,7 @@ impl Store {
         let own = |owner: &Owner, record: SecretRecord| Found {
             renewer: self.renewals.of_stored(owner, &record),
             record,
+            is_shared: user.owner.scope().is_some_and(|key| key != owner),
             forms: None,
         };
         if name.starts_with(REGISTRY_SECRET_PREFIX) {
@@ -196,7 +197,9 @@ impl Store {
         }
         let operator = Owner::operator();
         let found = match self.configured.get(name).cloned() {
-            Some((record, renewer)) => Some(Ok(Found { record, renewer, forms: None })),
+            Some((record, renewer)) => {
+                Some(Ok(Found { record, renewer, is_shared: user.owner != operator, forms: None }))
+            }
             None => stored(&operator)?.map(|record| Ok(own(&operator, record?))),
         };
         if user.owner == operator {

@@ -143,6 +143,11 @@ impl Vmm {
         }
     }
 
+    /// The secrets whose hosts its gateway masks for no other.
+    pub fn shared_secrets(&self) -> Vec<String> {
+        self.read(|state| state.gateway.config.shared.iter().cloned().collect())
+    }
+
     /// The value that its gateway has for a secret.
     pub fn secret(&self, name: &str) -> Option<String> {
         self.read(|state| Some(state.gateway.config.secrets.get(name)?.as_ref()?.0.expose().into()))
