@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use caisson_model::wire::Problem;
+use caisson_model::wire::{Piece, Problem};
 use serde_json::{Map, Value, json};
 use utoipa::OpenApi;
 
@@ -10,7 +10,7 @@ use crate::problem;
 use crate::routes::routes;
 
 #[derive(OpenApi)]
-#[openapi(info(title = "caisson"), components(schemas(Problem)))]
+#[openapi(info(title = "caisson"), components(schemas(Piece, Problem)))]
 struct Common;
 
 pub fn document() -> Value {

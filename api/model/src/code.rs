@@ -61,7 +61,7 @@ pub struct CodeResult {
     /// Its errors, likewise.
     pub stderr: String,
     /// What it displayed, and its last expression's value. Each maps media types to data.
-    #[schema(value_type = Vec<Object>)]
+    #[schema(value_type = Vec<BTreeMap<String, Value>>)]
     pub results: Vec<Display>,
     /// Why it did not finish.
     pub error: Option<CodeError>,

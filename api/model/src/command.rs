@@ -38,6 +38,7 @@ pub struct NewCommand {
     /// The agent's tool call that this serves. The trace repeats it.
     pub tool_call_id: Option<String>,
     /// Opens the sandbox to these grants until the command ends. Needs `timeout_seconds`.
+    #[schema(value_type = Vec<caisson_policy::GrantOrTool>)]
     pub grants: Vec<GrantSpec>,
     /// Answers at once. Unless `stdin` is given, its input stays open until it is closed.
     pub background: bool,

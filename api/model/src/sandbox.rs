@@ -99,10 +99,10 @@ pub struct Fork {
     /// Their policy; the parent's by default.
     pub policy: Option<PolicySpec>,
     /// Rules to add to that policy, after its own.
-    #[schema(value_type = Vec<Value>)]
+    #[schema(value_type = Vec<caisson_policy::RuleOrHost>)]
     pub allow: Vec<RuleSpec>,
     /// Grants to add to it.
-    #[schema(value_type = Vec<Value>)]
+    #[schema(value_type = Vec<caisson_policy::GrantOrTool>)]
     pub grants: Vec<GrantSpec>,
     /// Gives each the rest of its budget to itself. By default a budget with the same limit as the
     /// parent's is shared with the parent, and with all that descends from it.

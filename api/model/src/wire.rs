@@ -62,7 +62,7 @@ pub fn status(code: Code) -> StatusCode {
 }
 
 /// The data of a `stdout` or `stderr` event.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Piece {
     /// Where in its stream it begins.
     pub offset: u64,

@@ -147,3 +147,11 @@ fn each_kind_of_break_is_found_and_an_addition_is_none() {
         assert!(!read(&old).breaks(&read(&old.replace(name, "\"other\""))).is_empty(), "{name}");
     }
 }
+
+#[test]
+fn each_reason_in_the_document_is_one_that_is_sent() {
+    let document = caisson_http::document();
+    let words = &document["components"]["schemas"]["Reason"]["enum"];
+    let reasons: Vec<caisson_policy::Reason> = serde_json::from_value(words.clone()).unwrap();
+    assert!(reasons.contains(&caisson_policy::Reason::HostNotAllowed));
+}

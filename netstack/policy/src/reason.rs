@@ -8,7 +8,7 @@ macro_rules! reasons {
     ($($(#[$attribute:meta])* $variant:ident = $word:literal,)*) => {
         /// A stable word for a denial or a failure.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+        #[cfg_attr(feature = "schema", derive(utoipa::ToSchema), schema(rename_all = "snake_case"))]
         #[non_exhaustive]
         pub enum Reason {
             $($(#[$attribute])* #[serde(rename = $word)] $variant,)*

@@ -13,10 +13,10 @@ use crate::{GrantSpec, PolicyError, PolicySpec, RuleSpec};
 #[serde(default, deny_unknown_fields)]
 pub struct PolicyChange {
     /// Rules to add, after the others.
-    #[cfg_attr(feature = "schema", schema(value_type = Vec<Value>))]
+    #[cfg_attr(feature = "schema", schema(value_type = Vec<crate::RuleOrHost>))]
     pub allow: Vec<RuleSpec>,
     /// Grants to add. One that only lists packages adds those to the tool's grant.
-    #[cfg_attr(feature = "schema", schema(value_type = Vec<Value>))]
+    #[cfg_attr(feature = "schema", schema(value_type = Vec<crate::GrantOrTool>))]
     pub grants: Vec<GrantSpec>,
     /// Fields to set, each with its value in TOML: `allow[0].private=true`, `budget.requests=200`.
     pub set: Vec<String>,

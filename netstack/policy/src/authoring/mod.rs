@@ -32,6 +32,8 @@ pub use grants::{Expansion, Grants, Registries, Registry, Site, expand};
 pub use learn::{Learned, Refused, learn, learn_under};
 pub use remedy::remedy;
 pub use sigv4::SigningPermit;
+#[cfg(feature = "schema")]
+pub use spec::forms::{GrantOrTool, RuleOrHost};
 pub use spec::{
     GrantSpec, GraphqlSpec, JsonTest, McpKind, McpSpec, REGISTRY_SECRET_PREFIX, is_git_ref,
     matches_stars,

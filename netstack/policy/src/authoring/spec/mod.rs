@@ -64,8 +64,9 @@ tables!(crate::SigV4Spec);
 tables!(PolicySpec, BudgetSpec, RuleSpec, InjectSpec, GrantSpec);
 
 #[cfg(feature = "schema")]
-#[allow(dead_code, reason = "these only describe the short forms to OpenAPI")]
-pub(crate) mod forms {
+#[doc(hidden)]
+#[allow(missing_docs, reason = "these only describe the short forms to OpenAPI")]
+pub mod forms {
     /// A rule, or `HOST[:PORT]` for short.
     #[derive(serde::Serialize, utoipa::ToSchema)]
     #[serde(untagged)]
