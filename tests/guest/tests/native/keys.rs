@@ -198,10 +198,11 @@ fn every_route_refuses_no_key_a_wrong_key_a_revoked_key_and_another_owners() {
         let ask = |holder: &Holder| status(&holder.send(method, &path, headers, body));
         assert_eq!([&nobody, &wrong, &revoked].map(ask), [401; 3], "{method} {route}");
 
-        let operators = ["/v1/keys", "/v1/hosts", "/metrics", "/v1/images/{"]
-            .iter()
-            .any(|it| route.starts_with(it))
-            || route.ends_with("/sharing");
+        let operators =
+            ["/v1/keys", "/v1/hosts", "/v1/disk", "/v1/prune", "/metrics", "/v1/images/{"]
+                .iter()
+                .any(|it| route.starts_with(it))
+                || route.ends_with("/sharing");
         // Each owner has its own names for secrets, so a `PUT` of one touches no other's.
         if operators {
             assert_eq!(ask(&owner), 403, "{method} {route}");

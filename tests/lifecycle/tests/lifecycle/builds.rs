@@ -8,7 +8,7 @@ use crate::HOST;
 const SLOW: &str = "FROM busybox\nRUN echo one\nRUN sleep 100\n";
 
 /// Posts a build whose context has a Dockerfile and one `file`.
-async fn post(api: &Api, mut new: Value, dockerfile: &str, file: &str) -> Reply {
+pub async fn post(api: &Api, mut new: Value, dockerfile: &str, file: &str) -> Reply {
     let mut tar = tar::Builder::new(Vec::new());
     for (name, text) in [("Dockerfile", dockerfile), ("file", file)] {
         let mut header = tar::Header::new_gnu();
@@ -27,12 +27,12 @@ async fn post(api: &Api, mut new: Value, dockerfile: &str, file: &str) -> Reply 
     api.call("POST", "/v1/builds", body).await
 }
 
-async fn start(api: &Api, dockerfile: &str) -> String {
+pub async fn start(api: &Api, dockerfile: &str) -> String {
     let build = post(api, json!({ "background": true }), dockerfile, "").await.json(202);
     format!("/v1/builds/{}", build["id"].as_str().unwrap())
 }
 
-async fn list(api: &Api, what: &str) -> Vec<Value> {
+pub async fn list(api: &Api, what: &str) -> Vec<Value> {
     api.get(&format!("/v1/{what}")).await.json(200)["items"].as_array().unwrap().clone()
 }
 
@@ -41,14 +41,14 @@ async fn image(api: &Api, name: &str) -> Option<Value> {
 }
 
 /// Of the last build: how many steps came from the cache, and whether it had a machine.
-async fn last_build(api: &Api) -> (usize, bool) {
+pub async fn last_build(api: &Api) -> (usize, bool) {
     let build = list(api, "builds").await.pop().unwrap();
     let log = list(api, &format!("builds/{}/log", build["id"].as_str().unwrap())).await;
     let cached = log.iter().map(|piece| piece["text"].as_str().unwrap().matches(" CACHED").count());
     (cached.sum(), !build["sandbox"].is_null())
 }
 
-async fn key(operator: &Api) -> Api {
+pub async fn key(operator: &Api) -> Api {
     let key = operator.post("/v1/keys", json!({})).await.json(201);
     operator.with("authorization", format!("Bearer {}", key["token"].as_str().unwrap()))
 }

@@ -5,11 +5,14 @@
 mod approvals;
 mod builds;
 mod checkpoints;
+mod disk;
 mod fleet;
 mod full_host;
 mod model;
+mod owners;
 mod races;
 mod records;
+mod registry_logins;
 mod restarts;
 mod seeds;
 mod volumes;

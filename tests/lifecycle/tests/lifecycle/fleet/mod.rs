@@ -1,5 +1,6 @@
 //! Several hosts, with one catalog and one bucket.
 
+mod disk;
 mod model;
 mod moves;
 mod outages;
