@@ -2,7 +2,7 @@
 
 use caisson_client::{Client, escape};
 use caisson_model::text::printable;
-use caisson_model::{BuildInfo, Code, Error, LogPiece, Page, Result};
+use caisson_model::{BuildInfo, Code, Error, LogPiece, Result};
 use futures_util::TryStreamExt;
 
 use crate::each::each;

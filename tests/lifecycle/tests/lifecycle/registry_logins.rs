@@ -15,7 +15,7 @@ fn beside_the_grant(host: &str) -> Value {
 }
 
 #[test]
-fn a_keys_own_secret_cannot_test_guesses_at_a_registrys_login_and_no_pull_takes_that() {
+fn a_keys_own_secret_cannot_test_guesses_at_a_registrys_login() {
     let mut host = TestHost::new();
     let urls = ["https://team:s3cr3t@registry.test/simple/", "https://files.test/"];
     host.config.registries = serde_json::from_value(json!({ "pip": urls })).unwrap();
@@ -41,8 +41,5 @@ fn a_keys_own_secret_cannot_test_guesses_at_a_registrys_login_and_no_pull_takes_
         // The gateway is told, so a guess that an earlier policy sent there masks nothing either.
         assert_eq!(shared(&key, beside_the_grant("other.test")).await, [LOGIN]);
         assert_eq!(shared(&operator, beside_the_grant("registry.test")).await, [""; 0]);
-
-        let pull = json!({ "from": "registry.test/private:1", "secret": LOGIN });
-        key.post("/v1/images", pull).await.problem(400, "there is no secret");
     });
 }

@@ -25,7 +25,7 @@ fn the_parts_add_up_to_what_du_says_with_shared_layers_once_and_strays_named() {
         for _ in 0..3 {
             api.post("/v1/sandboxes", json!({ "snapshot": snapshot })).await.json(201);
         }
-        api.post("/v1/sandboxes/job/commands", json!({ "shell": "fill 8" })).await.json(200);
+        api.post("/v1/sandboxes/job/commands", json!({ "shell": "fill 12" })).await.json(200);
         api.post("/v1/sandboxes/job/suspend", json!({})).await.json(200);
         download(&root, 'a');
         fs::create_dir_all(root.join("backup/old")).unwrap();

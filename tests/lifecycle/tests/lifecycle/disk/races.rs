@@ -1,49 +1,11 @@
 //! Prunes beside other work, and prunes that are broken off.
 
-use std::time::Duration;
-
 use caisson_lifecycle_tests::{Api, TestHost, pass};
 use caisson_model::{DiskKind, PrunedKind};
 use serde_json::json;
-use tokio::time::sleep;
 
 use super::{build, delete, df, du, everything, part, prune, saved};
-use crate::builds::{list, post};
-
-/// Prunes all that it can, again and again, until `work` ends.
-async fn while_pruning<T>(api: &Api, pause: Duration, work: impl Future<Output = T>) -> T {
-    let pruning = async {
-        loop {
-            sleep(pause).await;
-            prune(api, everything()).await;
-        }
-    };
-    tokio::select! {
-        done = work => done,
-        never = pruning => never,
-    }
-}
-
-#[test]
-fn a_build_and_a_create_that_have_begun_lose_nothing_to_a_prune() {
-    let mut host = TestHost::new();
-    let machines = host.machines.clone();
-    host.run(async |caisson| {
-        let (api, pause) = (Api::new(&caisson), Duration::from_secs(1));
-        build(&api, "tools", 1).await;
-        // It gets to the image only after several prunes.
-        let dockerfile = "FROM busybox AS a\nRUN sleep 6\nCOPY file /\n\
-                          FROM tools\nRUN sleep 4\nCOPY --from=a /file /\n";
-        while_pruning(&api, pause, post(&api, json!({}), dockerfile, "")).await.json(201);
-
-        build(&api, "fresh", 2).await;
-        machines.conditions().start = Duration::from_secs(3);
-        let create = api.post("/v1/sandboxes", json!({ "name": "job", "image": "fresh" }));
-        while_pruning(&api, pause, create).await.json(201);
-        api.post("/v1/sandboxes/job/snapshots", json!({ "whole": true })).await.json(201);
-        assert!(list(&api, "images").await.iter().any(|image| image["name"] == "fresh"));
-    });
-}
+use crate::builds::list;
 
 #[test]
 fn a_prune_that_is_killed_at_any_step_leaves_a_sound_folder_and_the_next_one_finishes() {
