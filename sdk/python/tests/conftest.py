@@ -1,6 +1,7 @@
 """One daemon with real guests, and a site on loopback that plays allowed.test and example.com."""
 
 import os
+import random
 import subprocess
 from pathlib import Path
 
@@ -20,22 +21,39 @@ def no_daemon_of_the_users(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def site():
-    with Site() as site:
+def certificates(tmp_path_factory):
+    """A folder with the files `ca`, and `cert` and `key` for the tests' names."""
+    folder = tmp_path_factory.mktemp("tls")
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    for options in (
+        "-subj /CN=ca -keyout ca-key -out ca -addext keyUsage=keyCertSign",
+        "-subj /CN=site -keyout key -out cert -CA ca -CAkey ca-key -addext basicConstraints=CA:false "
+        + "-addext subjectAltName=DNS:localhost,DNS:allowed.test",
+    ):
+        subprocess.run(f"{make} {options}".split(), cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def site(certificates):
+    """The HTTPS one. Each run has an address of its own, so that it can have the usual ports."""
+    address = ".".join(map(str, [127, *random.sample(range(1, 255), 3)]))
+    with Site((address, 80)), Site((address, 443), certificates) as site:
         yield site
 
 
 @pytest.fixture(scope="session")
-def daemon(site, tmp_path_factory, request):
-    config = tmp_path_factory.mktemp("config") / "caisson.toml"
-    address = f"127.0.0.1:{site.server_port}"
+def daemon(site, certificates, tmp_path_factory, request):
+    config, address = tmp_path_factory.mktemp("config") / "caisson.toml", site.server_address[0]
     config.write_text(f"""
+        [upstream]
+        ca_files = ["{certificates}/ca"]
         [upstream.hosts]
         "allowed.test" = "{address}"
         "example.com" = "{address}"
         [registries]
-        pip = ["http://allowed.test/simple"]
-        npm = ["http://allowed.test/npm"]
+        pip = ["https://allowed.test/simple"]
+        npm = ["https://allowed.test/npm"]
         apt = ["deb http://allowed.test/debian bookworm main"]
     """)
     tars = {}

@@ -7,6 +7,7 @@ import os
 import select
 import socket
 import socketserver
+import ssl
 import subprocess
 import threading
 import time
@@ -78,11 +79,15 @@ def wheel_of_rich():
     return out.getvalue()
 
 
-class Site(Background, http.server.ThreadingHTTPServer):
+class Site(Background, socketserver.ThreadingTCPServer):
     """Answers `hello`, with the statuses in `script` first. It is a package index too."""
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), self.Handler)
+    def __init__(self, address=("127.0.0.1", 0), certificates=None):
+        super().__init__(address, self.Handler)
+        if certificates:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(certificates / "cert", certificates / "key")
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.heard, self.script = [], []
 
     class Handler(http.server.BaseHTTPRequestHandler):

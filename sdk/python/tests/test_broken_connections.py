@@ -36,14 +36,14 @@ def test_a_call_whose_answer_is_lost_is_carried_out_once(far, proxy):
         assert box.files.read("/log") == b"ran\n"
         assert len(Sandbox.list(labels={"once": "1"})) == 1
     assert Sandbox.list(labels={"once": "1"}) == []
-    assert proxy.cuts >= 5
+    assert proxy.cuts == 6
 
 
 def test_input_and_files_that_are_cut_arrive_whole(far, proxy):
     for route in "/stdin", "PUT":
         proxy.cut(route, request=400_000)
         proxy.cut(route, answer=0)
-    proxy.cut("/files", answer=400_000)
+    proxy.cut(f"GET /v1/sandboxes/{far.id}/files", answer=400_000)
     command = far.start("sha256sum")
     command.write(DATA)
     command.write(DATA, close=True)

@@ -1,5 +1,4 @@
 import socket
-import subprocess
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -91,18 +90,15 @@ def test_a_server_that_is_not_caisson_is_named():
         hosts(other.url, "token")
 
 
-def test_tls_needs_a_trusted_certificate(tmp_path, monkeypatch):
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    make += " -addext subjectAltName=DNS:localhost -keyout key -out cert"
-    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
-    flags = "--tls-cert", tmp_path / "cert", "--tls-key", tmp_path / "key"
+def test_tls_needs_a_trusted_certificate(tmp_path, certificates, monkeypatch):
+    flags = "--tls-cert", certificates / "cert", "--tls-key", certificates / "key"
     with Daemon(tmp_path / "data", *flags) as daemon:
         url = f"https://localhost:{daemon.port}"
         with pytest.raises(DaemonUnreachable, match="TLS.*SSL_CERT_FILE"):
             hosts(url, data_dir=daemon.folder)
         with pytest.raises((DaemonUnreachable, APIError), match="https://"):
             hosts(daemon.url, daemon.token)
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificates / "ca"))
         assert hosts(url, data_dir=daemon.folder)
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from caisson import Conflict, InvalidPolicy, InvalidRequest, NotFound, Sandbox
 
-FETCH = "wget -qO- http://allowed.test/"
+FETCH = "wget -qO- https://allowed.test/"
 
 
 def test_snapshots_forks_and_rollback_keep_states_apart(client):
@@ -43,7 +43,7 @@ def test_a_denials_remedy_allows_it_and_the_trace_has_both(daemon):
         events = box.follow_trace(verdict="allow")
         [denial] = box.run(FETCH).denials
         assert box.policy.add(**box.policy.remedy(denial)) == box.policy.get()
-        box.policy.set({"allow": [{"host": "allowed.test", "ports": [80]}]})
+        box.policy.set({"allow": [{"host": "allowed.test"}]})
         assert box.run(FETCH).stdout == "hello\n"
         assert next(events).host == "allowed.test"
         assert box.policy.learned()["policy"]["allow"][0]["host"] == "allowed.test"
@@ -57,7 +57,7 @@ def test_an_approved_request_goes_on_with_its_secret(client, site):
     client.secrets.set("token", value="s3cret-value", hosts=["allowed.test"])
     assert [it.name for it in client.secrets.list()] == ["token"]
     inject = [{"secret": "token", "header": "X-Token"}]
-    rule = {"host": "allowed.test", "ports": [80], "ask": True, "inject": inject}
+    rule = {"host": "allowed.test", "ask": True, "inject": inject}
     with Sandbox.create(policy={"allow": [rule]}) as box:
         command = box.start(f"{FETCH}no; {FETCH}yes")
         waiting = client.approvals.follow(sandbox_id=box.id)

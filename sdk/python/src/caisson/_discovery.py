@@ -97,7 +97,7 @@ def parse_url(text: str) -> httpx.URL:
         if "://" not in text and not _is_loopback(url.host):
             url = httpx.URL(f"https://{text}")
         if url.scheme in ("http", "https") and url.host and (url.port or 0) < 1 << 16:
-            return httpx.URL(scheme=url.scheme, netloc=url.netloc, path=url.path.rstrip("/"))
+            return url.copy_with(userinfo=b"", query=None, fragment=None)
     raise CaissonError(f"the daemon's URL, {text!r}, is not an http(s):// URL; see CAISSON_URL")
 
 

@@ -26,6 +26,37 @@ class CodeError(BaseModel):
     """Its message."""
 
 
+class DiskPart(BaseModel):
+    """All of one kind."""
+
+    bytes: Annotated[int, Field(ge=0)]
+    """The room that they take."""
+    count: Annotated[int, Field(ge=0)]
+    """
+    How many images, volumes, snapshots, sandboxes or cached steps there are; how many sandboxes
+    have output; for the other kinds, how many files.
+    """
+    kind: (
+        Literal[
+            "images",
+            "volumes",
+            "snapshots",
+            "sandboxes",
+            "build_cache",
+            "pending",
+            "downloads",
+            "output",
+            "database",
+            "system",
+            "unknown",
+        ]
+        | str
+    )
+    """What it is."""
+    reclaimable_bytes: Annotated[int, Field(ge=0)]
+    """How much of that a prune frees, if it is asked to remove this kind."""
+
+
 class Facts(BaseModel):
     """
     The details of a verdict. Text from the guest is kept as it came. A text that was too long is
@@ -168,6 +199,15 @@ class Spent(BaseModel):
     """Requests and connections."""
 
 
+class UnknownFile(BaseModel):
+    """A file or a folder that caisson does not know."""
+
+    bytes: Annotated[int, Field(ge=0)]
+    """The room that it takes."""
+    path: str
+    """Its path in the data folder."""
+
+
 class UrlInfo(BaseModel):
     """A URL that has not ended."""
 
@@ -210,6 +250,8 @@ class VolumeInfo(BaseModel):
     committed_at: AwareDatetime | None = None
     created_at: AwareDatetime
     """When it was created."""
+    key: str | None = None
+    """The id of the key that owns it, if one does."""
     labels: dict[str, str]
     """Its labels."""
     name: str
@@ -394,37 +436,37 @@ class Explanation(BaseModel):
     """What would be done to the request, or what would allow it."""
     reason: (
         Literal[
-            "HostNotAllowed",
-            "PortNotAllowed",
-            "MethodNotAllowed",
-            "PathNotAllowed",
-            "QueryNotAllowed",
-            "BodyTooLarge",
-            "BodyNotAllowed",
-            "PushNotAllowed",
-            "UpgradeNotAllowed",
-            "TlsRequired",
-            "SigningRefused",
-            "ProtocolNotAllowed",
-            "DirectAddress",
-            "NameMismatch",
-            "PrivateAddress",
-            "ForbiddenAddress",
-            "Tainted",
-            "NotApproved",
-            "BudgetSpent",
-            "RuleChanged",
-            "BadRequest",
-            "Limit",
-            "HandshakeFailed",
-            "SecretUnavailable",
-            "UpstreamUnresolved",
-            "UpstreamUnreachable",
-            "UpstreamTimeout",
-            "UpstreamCertificate",
-            "UpstreamFailed",
-            "DaemonUnavailable",
-            "Other",
+            "host_not_allowed",
+            "port_not_allowed",
+            "method_not_allowed",
+            "path_not_allowed",
+            "query_not_allowed",
+            "body_too_large",
+            "body_not_allowed",
+            "push_not_allowed",
+            "upgrade_not_allowed",
+            "tls_required",
+            "signing_refused",
+            "protocol_not_allowed",
+            "direct_address",
+            "name_mismatch",
+            "private_address",
+            "forbidden_address",
+            "tainted",
+            "not_approved",
+            "budget_spent",
+            "rule_changed",
+            "bad_request",
+            "limit",
+            "handshake_failed",
+            "secret_unavailable",
+            "upstream_unresolved",
+            "upstream_unreachable",
+            "upstream_timeout",
+            "upstream_certificate",
+            "upstream_failed",
+            "daemon_unavailable",
+            "other",
         ]
         | str
         | None
@@ -476,6 +518,25 @@ class Finding(BaseModel):
     """The rule that it is about."""
 
 
+class HostDisk(BaseModel):
+    """One host's data folder."""
+
+    bytes: Annotated[int, Field(ge=0)]
+    """The sum of the parts, which is what `du` counts."""
+    error: str | None = None
+    """Why it could not be measured. All else is then empty."""
+    folder: str
+    """The folder's path."""
+    free_bytes: Annotated[int, Field(ge=0)]
+    """What is free on its disk."""
+    host: str
+    """The host's name."""
+    parts: list[DiskPart]
+    """One for each kind."""
+    unknown: list[UnknownFile]
+    """The 100 largest files and folders of the kind `unknown`."""
+
+
 class HostInfo(BaseModel):
     """A host, as it is now."""
 
@@ -504,6 +565,8 @@ class ImageInfo(BaseModel):
     """The digest of what it was built from."""
     from_: Annotated[str | None, Field(alias="from")] = None
     """Where it came from; null for a built-in image, and for the operator's to a key."""
+    key: str | None = None
+    """The id of the key that owns it, if one does."""
     name: str
     """Its name."""
     progress: str | None = None
@@ -543,6 +606,58 @@ class LogPiece(BaseModel):
     """The lines, each with its newline. They hold no other control character."""
     time: AwareDatetime
     """When it was written."""
+
+
+class OwnerUsage(BaseModel):
+    """What the operator or one key holds now, and what its sandboxes have used."""
+
+    bytes_in: Annotated[int, Field(ge=0)]
+    """What upstreams sent them."""
+    bytes_out: Annotated[int, Field(ge=0)]
+    """What they sent to upstreams."""
+    cpu_seconds: float
+    """The processor time of its sandboxes, with the deleted ones whose trace is still kept."""
+    disk_bytes: Annotated[int, Field(ge=0)]
+    """The layers that it shares with no other owner, and with no built-in image."""
+    images: Annotated[int, Field(ge=0)]
+    """Its images."""
+    key: str | None = None
+    """The key's id; null for the operator."""
+    memory_mib: Annotated[int, Field(ge=0)]
+    """The memory of all of them together."""
+    name: str | None = None
+    """The key's name."""
+    quota: Quota
+    """How much it may hold at once."""
+    requests: Annotated[int, Field(ge=0)]
+    """The requests and connections that they were allowed."""
+    revoked: bool
+    """Whether the key is revoked, and only its records are left."""
+    running: Annotated[int, Field(ge=0)]
+    """Those of them that run."""
+    sandboxes: Annotated[int, Field(ge=0)]
+    """Its sandboxes, in any state."""
+    snapshots: Annotated[int, Field(ge=0)]
+    """Its snapshots."""
+    volume_mib: Annotated[int, Field(ge=0)]
+    """Their sizes together."""
+    volumes: Annotated[int, Field(ge=0)]
+    """Its volumes."""
+
+
+class PrunedItem(BaseModel):
+    """One thing that a prune removes."""
+
+    bytes: Annotated[int, Field(ge=0)]
+    """The room that it frees. A layer that several items share counts in the first."""
+    id: str
+    """Stands for it in `only`."""
+    key: str | None = None
+    """The id of the key that owns it, if one does."""
+    kind: Literal["build_cache", "downloads", "boot_snapshot", "image", "snapshot", "trace"] | str
+    """What it is."""
+    name: str
+    """What to call it."""
 
 
 class SandboxInfo(Size):
@@ -715,8 +830,32 @@ class CommandInfo(BaseModel):
     """What it used until its end."""
 
 
+class DiskUsage(BaseModel):
+    """What is stored, on each host and in a fleet's bucket."""
+
+    bucket: list[DiskPart] | None = None
+    """What a fleet's bucket holds, before compression."""
+    hosts: list[HostDisk]
+    """Each host's data folder."""
+
+
 class IssuedKey(KeyInfo):
     """A key that was just created."""
 
     token: str
     """Its bearer token, in lowercase hex. It is not stored, so a replayed answer has it empty."""
+
+
+class Pruned(BaseModel):
+    """What a prune has removed, or would."""
+
+    bytes: Annotated[int, Field(ge=0)]
+    """The sum of the items."""
+    dry_run: bool
+    """Whether nothing was removed."""
+    items: list[PrunedItem]
+    """What went."""
+    skipped: list[str]
+    """Why a fleet's hosts, if any, have kept their downloads."""
+    truncated: bool
+    """Whether there is more than one call removes."""

@@ -169,15 +169,24 @@ class OAuth2Client(TypedDict):
     """The server's token endpoint, with `https`."""
 
 
-class PolicyChange(TypedDict):
-    """What to add to a policy."""
+class Prune(TypedDict):
+    """What to prune. By default only caches go, which caisson fills again when it needs them."""
 
-    allow: NotRequired[Sequence[Any]]
-    """Rules to add, after the others."""
-    grants: NotRequired[Sequence[Any]]
-    """Grants to add. One that only lists packages adds those to the tool's grant."""
-    set: NotRequired[Sequence[str]]
-    """Fields to set, each with its value in TOML: `allow[0].private=true`, `budget.requests=200`."""
+    dry_run: NotRequired[bool]
+    """Says what would go, and removes nothing."""
+    images: NotRequired[bool]
+    """Also every owner's images that are not shared, and that no sandbox, snapshot or pool uses."""
+    older_than_seconds: NotRequired[int | None]
+    """Only what was made, deleted or, in a cache, last used at least this long ago."""
+    only: NotRequired[Sequence[str] | None]
+    """Only the items with these ids, as a dry run gave them."""
+    snapshots: NotRequired[bool]
+    """
+    Also every owner's snapshots that have no name and no TTL, unless a sandbox that still exists
+    took one or started from it.
+    """
+    traces: NotRequired[bool]
+    """Also the traces and output of deleted sandboxes, before their retention ends."""
 
 
 class Quota(TypedDict):
@@ -202,12 +211,6 @@ class Refused(TypedDict):
     """How many times."""
     reason: str
     """The reason that the trace gives."""
-
-
-class Remedy(TypedDict):
-    """What would let a denied attempt pass."""
-
-    change: NotRequired[PolicyChange | None]
 
 
 class Resume(TypedDict):
@@ -393,32 +396,6 @@ class InjectSpec(TypedDict):
     sigv4: NotRequired[SigV4Spec | None]
 
 
-class NewCommand(TypedDict):
-    """A command to run."""
-
-    argv: NotRequired[Sequence[str] | None]
-    """The program and its arguments."""
-    background: NotRequired[bool]
-    """Answers at once. Unless `stdin` is given, its input stays open until it is closed."""
-    cwd: NotRequired[str | None]
-    """The working directory; by default the image's, or else the user's home."""
-    env: NotRequired[Mapping[str, str]]
-    """Variables, set over the sandbox's."""
-    grants: NotRequired[Sequence[GrantSpec]]
-    """Opens the sandbox to these grants until the command ends. Needs `timeout_seconds`."""
-    shell: NotRequired[str | None]
-    """A line for `/bin/sh -c`, in place of `argv`."""
-    stdin: NotRequired[str | None]
-    """The whole of its input."""
-    terminal: NotRequired[TerminalSize | None]
-    timeout_seconds: NotRequired[int | None]
-    """Ends it, and all its descendants, after this long."""
-    tool_call_id: NotRequired[str | None]
-    """The agent's tool call that this serves. The trace repeats it."""
-    user: NotRequired[str | None]
-    """`NAME` or `UID`, with an optional `:GROUP`; by default the image's, or else root."""
-
-
 class NewKey(TypedDict):
     """A key to create."""
 
@@ -545,6 +522,43 @@ class RuleSpec(TypedDict):
     """Whether the rule still applies in a tainted sandbox."""
 
 
+class NewCommand(TypedDict):
+    """A command to run."""
+
+    argv: NotRequired[Sequence[str] | None]
+    """The program and its arguments."""
+    background: NotRequired[bool]
+    """Answers at once. Unless `stdin` is given, its input stays open until it is closed."""
+    cwd: NotRequired[str | None]
+    """The working directory; by default the image's, or else the user's home."""
+    env: NotRequired[Mapping[str, str]]
+    """Variables, set over the sandbox's."""
+    grants: NotRequired[Sequence[str | GrantSpec]]
+    """Opens the sandbox to these grants until the command ends. Needs `timeout_seconds`."""
+    shell: NotRequired[str | None]
+    """A line for `/bin/sh -c`, in place of `argv`."""
+    stdin: NotRequired[str | None]
+    """The whole of its input."""
+    terminal: NotRequired[TerminalSize | None]
+    timeout_seconds: NotRequired[int | None]
+    """Ends it, and all its descendants, after this long."""
+    tool_call_id: NotRequired[str | None]
+    """The agent's tool call that this serves. The trace repeats it."""
+    user: NotRequired[str | None]
+    """`NAME` or `UID`, with an optional `:GROUP`; by default the image's, or else root."""
+
+
+class PolicyChange(TypedDict):
+    """What to add to a policy."""
+
+    allow: NotRequired[Sequence[str | RuleSpec]]
+    """Rules to add, after the others."""
+    grants: NotRequired[Sequence[str | GrantSpec]]
+    """Grants to add. One that only lists packages adds those to the tool's grant."""
+    set: NotRequired[Sequence[str]]
+    """Fields to set, each with its value in TOML: `allow[0].private=true`, `budget.requests=200`."""
+
+
 class PolicySpec(TypedDict):
     """
     What a sandbox may reach. `deny` beats all; then the first rule that matches decides, with
@@ -574,6 +588,12 @@ class Question(TypedDict):
     """Where the request goes."""
 
 
+class Remedy(TypedDict):
+    """What would let a denied attempt pass."""
+
+    change: NotRequired[PolicyChange | None]
+
+
 class Subject(TypedDict):
     """A policy to look at."""
 
@@ -583,13 +603,13 @@ class Subject(TypedDict):
 class Fork(TypedDict):
     """Copies to make of a sandbox, with its memory and its processes."""
 
-    allow: NotRequired[Sequence[Any]]
+    allow: NotRequired[Sequence[str | RuleSpec]]
     """Rules to add to that policy, after its own."""
     count: NotRequired[int | None]
     """How many, 1 to 256; 1 by default."""
     env: NotRequired[Mapping[str, str]]
     """Variables, set over the parent's."""
-    grants: NotRequired[Sequence[Any]]
+    grants: NotRequired[Sequence[str | GrantSpec]]
     """Grants to add to it."""
     idle_seconds: NotRequired[int | None]
     """Their idle period; the parent's by default."""

@@ -1,0 +1,32 @@
+"""Inspect's own conformance suite, as root and as an ordinary user."""
+
+import asyncio
+
+import pytest
+from inspect_ai.util._sandbox.self_check import *
+
+from caisson.inspect import CaissonConfig, CaissonSandboxEnvironment
+
+pytestmark = pytest.mark.long
+
+# Each expects a file's mode to stop the default user, and no mode stops root.
+NOT_FOR_ROOT = {
+    "test_read_file_not_allowed",
+    "test_write_text_file_without_permissions",
+    "test_write_binary_file_without_permissions",
+}
+
+
+@pytest.fixture(scope="module", params=["root", "user"])
+def sample(daemon, request):
+    config = CaissonConfig(user=request.param)
+    environments = asyncio.run(CaissonSandboxEnvironment.sample_init("self_check", config, {}))
+    yield environments["default"]
+    asyncio.run(CaissonSandboxEnvironment.sample_cleanup("self_check", config, environments, False))
+
+
+@pytest.fixture
+def sandbox_env(sample, request):
+    if sample.box.info.user == "root" and request.node.originalname in NOT_FOR_ROOT:
+        request.node.add_marker(pytest.mark.xfail(strict=True, reason="root may read and write it"))
+    return sample
