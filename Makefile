@@ -4,7 +4,7 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=node_modules --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work stalls soak openapi differential intel systemd kubernetes docker guards fuzz install python providers)
+LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python providers)
 
 .PHONY: run fleet build assets setup setup-tests lint lint-js lint-python sdk-types check-sdk-types test test-long $(LONG) bench dist image
 .NOTPARALLEL:
@@ -39,9 +39,9 @@ setup-tests:
 lint: assets setup-tests lint-js lint-python
 	cargo fmt --all --check
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
-	shellcheck $(SCRIPTS) rootfs/code/bash_kernel.bash
+	shellcheck $(SCRIPTS) rootfs/code/bash_kernel.bash tests/manual/*.sh
 	"$$(tests/rig/setup)/ruff" check --no-cache .
-	"$$(tests/rig/setup)/mypy" --strict --cache-dir target/mypy examples tests/kubernetes \
+	"$$(tests/rig/setup)/mypy" --strict --cache-dir target/mypy examples tests/kubernetes tests/manual \
 		rootfs/code/call.py rootfs/code/python_kernel.py
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings
@@ -68,6 +68,7 @@ test: lint build check-sdk-types
 	"$$(tests/rig/setup)/python" -B rootfs/code/test_call.py
 	tests/guest/run
 	sdk/python/test -m "not long"
+	tests/manual/run tutorial
 
 test-long: $(LONG)
 
@@ -106,6 +107,9 @@ test-intel: build setup-tests
 
 test-systemd: build setup-tests
 	tests/systemd
+
+test-manual: build setup-tests
+	tests/manual/run readme troubleshooting team
 
 test-kubernetes: build setup-tests
 	tests/kubernetes/run
