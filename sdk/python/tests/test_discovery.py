@@ -74,8 +74,9 @@ def test_a_daemon_that_has_stopped_gets_no_token_and_no_successor(tmp_path, bina
     with Daemon(tmp_path / "data") as daemon:
         client = Client(data_dir=daemon.folder, retry_seconds=0.2)
         assert client.secrets.list() == []
-    with pytest.raises(DaemonUnreachable, match="no daemon is running"):
-        client.secrets.list()
+    for each in client, Client(data_dir=daemon.folder):
+        with pytest.raises(DaemonUnreachable, match="no daemon is running"):
+            each.secrets.list()
 
 
 def test_a_proxy_with_no_daemon_is_retried_and_then_named():

@@ -40,13 +40,16 @@ def test_a_folder_goes_in_and_comes_back_less_links_that_lead_out(box, tmp_path)
     script = "sub/run >said; ln said hard; ln -s ../said sub/near; ln -s /etc/passwd far; mkfifo p"
     box.run(script, cwd="/tmp/tree", check=True)
 
+    (tmp_path / "out").mkdir(0o700)
     left_out = box.files.download("/tmp/tree", tmp_path / "out")
     assert sorted(map(os.path.basename, left_out)) == ["far", "p"]
     assert sorted(os.listdir(tmp_path / "out")) == ["hard", "said", "sub"]
     assert (tmp_path / "out/sub/near").read_text() == (tmp_path / "out/hard").read_text() == "hi\n"
     assert os.access(tmp_path / "out/sub/run", os.X_OK)
-    with pytest.raises(FileExistsError):
-        box.files.download("/tmp/tree", tmp_path / "in")
+    assert (tmp_path / "out").stat().st_mode & 0o777 == 0o700
+    for path in "/tmp/tree", "/tmp/tree/said":
+        with pytest.raises(FileExistsError):
+            box.files.download(path, tmp_path / "in")
 
 
 def test_a_download_that_fails_leaves_the_old_file(far, proxy, tmp_path):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from servers import BINARY, wait_until
+from servers import BINARY, Daemon, wait_until
 
 from caisson import Client, DaemonUnreachable
 
@@ -86,6 +86,8 @@ def test_each_process_has_its_own_daemon_which_ends_with_it(start, tmp_path):
         wait_until(lambda: have_ended(daemons[0]))
     finally:
         os.kill(child, 9)
+    with Daemon(tmp_path / "data"):
+        assert second.ask("Client()._transport.finder.find().token_source") == "this process"
     assert second.ask("len(Client().secrets.list())") == "1"
     assert second.end() == 0
     assert have_ended(daemons[1])

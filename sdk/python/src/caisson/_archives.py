@@ -26,7 +26,12 @@ def draft_of(target: Path) -> Iterator[Path]:
     draft = target.with_name(f".caisson-{token_hex(8)}")
     try:
         yield draft
-        draft.replace(target)
+        if target.is_dir():
+            # An empty folder keeps its mode, and may be someone's working directory.
+            for path in draft.iterdir():
+                shutil.move(path, target)
+        else:
+            draft.replace(target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
         draft.unlink(missing_ok=True)

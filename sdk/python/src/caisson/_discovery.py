@@ -17,6 +17,9 @@ from caisson import _private_daemon
 from caisson._values import LocalPath
 from caisson.errors import CaissonError, DaemonUnreachable, Unauthorized
 
+# The data folders on which this process has found a daemon.
+_served_folders: set[Path] = set()
+
 
 class DaemonAway(DaemonUnreachable):
     """The data folder's daemon has stopped, and may be restarting."""
@@ -56,11 +59,15 @@ class Finder:
     def _find(self) -> Daemon:
         if self._url and self._token is not None:
             return Daemon(self._url, self._token, self._token_source)
-        if not self._private:
+        is_configured = self._url is not None or self._token is not None
+        # Every client of a process keeps to one kind of daemon, since its sandboxes are there.
+        if is_configured or not _private_daemon.was_started(self._folder):
             if own := _running_daemon(self._folder):
+                _served_folders.add(self._folder)
                 return self._of_folder(own)
-            if self._url or self._token is not None or self.has_found:
+            if is_configured or self._folder in _served_folders:
                 raise self._none_running()
+        if not self._private:
             self._private = _private_daemon.of(self._folder)
         self._private.check()
         return Daemon(self._private.url, self._private.token, "this process")
@@ -85,7 +92,7 @@ class Finder:
         text = f"no daemon is running on {self._folder}; start one with `caisson serve`"
         if self._url:
             text += f", or set CAISSON_TOKEN if the one at {self._url} has another data folder"
-        elif not self.has_found:
+        elif self._token is not None and not self.has_found:
             text += f", or set CAISSON_URL to the daemon that {self._token_source} is for"
         return DaemonAway(text) if self.has_found else DaemonUnreachable(text)
 

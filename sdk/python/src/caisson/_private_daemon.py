@@ -96,6 +96,10 @@ class PrivateDaemon:
         self._stdout.close()
 
 
+def was_started(folder: Path) -> bool:
+    return folder in _daemons
+
+
 def of(folder: Path) -> PrivateDaemon:
     """This process's daemon on a data folder, which is started if it does not run."""
     with _lock:

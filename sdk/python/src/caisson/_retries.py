@@ -39,7 +39,7 @@ class Retries:
         """The seconds until the next attempt. If there is to be none, this raises the error."""
         now = time.monotonic()
         never_connected = isinstance(failure, httpx.ConnectError | httpx.ConnectTimeout)
-        broke = isinstance(failure, httpx.TransportError) and not never_connected
+        broke = isinstance(failure, httpx.ReadError | httpx.WriteError | httpx.RemoteProtocolError)
         if broke and now - self._attempt_began > LASTING_SECONDS:
             self.note_progress()
         if self._first_failure is None:

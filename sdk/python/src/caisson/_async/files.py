@@ -47,8 +47,10 @@ class AsyncFiles:
         """Replaces a file at once, when all of it has arrived. Missing folders are made."""
         if isinstance(data, str):
             data = data.encode()
-        if isinstance(data, io.TextIOBase):
-            raise TypeError("open the file with the mode 'rb'")
+        if isinstance(data, io.TextIOBase | os.PathLike):
+            raise TypeError(
+                "give text, bytes or a file that is open as 'rb'; `upload` takes a path"
+            )
         source = io.BytesIO(data) if isinstance(data, bytes | bytearray | memoryview) else data
         query = {"path": path, "user": user, "mode": None if mode is None else f"{mode:o}"}
         await self._transport.upload("PUT", f"{self._route}/files", query, source)
@@ -76,6 +78,8 @@ class AsyncFiles:
         if is_link and await self.exists(f"{path}/.", user=user):
             query["path"] = f"{path}/."
         elif found.kind != "dir":
+            if target.exists() and not target.is_file():
+                raise FileExistsError(f"{target} is not a file, so a file cannot replace it")
             with _archives.draft_of(target) as draft:
                 # A file that is replaced does not become readable to more users.
                 old_mode = target.stat().st_mode if target.is_file() else 0o777

@@ -21,6 +21,12 @@ CONNECT_SECONDS = 10
 # The daemon writes to an idle stream every 15 s, so one that is silent for this long is broken.
 SILENCE_SECONDS = 60
 PIECE_BYTES = 256 << 10
+# A call that waits notices within a minute that the daemon's host has gone.
+_PROBES = [
+    (socket.IPPROTO_TCP, getattr(socket, name), value)
+    for name, value in {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}.items()
+    if hasattr(socket, name)
+]
 
 
 def _http(kept_connections: int) -> httpx.AsyncClient:
@@ -28,7 +34,7 @@ def _http(kept_connections: int) -> httpx.AsyncClient:
     transport = httpx.AsyncHTTPTransport(
         verify=_wire.tls_context(),
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=kept_connections),
-        socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)],
+        socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), *_PROBES],
     )
     # A call may rightly take minutes, as when it has to build an image.
     timeout = httpx.Timeout(None, connect=CONNECT_SECONDS)
