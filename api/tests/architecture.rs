@@ -14,7 +14,7 @@ const LAYERS: [&[&str]; 15] = [
     &["caisson"],
     &["cli"],
     &["daemon", "audit", "workspace"],
-    &["e2b", "mcp"],
+    &["e2b", "mcp", "console"],
     &["http", "client"],
     &["service"],
     &["host", "join", "registries"],
@@ -27,7 +27,8 @@ const LAYERS: [&[&str]; 15] = [
     &["model"],
     &["policy"],
 ];
-const FRONTS: [&str; 8] = ["caisson", "cli", "daemon", "client", "e2b", "http", "mcp", "workspace"];
+const FRONTS: [&str; 9] =
+    ["caisson", "cli", "console", "daemon", "client", "e2b", "http", "mcp", "workspace"];
 /// What a front may use beside other fronts. `files` reads and writes tars for `caisson cp`.
 const OPEN_TO_FRONTS: [&str; 7] =
     ["service", "model", "policy", "audit", "files", "dockerfile", "patch"];

@@ -1,4 +1,5 @@
-//! The `replies` table: what was answered under each `Idempotency-Key`.
+//! The `replies` table: what was answered under each `Idempotency-Key`, and which single-use
+//! codes have been used. A row is kept for a day.
 
 use caisson_keyring::Keyring;
 use caisson_model::{Owner, Result, Time};
@@ -76,6 +77,24 @@ pub fn put_made(db: &Sql, receipt: &Option<Receipt>, ids: &[&str]) -> Result<()>
     let made = ids.iter().map(|&id| id.into()).collect();
     let note = Reply { request: request.clone(), status: 0, body: String::new(), made };
     put(db, &Keyring::default(), owner, key, note)
+}
+
+/// Notes the use of something that works once, such as a sign-in code. False if it was used before.
+pub fn mark_used(db: &Sql, owner: &Owner, name: &str) -> Result<bool> {
+    let note = Reply { request: String::new(), status: 0, body: String::new(), made: Vec::new() };
+    let (key, note) = (used_key(name), serde_json::to_string(&note)?);
+    let sql = "INSERT INTO replies VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+    Ok(db.execute(sql, &[owner, &key, &Time::now().unix_ms(), &note])? > 0)
+}
+
+pub fn is_used(db: &Sql, owner: &Owner, name: &str) -> Result<bool> {
+    let sql = "SELECT key FROM replies WHERE owner = $1 AND key = $2";
+    Ok(db.row::<String>(sql, &[owner, &used_key(name)])?.is_some())
+}
+
+/// No header can hold a line break, so no `Idempotency-Key` is the same.
+fn used_key(name: &str) -> String {
+    format!("used\n{name}")
 }
 
 pub fn remove(db: &Sql, Receipt { owner, key, .. }: &Receipt) -> Result<()> {

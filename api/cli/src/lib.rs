@@ -44,6 +44,7 @@ mod stdin;
 mod terminal;
 mod timeline;
 mod trace;
+mod ui;
 mod units;
 mod urls;
 mod usage;
@@ -98,6 +99,8 @@ enum Action {
     Snapshot(snapshots::Snapshot),
     Trace(trace::Trace),
     Capture(capture::Capture),
+    /// Print a link that signs in to the web console, once, within 5 minutes
+    Ui,
     /// List and answer the requests that wait for an approval
     #[command(subcommand)]
     Approval(approvals::Action),
@@ -218,6 +221,7 @@ async fn perform(action: Action, host: &Host) -> Result<u8> {
         Action::Snapshot(snapshot) => snapshot.perform(host).await?,
         Action::Trace(trace) => trace.perform(host).await?,
         Action::Capture(capture) => capture.perform(host).await?,
+        Action::Ui => ui::perform(host).await?,
         Action::Approval(action) => action.perform(host).await?,
         Action::Image(action) => action.perform(host).await?,
         Action::Build(action) => action.perform(host).await?,

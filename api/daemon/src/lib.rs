@@ -1,7 +1,7 @@
 //! The daemon: one for each data folder, whose sandboxes outlive it.
 //!
-//! It listens, and puts the fronts behind one address. Only `/healthz`, `/openapi.json` and
-//! sandboxes' URLs answer a caller who has no token. In a fleet it listens on a second address, which serves only its peers.
+//! It listens, and puts the fronts behind one address. Only `/healthz`, `/openapi.json`, the console's
+//! files and sandboxes' URLs answer a caller who has no token. In a fleet it listens on a second address, which serves only its peers.
 
 #![forbid(unsafe_code)]
 
@@ -163,7 +163,7 @@ async fn bind(listen: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-/// Sandboxes' URLs, and every route that needs a token.
+/// Sandboxes' URLs, the console, and every route that needs a token.
 pub fn fronts(caisson: &Caisson, authenticator: &Authenticator) -> Router {
     fronts_with(Router::new(), caisson, authenticator)
 }
@@ -172,6 +172,7 @@ fn fronts_with(open: Router, caisson: &Caisson, authenticator: &Authenticator) -
     let admit = middleware::from_fn_with_state(authenticator.clone(), auth::admit);
     let native = caisson_http::api_with(caisson_mcp::routes()).layer(admit);
     let api = caisson_e2b::in_front_of(native, caisson, authenticator.clone());
+    let open = open.merge(caisson_console::routes(authenticator));
     sites::in_front_of(open.fallback_service(api), authenticator)
 }
 

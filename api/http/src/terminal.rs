@@ -18,6 +18,8 @@ use crate::extract::{Found, Params};
 use crate::problem::Answer;
 
 const MAX_MESSAGE: usize = 1 << 20;
+/// A browser offers this beside its token, since the answer must name one of its subprotocols.
+const PROTOCOL: &str = "caisson";
 
 pub(crate) fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(open_terminal)).routes(routes!(attach_terminal))
@@ -75,7 +77,7 @@ async fn attach_terminal(
 fn checked(upgrade: Upgrade) -> Result<WebSocketUpgrade> {
     let upgrade =
         upgrade.map_err(|why| Error::invalid(format!("this route is a WebSocket: {why}")))?;
-    Ok(upgrade.max_message_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE))
+    Ok(upgrade.protocols([PROTOCOL]).max_message_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE))
 }
 
 /// Returns when the command has ended or the client has gone.

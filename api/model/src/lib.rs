@@ -27,6 +27,7 @@ mod owner;
 mod page;
 mod sandbox;
 mod secret;
+mod session;
 mod snapshot;
 pub mod text;
 mod time;
@@ -65,6 +66,7 @@ pub use secret::{
     AwsKeys, ConfiguredSecret, GitHubApp, GitHubId, NewSecret, OAuth2Client, SecretCommand,
     SecretInfo, SecretSharing,
 };
+pub use session::{Session, SignInCode};
 pub use snapshot::{NewSnapshot, SnapshotInfo, SnapshotKind, SnapshotUpdate};
 pub use time::Time;
 pub use url::{NewUrl, UrlInfo};

@@ -6,9 +6,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use caisson_model::{Error, Result, digest, random_hex, text};
+use caisson_model::{Error, Result, Session, SignInCode, digest, random_hex, text};
 
 use crate::caisson::Caisson;
+use crate::sessions::{Sessions, is_session_token};
 
 /// The shortest operator's token. Nothing limits the rate of guesses.
 const MIN_TOKEN: usize = 16;
@@ -32,9 +33,31 @@ impl Authenticator {
         &self.caisson
     }
 
-    /// The handle of whoever holds `token`.
+    /// The handle of whoever holds `token`, which may be that of a session of the console.
     pub async fn open(&self, token: &str) -> Result<Caisson> {
-        self.open_digest(&digest(token.as_bytes())).await
+        let digest = digest(token.as_bytes());
+        if is_session_token(token) && digest != self.operator_digest {
+            return self.sessions().holder(token).await;
+        }
+        self.open_digest(&digest).await
+    }
+
+    /// A code that signs in to the console once. A session's token gets none, so it cannot renew itself.
+    pub async fn issue_code(&self, token: &str) -> Result<SignInCode> {
+        let holder = self.open_digest(&digest(token.as_bytes())).await?;
+        self.sessions().issue_code(holder.owner()).await
+    }
+
+    pub async fn sign_in(&self, code: &str) -> Result<Session> {
+        self.sessions().sign_in(code).await
+    }
+
+    pub async fn sign_out(&self, session_token: &str) -> Result<()> {
+        self.sessions().sign_out(session_token).await
+    }
+
+    fn sessions(&self) -> Sessions<'_> {
+        Sessions { operator: &self.caisson, operator_digest: &self.operator_digest }
     }
 
     /// The handle of whoever holds the token with this digest.

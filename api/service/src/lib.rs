@@ -43,6 +43,7 @@ mod rule_secrets;
 mod sandbox;
 mod sandboxes;
 mod secrets;
+mod sessions;
 mod signing;
 mod sites;
 mod snapshot;

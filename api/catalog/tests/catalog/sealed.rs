@@ -74,6 +74,9 @@ fn a_reply_is_remembered_until_it_is_old() {
         let reply = Reply { request: "r".into(), status: 201, body: "\0".into(), made: Vec::new() };
         hosts.write(|db| replies::put(db, keyring, &owner, "k", reply));
         assert_eq!(stored().unwrap().body, "\0");
+        assert!(!hosts.write(|db| replies::is_used(db, &owner, "k")));
+        let mark = || hosts.write(|db| replies::mark_used(db, &owner, "k"));
+        assert!(mark() && !mark() && hosts.write(|db| replies::is_used(db, &owner, "k")));
         hosts.write(|db| replies::remove_before(db, Time::after_seconds(1)));
         assert!(stored().is_none());
     });

@@ -77,6 +77,7 @@ fn status(mut stream: &TcpStream) -> u16 {
 fn routes(daemon: &Daemon) -> Vec<(String, String)> {
     let document = daemon.try_send("GET", "/openapi.json", &[], b"").unwrap().json(200);
     let mut routes = vec![("GET".to_owned(), "/metrics".to_owned())];
+    routes.push(("POST".into(), "/v1/console/codes".into()));
     for end in ["", "/", "/index.html"] {
         routes.push(("GET".into(), format!("/v1/sandboxes/{{id}}/ports/8000{end}")));
     }

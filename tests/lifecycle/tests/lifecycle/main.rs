@@ -6,6 +6,7 @@ mod approvals;
 mod builds;
 mod checkpoints;
 mod disk;
+mod console;
 mod fleet;
 mod full_host;
 mod model;
