@@ -5,6 +5,7 @@
 
 use caisson_catalog::{keys, replies};
 use caisson_model::{Code, Error, Owner, Result, Session, SignInCode, Time, digest, random_hex};
+use caisson_sql::Sql;
 
 use crate::caisson::Caisson;
 use crate::signing::is_same_secret;
@@ -82,7 +83,7 @@ impl Sessions<'_> {
 
     async fn use_up(&self, kind: &Kind, signed: &str) -> Result<Owner> {
         let (owner, name) = (self.verify(kind, signed).await?, digest(signed.as_bytes()));
-        let mark = move |db: &_| Ok(replies::mark_used(db, &owner, &name)?.then_some(owner));
+        let mark = move |db: &Sql| Ok(replies::mark_used(db, &owner, &name)?.then_some(owner));
         self.operator.records().write(mark).await?.ok_or_else(|| kind.refuse())
     }
 

@@ -5,9 +5,9 @@
  * @returns {string}
  */
 export function inlineToml(value) {
-  if (Array.isArray(value)) return `[${value.map(inlineToml).join(', ')}]`
-  if (typeof value !== 'object' || value === null) return JSON.stringify(value)
-  const key = (/** @type {string} */ name) => (/^[\w-]+$/.test(name) ? name : JSON.stringify(name))
-  const fields = Object.entries(value).filter(([, it]) => it !== null)
-  return `{ ${fields.map(([name, it]) => `${key(name)} = ${inlineToml(it)}`).join(', ')} }`
+  if (Array.isArray(value)) return `[${value.map(inlineToml).join(", ")}]`;
+  if (typeof value !== "object" || value === null) return JSON.stringify(value);
+  const key = (/** @type {string} */ name) => (/^[\w-]+$/.test(name) ? name : JSON.stringify(name));
+  const fields = Object.entries(value).filter(([, it]) => it !== null);
+  return `{ ${fields.map(([name, it]) => `${key(name)} = ${inlineToml(it)}`).join(", ")} }`;
 }

@@ -16,35 +16,42 @@
  */
 export function family(id, sandboxes, snapshots) {
   /** @type {Map<string, Member>} */
-  const members = new Map()
-  for (const sandbox of sandboxes) members.set(sandbox.id, { id: sandbox.id, time: sandbox.created_at, sandbox, children: [] })
-  for (const snapshot of snapshots) members.set(snapshot.id, { id: snapshot.id, time: snapshot.created_at, snapshot, children: [] })
+  const members = new Map();
+  for (const sandbox of sandboxes)
+    members.set(sandbox.id, { id: sandbox.id, time: sandbox.created_at, sandbox, children: [] });
+  for (const snapshot of snapshots)
+    members.set(snapshot.id, {
+      id: snapshot.id,
+      time: snapshot.created_at,
+      snapshot,
+      children: [],
+    });
   const member = (/** @type {string} */ id) => {
-    const found = members.get(id) ?? { id, time: '', children: [] }
-    members.set(id, found)
-    return found
-  }
+    const found = members.get(id) ?? { id, time: "", children: [] };
+    members.set(id, found);
+    return found;
+  };
   const attach = (/** @type {Member} */ child, /** @type {Member} */ parent) => {
-    child.parent = parent
-    parent.children.push(child)
-  }
+    child.parent = parent;
+    parent.children.push(child);
+  };
 
-  for (const snapshot of snapshots) attach(member(snapshot.id), member(snapshot.sandbox))
+  for (const snapshot of snapshots) attach(member(snapshot.id), member(snapshot.sandbox));
   for (const sandbox of sandboxes) {
-    const own = member(sandbox.id)
+    const own = member(sandbox.id);
     // `sandbox.snapshot` moves on with each snapshot, and the first of those remembers where it began.
-    const firstSnapshot = own.children.find((child) => child.snapshot)?.snapshot
-    const origin = members.get((firstSnapshot ? firstSnapshot.parent : sandbox.snapshot) ?? '')
-    if (sandbox.parent) attach(own, member(sandbox.parent))
+    const firstSnapshot = own.children.find((child) => child.snapshot)?.snapshot;
+    const origin = members.get((firstSnapshot ? firstSnapshot.parent : sandbox.snapshot) ?? "");
+    if (sandbox.parent) attach(own, member(sandbox.parent));
     // A snapshot that is younger than the sandbox is one that it was rolled back to.
-    else if (origin && origin.time < own.time) attach(own, origin)
+    else if (origin && origin.time < own.time) attach(own, origin);
   }
-  members.forEach((it) => it.children.sort((a, b) => a.time.localeCompare(b.time)))
+  members.forEach((it) => it.children.sort((a, b) => a.time.localeCompare(b.time)));
 
   // Clocks of a fleet's hosts can differ, so even that check leaves a circle possible.
-  const passed = new Set([member(id)])
-  let root = member(id)
-  while (root.parent && !passed.has(root.parent)) passed.add((root = root.parent))
-  if (root.parent) root.parent.children = root.parent.children.filter((child) => child !== root)
-  return root
+  const passed = new Set([member(id)]);
+  let root = member(id);
+  while (root.parent && !passed.has(root.parent)) passed.add((root = root.parent));
+  if (root.parent) root.parent.children = root.parent.children.filter((child) => child !== root);
+  return root;
 }
