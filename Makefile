@@ -4,7 +4,7 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=node_modules --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python providers)
+LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work console stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python providers)
 
 .PHONY: run fleet build assets setup setup-tests lint lint-js lint-python sdk-types check-sdk-types test test-long $(LONG) bench dist image
 .NOTPARALLEL:
@@ -51,6 +51,8 @@ lint-js:
 	node_modules/.bin/eslint --max-warnings 0 .
 	node_modules/.bin/prettier --check sdk/typescript '!**/generated/**'
 	node_modules/.bin/tsc --noEmit --project sdk/typescript
+	node_modules/.bin/prettier --check --print-width 100 api/console/web 'tests/console/*.js'
+	node_modules/.bin/tsc --project api/console
 
 lint-python:
 	cd sdk/python && "$$(tools/setup)/mypy" --cache-dir ../../target/mypy-sdk
@@ -95,6 +97,9 @@ test-software: build setup-tests
 test-work: build setup-tests
 	guest-kernel/install-packages tests/guest/tests/work/packages.txt
 	CAISSON_SUITE=work tests/guest/run --test-threads 1
+
+test-console: build
+	tests/console/run
 
 test-upgrade: build setup-tests
 	CAISSON_SUITE=released tests/guest/run

@@ -8,7 +8,7 @@ test("each page says what to do while it is empty, and a sandbox is made and del
   const visit = async (name, text) => {
     await go(page, name);
     await page.getByText(text).first().waitFor();
-    await look(page, `empty-${name.toLowerCase().replace(" ", "-")}`);
+    await look(page, `empty-${name.toLowerCase()}`);
   };
   await visit("Approvals", "Nothing waits");
   await visit("Hosts", "ready");
@@ -32,13 +32,18 @@ test("each page says what to do while it is empty, and a sandbox is made and del
   await page.getByRole("heading", { name: "first" }).waitFor();
 
   await visit("Snapshots", "No snapshots or forks yet");
-  await visit("Changed files", /No file has changed|added|changed$/);
+  await visit("Files", /No file has changed|added|changed$/);
   await visit("Policy", "No network");
   await visit("Terminal", "Open a shell");
   await visit("Timeline", /^created$/);
   await tabTo(button(page, "Delete"));
   await confirm(page, "Delete");
   await page.locator(".note", { hasText: "deleted" }).waitFor();
+  await page.reload();
+  await page.locator(".title").getByText("deleted").waitFor();
+  await visit("Policy", "No network");
+  await go(page, "Timeline");
   await look(page, "deleted");
+  equal(await page.getByRole("alert").count(), 0);
   equal((await api("GET", "/sandboxes")).items.length, 0);
 });

@@ -49,11 +49,11 @@ test("what a guest wrote is text on every page", async (t) => {
   await page.getByText(`x-note: ${MARKUP}`).waitFor();
   await check("approval", MARKUP + SHOWN);
   await go(page, "hostile");
-  await button(page, "Show all (2.9 MiB)").waitFor();
+  await button(page, /^Show all/).waitFor();
   await page.getByRole("article").last().scrollIntoViewIfNeeded();
   equal(await page.locator("samp.stderr", { hasText: MARKUP }).innerText(), `${MARKUP}${SHOWN}\n`);
   await check("timeline", "onclick=alert(3)");
-  await go(page, "Changed files");
+  await go(page, "Files");
   await check("files", "␊<U+202E>gnp.exe");
   await button(page.getByRole("row").filter({ hasText: "gnp.exe" }), "View").click();
   await check("file", MARKUP + SHOWN);

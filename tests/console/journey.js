@@ -113,7 +113,7 @@ test("watch a denial, allow it, approve a request, use the terminal, fork, and r
   );
 
   await t.test("the changed files are listed and shown", async () => {
-    await go(page, "Changed files");
+    await go(page, "Files");
     const row = page.getByRole("row").filter({ hasText: "/app/report.py" });
     await row.getByText("added").waitFor();
     await look(page, "files");

@@ -17,7 +17,7 @@ export const counted = (count, noun, plural = `${noun}s`) =>
 /** @param {number} count */
 export function bytes(count) {
   const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), UNITS.length - 1);
-  return `${Number((count / 1024 ** power).toFixed(1))} ${UNITS[power]}`;
+  return `${Number((count / 1024 ** power).toFixed(1))}\u00a0${UNITS[power]}`;
 }
 
 /** @param {number} count */

@@ -41,7 +41,10 @@ export const sandboxLink = (id, label) =>
 /** @param {unknown} error */
 export function errorNotice(error) {
   const text = error instanceof Error ? error.message : String(error);
-  return h("p", { class: "notice bad", role: "alert" }, lines(text));
+  const parts = text
+    .split(/`([^`]+)`/)
+    .map((part, index) => (index % 2 ? h("code", {}, part) : lines(part)));
+  return h("p", { class: "notice bad", role: "alert" }, parts);
 }
 
 /**

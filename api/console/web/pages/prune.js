@@ -10,8 +10,8 @@ import { field, pager, table } from "../lib/widgets.js";
 /** @import { Pruned } from '../lib/types.js' */
 
 const CHOICES = {
-  images: "Images that nothing uses",
-  snapshots: "Snapshots",
+  images: "Unshared images that nothing uses",
+  snapshots: "Snapshots with no name or TTL, whose sandboxes are gone",
   traces: "Traces and output of deleted sandboxes",
 };
 const PAGE_SIZE = 8;
@@ -35,12 +35,10 @@ async function preview(request, pruned) {
   ];
   function draw() {
     rows.draw(
-      pages
-        .cut(plan.items)
-        .map((it) => ({
-          id: it.id,
-          cells: [it.name || it.id, words(it.kind), ownerOf(it.key), bytes(it.bytes)],
-        })),
+      pages.cut(plan.items).map((it) => ({
+        id: it.id,
+        cells: [it.name || it.id, words(it.kind), ownerOf(it.key), bytes(it.bytes)],
+      })),
     );
   }
   draw();

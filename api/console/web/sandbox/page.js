@@ -1,6 +1,6 @@
 // A sandbox's page: what it is, what can be done to it, and its tabs.
 
-import { get, route } from "../lib/api.js";
+import { get, isNotFound, list, route } from "../lib/api.js";
 import { fill, h, lines, redraw } from "../lib/dom.js";
 import { bytes, duration, mebibytes, nameOf, secondsUntil } from "../lib/format.js";
 import { ownerNames } from "../lib/owners.js";
@@ -20,10 +20,28 @@ import { timelineTab } from "./timeline.js";
 const TABS = [
   { path: "timeline", title: "Timeline", draw: timelineTab, stays: true },
   { path: "snapshots", title: "Snapshots", draw: snapshotsTab },
-  { path: "files", title: "Changed files", draw: filesTab },
+  { path: "files", title: "Files", draw: filesTab },
   { path: "policy", title: "Policy", draw: policyTab },
   { path: "terminal", title: "Terminal", draw: terminalTab, stays: true },
 ];
+
+/**
+ * @param {AbortSignal} signal
+ * @param {string} key
+ * @returns {Promise<Sandbox>}
+ */
+async function describe(signal, key) {
+  try {
+    return await get(route`/sandboxes/${key}`, signal);
+  } catch (error) {
+    if (!isNotFound(error)) throw error;
+    // Only a list describes a deleted sandbox. Its usage tells cheaply whether it is on that list.
+    await get(route`/sandboxes/${key}/usage`, signal);
+    /** @type {Sandbox[]} */
+    const deleted = await list("/sandboxes?state=deleted", signal);
+    return deleted.findLast((it) => it.id === key || it.name === key) ?? Promise.reject(error);
+  }
+}
 
 /**
  * @param {SandboxView} view
@@ -104,10 +122,8 @@ export function sandboxPage(signal, key) {
   let view;
   let owner = "";
   const live = poll(signal, 1000, async () => {
-    /** @type {Sandbox} */
-    const info = await get(view?.route ?? route`/sandboxes/${key}`, signal).finally(
-      () => view ?? fill(rest),
-    );
+    if (view?.info.state === "deleted") return;
+    const info = await describe(signal, view?.info.id ?? key).finally(() => view ?? fill(rest));
     if (!view) {
       owner = (await ownerNames(signal))(info.key);
       view = { info, route: route`/sandboxes/${info.id}`, changes: 0, changed };

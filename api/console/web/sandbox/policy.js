@@ -79,7 +79,8 @@ async function warnings(policy) {
     .slice(0, MAX_FINDINGS)
     .map((it) => h("p", "notice warn", it.rule && h("code", {}, `${it.rule}: `), it.message));
   const more =
-    items.length > MAX_FINDINGS && h("p", "muted", "`caisson policy check` lists the rest.");
+    items.length > MAX_FINDINGS &&
+    h("p", "muted", h("code", {}, "caisson policy check"), " lists the rest.");
   return items.length > 0 ? [h("h2", {}, "Warnings"), ...shown, more] : [];
 }
 

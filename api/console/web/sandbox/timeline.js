@@ -55,7 +55,7 @@ export function timelineTab(signal, view) {
   const pages = pager(PAGE_SIZE, () => (draw(), element.scrollIntoView({ block: "start" })));
   const refilter = () => (pages.rewind(), draw());
   const [search, onlyDenied] = [
-    searchBox("Filter by tool call, command or URL", refilter),
+    searchBox("Filter by command or URL", refilter),
     h("input", { type: "checkbox", change: refilter }),
   ];
   const noMatch = empty("Nothing matches");

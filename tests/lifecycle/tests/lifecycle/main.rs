@@ -5,8 +5,8 @@
 mod approvals;
 mod builds;
 mod checkpoints;
-mod disk;
 mod console;
+mod disk;
 mod fleet;
 mod full_host;
 mod model;
