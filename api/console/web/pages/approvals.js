@@ -11,7 +11,7 @@ import { badge, empty, facts, heading, loading, pager, sandboxLink } from "../li
 /** @import { Approval, Sandbox } from '../lib/types.js' */
 
 const PAGE_SIZE = 20;
-/** A guest can time its requests so that another card moves under the pointer. Clicks wait this long after a move. */
+/** A guest can time a request to slide under the pointer. A card that moves takes no click for this long. */
 const SETTLE_MILLISECONDS = 700;
 
 /**
@@ -96,14 +96,23 @@ function card(approval, sandbox, answered) {
       countdown,
       `denied in ${duration(Math.max(1, Math.ceil(secondsUntil(approval.expires_at))))}`,
     );
-  return { element, tick };
+  let settling = 0;
+  const holdClicks = () => {
+    const buttons = element.querySelectorAll("button");
+    buttons.forEach((it) => (it.ariaDisabled = "true"));
+    clearTimeout(settling);
+    settling = setTimeout(
+      () => buttons.forEach((it) => (it.ariaDisabled = null)),
+      SETTLE_MILLISECONDS,
+    );
+  };
+  return { element, tick, holdClicks };
 }
 
 /** @param {AbortSignal} signal */
 export function approvalsPage(signal) {
   /** @type {Map<string, ReturnType<typeof card>>} */
   let cards = new Map();
-  let settling = 0;
   const [content, pages] = [h("div", "stack", loading()), pager(PAGE_SIZE, () => live.refresh())];
   const none = empty(
     "Nothing waits for an approval",
@@ -119,13 +128,6 @@ export function approvalsPage(signal) {
       live.refresh,
     );
   };
-  const holdClicks = () => {
-    const hold = (/** @type {boolean} */ is) =>
-      content.querySelectorAll("button").forEach((it) => (it.ariaDisabled = String(is)));
-    hold(true);
-    clearTimeout(settling);
-    settling = setTimeout(() => hold(false), SETTLE_MILLISECONDS);
-  };
 
   const live = poll(signal, 1000, async () => {
     /** @type {Approval[]} */
@@ -140,7 +142,7 @@ export function approvalsPage(signal) {
     );
     cards.forEach((it) => it.tick());
     fill(content, cards.size > 0 ? [...cards.values()].map((it) => it.element) : none);
-    if (waiting.some((it, index) => index < before.length && it.id !== before[index])) holdClicks();
+    waiting.forEach(({ id }, index) => id === before[index] || cards.get(id)?.holdClicks());
   });
   const top = heading(
     "Approvals",

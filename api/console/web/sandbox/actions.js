@@ -97,14 +97,14 @@ export function askToRollBack(view, snapshot) {
  */
 export function askToForkSnapshot(view, snapshot) {
   // The new sandbox is the caller's, so another owner's policy would name the caller's secrets.
-  const isOwn = (view.info.key ?? null) === session()?.key;
+  const inherits = (view.info.key ?? null) === session()?.key && view.info.state !== "deleted";
   const name = h("input");
   const run = async () => {
-    const policy = isOwn ? await get(`${view.route}/policy`) : null;
+    const policy = inherits ? await get(`${view.route}/policy`) : null;
     toastCreated(await post("/sandboxes", { snapshot: snapshot.id, name: optional(name), policy }));
     view.changed();
   };
-  const network = isOwn
+  const network = inherits
     ? `It gets the policy that ${nameOf(view.info)} has now.`
     : "It is yours, and has no network.";
   const effect = h("p", {}, `Starts a new sandbox from this snapshot. ${network}`);

@@ -65,6 +65,8 @@ export function eventRow(view, event) {
       h("code", { title: attempt }, attempt),
       h("small", { class: "muted", title: event.detail ?? undefined }, remarks(event).join(" · ")),
     ),
-    isDenied && actionButton("Show rule", () => showRemedy(view, event, attempt), "small"),
+    isDenied &&
+      view.info.state !== "deleted" &&
+      actionButton("Show rule", () => showRemedy(view, event, attempt), "small"),
   );
 }

@@ -89,6 +89,7 @@ async function warnings(policy) {
  * @param {SandboxView} view
  */
 export function policyTab(signal, view) {
+  if (view.info.state === "deleted") return empty("Its policy went with it");
   /** @type {Policy | undefined} */
   let policy;
   const [content, findings] = [h("div", "stack", loading()), h("div", "stack")];
@@ -117,9 +118,7 @@ export function policyTab(signal, view) {
     draw();
     fill(findings, await warnings(now).catch(errorNotice));
   });
-  const editButton =
-    view.info.state !== "deleted" &&
-    button("Edit", () => policy && edit(view, live.refresh, policy));
+  const editButton = button("Edit", () => policy && edit(view, live.refresh, policy));
   const summary = h(
     "p",
     "muted",

@@ -54,9 +54,5 @@ export async function showRemedy(view, denial, attempt) {
     toast("Added to the policy");
     view.changed();
   };
-  openDialog(
-    "The rule that would allow it",
-    content,
-    view.info.state === "deleted" ? undefined : { label: "Add to policy", run },
-  );
+  openDialog("The rule that would allow it", content, { label: "Add to policy", run });
 }
