@@ -64,6 +64,11 @@ impl TestHost {
         host
     }
 
+    /// Lets time pass while no daemon runs.
+    pub fn stay_down(&mut self, seconds: u64) {
+        self.clock += Duration::from_secs(seconds);
+    }
+
     /// Runs a daemon until `life` returns. Then it is killed: each of its tasks stops where it is.
     pub fn run<T>(&mut self, life: impl AsyncFnOnce(Caisson) -> T) -> T {
         let runtime =

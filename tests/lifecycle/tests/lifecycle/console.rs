@@ -67,22 +67,29 @@ fn the_pages_need_no_token_and_come_with_a_strict_policy_and_no_cookie() {
 
 #[test]
 fn a_code_signs_in_once_within_five_minutes_and_a_session_lasts_twelve_hours() {
-    TestHost::new().run(async |caisson| {
+    let mut host = TestHost::new();
+    let (code, late) = host.run(async |caisson| {
         let api = Api::new(&caisson);
         let (code, late) = (new_code(&api).await, new_code(&api).await);
         holding(&api, &code).get("/v1/sandboxes").await.problem(401, "wrong");
-        pass(290).await;
-        let session = redeem(&api, &code).await.json(201);
+        (code, late)
+    });
+    host.stay_down(240);
+    let token = host.run(async |caisson| {
+        let api = Api::new(&caisson);
+        let token = redeem(&api, &code).await.json(201)["token"].take();
         redeem(&api, &code).await.problem(401, "caisson ui");
-        redeem(&api, &session["token"]).await.problem(401, "caisson ui");
-        pass(20).await;
+        redeem(&api, &token).await.problem(401, "caisson ui");
+        holding(&api, &token).post("/v1/console/codes", json!({})).await.problem(401, "wrong");
+        pass(60).await;
         redeem(&api, &late).await.problem(401, "expired");
-
-        let tab = holding(&api, &session["token"]);
-        tab.post("/v1/console/codes", json!({})).await.problem(401, "wrong");
-        pass(12 * 3600 - 60).await;
+        token
+    });
+    host.stay_down(12 * 3600 - 120);
+    host.run(async |caisson| {
+        let tab = holding(&Api::new(&caisson), &token);
         tab.get("/v1/keys").await.json(200);
-        let bearer = format!("Bearer {}", session["token"].as_str().unwrap());
+        let bearer = format!("Bearer {}", token.as_str().unwrap());
         let with_new_token = get(&caisson, "/v1/keys", &[("authorization", &bearer)]).await;
         assert_eq!(with_new_token.status(), 401);
         pass(60).await;
