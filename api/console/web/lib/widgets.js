@@ -38,13 +38,17 @@ export const timeAgo = (time) =>
 export const sandboxLink = (id, label) =>
   h("a", { href: `#/sandboxes/${encodeURIComponent(id)}` }, label);
 
+/**
+ * One of the daemon's messages, with what it quotes in backticks as code.
+ * @param {string} text
+ */
+export const message = (text) =>
+  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : lines(part)));
+
 /** @param {unknown} error */
 export function errorNotice(error) {
   const text = error instanceof Error ? error.message : String(error);
-  const parts = text
-    .split(/`([^`]+)`/)
-    .map((part, index) => (index % 2 ? h("code", {}, part) : lines(part)));
-  return h("p", { class: "notice bad", role: "alert" }, parts);
+  return h("p", { class: "notice bad", role: "alert" }, message(text));
 }
 
 /**

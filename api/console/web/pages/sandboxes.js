@@ -7,8 +7,20 @@ import { mebibytes, nameOf, number } from "../lib/format.js";
 import { ownerNames } from "../lib/owners.js";
 import { poll } from "../lib/poll.js";
 import { isOperator } from "../lib/session.js";
-import { badge, button, empty, field, heading, loading, pager } from "../lib/widgets.js";
-import { sandboxLink, searchBox, stateBadge, table, timeAgo } from "../lib/widgets.js";
+import {
+  badge,
+  button,
+  empty,
+  field,
+  heading,
+  loading,
+  pager,
+  sandboxLink,
+  searchBox,
+  stateBadge,
+  table,
+  timeAgo,
+} from "../lib/widgets.js";
 
 /** @import { Sandbox } from '../lib/types.js' */
 

@@ -5,7 +5,17 @@ import { openDialog, toast } from "../lib/dialog.js";
 import { fill, h } from "../lib/dom.js";
 import { poll } from "../lib/poll.js";
 import { inlineToml } from "../lib/toml.js";
-import { badge, button, empty, errorNotice, field, loading, pager, table } from "../lib/widgets.js";
+import {
+  badge,
+  button,
+  empty,
+  errorNotice,
+  field,
+  loading,
+  message,
+  pager,
+  table,
+} from "../lib/widgets.js";
 
 /** @import { Finding, SandboxView } from '../lib/types.js' */
 /** @typedef {string | Record<string, unknown>} Rule */
@@ -77,7 +87,9 @@ async function warnings(policy) {
   const { items } = await post("/policy/check", { policy });
   const shown = items
     .slice(0, MAX_FINDINGS)
-    .map((it) => h("p", "notice warn", it.rule && h("code", {}, `${it.rule}: `), it.message));
+    .map((it) =>
+      h("p", "notice warn", it.rule && h("code", {}, `${it.rule}: `), message(it.message)),
+    );
   const more =
     items.length > MAX_FINDINGS &&
     h("p", "muted", h("code", {}, "caisson policy check"), " lists the rest.");

@@ -5,6 +5,7 @@ import { openDialog, toast } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import { words } from "../lib/format.js";
 import { inlineToml } from "../lib/toml.js";
+import { message } from "../lib/widgets.js";
 
 /** @import { PolicyChange, SandboxView, TraceEvent } from '../lib/types.js' */
 
@@ -25,7 +26,7 @@ export async function showRemedy(view, denial, attempt) {
       "The policy allows it by now, a deny rule forbids it, or the program itself must change.";
     return openDialog("No rule to add", [
       ...denied,
-      h("p", {}, denial.detail),
+      h("p", {}, message(denial.detail ?? "")),
       h("p", "muted", why),
     ]);
   }

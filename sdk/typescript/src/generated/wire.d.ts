@@ -207,7 +207,9 @@ export interface components {
             denials: components["schemas"]["Event"][];
             error?: components["schemas"]["CodeError"] | null;
             /** @description What it displayed, and its last expression's value. Each maps media types to data. */
-            results: Record<string, unknown>[];
+            results: {
+                [key: string]: unknown;
+            }[];
             /** @description Its errors, likewise. */
             stderr: string;
             /** @description What it printed: at most 1 MiB. */
@@ -299,6 +301,39 @@ export interface components {
          * @enum {string}
          */
         Decision: "allow" | "deny";
+        /**
+         * @description What stored bytes are for. A layer that several kinds share counts in the first of them.
+         * @enum {string}
+         */
+        DiskKind: "images" | "volumes" | "snapshots" | "sandboxes" | "build_cache" | "pending" | "downloads" | "output" | "database" | "system" | "unknown";
+        /** @description All of one kind. */
+        DiskPart: {
+            /**
+             * Format: int64
+             * @description The room that they take.
+             */
+            bytes: number;
+            /**
+             * Format: int64
+             * @description How many images, volumes, snapshots, sandboxes or cached steps there are; how many sandboxes
+             *     have output; for the other kinds, how many files.
+             */
+            count: number;
+            /** @description What it is. */
+            kind: components["schemas"]["DiskKind"];
+            /**
+             * Format: int64
+             * @description How much of that a prune frees, if it is asked to remove this kind.
+             */
+            reclaimable_bytes: number;
+        };
+        /** @description What is stored, on each host and in a fleet's bucket. */
+        DiskUsage: {
+            /** @description What a fleet's bucket holds, before compression. */
+            bucket?: components["schemas"]["DiskPart"][] | null;
+            /** @description Each host's data folder. */
+            hosts: components["schemas"]["HostDisk"][];
+        };
         /**
          * @description Why a sandbox was deleted.
          * @enum {string}
@@ -491,7 +526,7 @@ export interface components {
              * @description Rules to add to that policy, after its own.
              * @default []
              */
-            allow?: unknown[];
+            allow?: components["schemas"]["RuleOrHost"][];
             /**
              * Format: int32
              * @description How many, 1 to 256; 1 by default.
@@ -509,7 +544,7 @@ export interface components {
              * @description Grants to add to it.
              * @default []
              */
-            grants?: unknown[];
+            grants?: components["schemas"]["GrantOrTool"][];
             /**
              * Format: int64
              * @description Their idle period; the parent's by default.
@@ -649,6 +684,29 @@ export interface components {
              */
             timeout_ms?: number | null;
         };
+        /** @description One host's data folder. */
+        HostDisk: {
+            /**
+             * Format: int64
+             * @description The sum of the parts, which is what `du` counts.
+             */
+            bytes: number;
+            /** @description Why it could not be measured. All else is then empty. */
+            error?: string | null;
+            /** @description The folder's path. */
+            folder: string;
+            /**
+             * Format: int64
+             * @description What is free on its disk.
+             */
+            free_bytes: number;
+            /** @description The host's name. */
+            host: string;
+            /** @description One for each kind. */
+            parts: components["schemas"]["DiskPart"][];
+            /** @description The 100 largest files and folders of the kind `unknown`. */
+            unknown: components["schemas"]["UnknownFile"][];
+        };
         /** @description A host, as it is now. */
         HostInfo: {
             /**
@@ -757,6 +815,8 @@ export interface components {
             digest?: string | null;
             /** @description Where it came from; null for a built-in image, and for the operator's to a key. */
             from?: string | null;
+            /** @description The id of the key that owns it, if one does. */
+            key?: string | null;
             /** @description Its name. */
             name: string;
             /** @description What its build is doing. */
@@ -1058,7 +1118,7 @@ export interface components {
              * @description Opens the sandbox to these grants until the command ends. Needs `timeout_seconds`.
              * @default []
              */
-            grants?: components["schemas"]["GrantSpec"][];
+            grants?: components["schemas"]["GrantOrTool"][];
             /**
              * @description A line for `/bin/sh -c`, in place of `argv`.
              * @default null
@@ -1411,6 +1471,77 @@ export interface components {
             /** @description The server's token endpoint, with `https`. */
             token_url: string;
         };
+        /** @description What the operator or one key holds now, and what its sandboxes have used. */
+        OwnerUsage: {
+            /**
+             * Format: int64
+             * @description What upstreams sent them.
+             */
+            bytes_in: number;
+            /**
+             * Format: int64
+             * @description What they sent to upstreams.
+             */
+            bytes_out: number;
+            /**
+             * Format: double
+             * @description The processor time of its sandboxes, with the deleted ones whose trace is still kept.
+             */
+            cpu_seconds: number;
+            /**
+             * Format: int64
+             * @description The layers that it shares with no other owner, and with no built-in image.
+             */
+            disk_bytes: number;
+            /**
+             * Format: int64
+             * @description Its images.
+             */
+            images: number;
+            /** @description The key's id; null for the operator. */
+            key?: string | null;
+            /**
+             * Format: int64
+             * @description The memory of all of them together.
+             */
+            memory_mib: number;
+            /** @description The key's name. */
+            name?: string | null;
+            /** @description How much it may hold at once. */
+            quota: components["schemas"]["Quota"];
+            /**
+             * Format: int64
+             * @description The requests and connections that they were allowed.
+             */
+            requests: number;
+            /** @description Whether the key is revoked, and only its records are left. */
+            revoked: boolean;
+            /**
+             * Format: int64
+             * @description Those of them that run.
+             */
+            running: number;
+            /**
+             * Format: int64
+             * @description Its sandboxes, in any state.
+             */
+            sandboxes: number;
+            /**
+             * Format: int64
+             * @description Its snapshots.
+             */
+            snapshots: number;
+            /**
+             * Format: int64
+             * @description Their sizes together.
+             */
+            volume_mib: number;
+            /**
+             * Format: int64
+             * @description Its volumes.
+             */
+            volumes: number;
+        };
         /** @description Part of a list. */
         Page_Approval: {
             /** @description The items, oldest first. */
@@ -1713,6 +1844,8 @@ export interface components {
                 digest?: string | null;
                 /** @description Where it came from; null for a built-in image, and for the operator's to a key. */
                 from?: string | null;
+                /** @description The id of the key that owns it, if one does. */
+                key?: string | null;
                 /** @description Its name. */
                 name: string;
                 /** @description What its build is doing. */
@@ -1761,6 +1894,82 @@ export interface components {
                 text: string;
                 /** @description When it was written. */
                 time: components["schemas"]["Time"];
+            }[];
+            /** @description If more follow, the `after` that fetches them. */
+            next?: string | null;
+        };
+        /** @description Part of a list. */
+        Page_OwnerUsage: {
+            /** @description The items, oldest first. */
+            items: {
+                /**
+                 * Format: int64
+                 * @description What upstreams sent them.
+                 */
+                bytes_in: number;
+                /**
+                 * Format: int64
+                 * @description What they sent to upstreams.
+                 */
+                bytes_out: number;
+                /**
+                 * Format: double
+                 * @description The processor time of its sandboxes, with the deleted ones whose trace is still kept.
+                 */
+                cpu_seconds: number;
+                /**
+                 * Format: int64
+                 * @description The layers that it shares with no other owner, and with no built-in image.
+                 */
+                disk_bytes: number;
+                /**
+                 * Format: int64
+                 * @description Its images.
+                 */
+                images: number;
+                /** @description The key's id; null for the operator. */
+                key?: string | null;
+                /**
+                 * Format: int64
+                 * @description The memory of all of them together.
+                 */
+                memory_mib: number;
+                /** @description The key's name. */
+                name?: string | null;
+                /** @description How much it may hold at once. */
+                quota: components["schemas"]["Quota"];
+                /**
+                 * Format: int64
+                 * @description The requests and connections that they were allowed.
+                 */
+                requests: number;
+                /** @description Whether the key is revoked, and only its records are left. */
+                revoked: boolean;
+                /**
+                 * Format: int64
+                 * @description Those of them that run.
+                 */
+                running: number;
+                /**
+                 * Format: int64
+                 * @description Its sandboxes, in any state.
+                 */
+                sandboxes: number;
+                /**
+                 * Format: int64
+                 * @description Its snapshots.
+                 */
+                snapshots: number;
+                /**
+                 * Format: int64
+                 * @description Their sizes together.
+                 */
+                volume_mib: number;
+                /**
+                 * Format: int64
+                 * @description Its volumes.
+                 */
+                volumes: number;
             }[];
             /** @description If more follow, the `after` that fetches them. */
             next?: string | null;
@@ -1931,6 +2140,8 @@ export interface components {
                 committed_at?: components["schemas"]["Time"] | null;
                 /** @description When it was created. */
                 created_at: components["schemas"]["Time"];
+                /** @description The id of the key that owns it, if one does. */
+                key?: string | null;
                 /** @description Its labels. */
                 labels: {
                     [key: string]: string;
@@ -1954,18 +2165,28 @@ export interface components {
             /** @description If more follow, the `after` that fetches them. */
             next?: string | null;
         };
+        /** @description The data of a `stdout` or `stderr` event. */
+        Piece: {
+            /** @description Text, or base64. */
+            data: string;
+            /**
+             * Format: int64
+             * @description Where in its stream it begins.
+             */
+            offset: number;
+        };
         /** @description What to add to a policy. */
         PolicyChange: {
             /**
              * @description Rules to add, after the others.
              * @default []
              */
-            allow?: unknown[];
+            allow?: components["schemas"]["RuleOrHost"][];
             /**
              * @description Grants to add. One that only lists packages adds those to the tool's grant.
              * @default []
              */
-            grants?: unknown[];
+            grants?: components["schemas"]["GrantOrTool"][];
             /**
              * @description Fields to set, each with its value in TOML: `allow[0].private=true`, `budget.requests=200`.
              * @default []
@@ -2011,6 +2232,78 @@ export interface components {
             /** @description Always `about:blank`: `code` tells problems apart. */
             type: string;
         };
+        /** @description What to prune. By default only caches go, which caisson fills again when it needs them. */
+        Prune: {
+            /**
+             * @description Says what would go, and removes nothing.
+             * @default false
+             */
+            dry_run?: boolean;
+            /**
+             * @description Also every owner's images that are not shared, and that no sandbox, snapshot or pool uses.
+             * @default false
+             */
+            images?: boolean;
+            /**
+             * Format: int64
+             * @description Only what was made, deleted or, in a cache, last used at least this long ago.
+             * @default null
+             */
+            older_than_seconds?: number | null;
+            /**
+             * @description Only the items with these ids, as a dry run gave them.
+             * @default null
+             */
+            only?: string[] | null;
+            /**
+             * @description Also every owner's snapshots that have no name and no TTL, unless a sandbox that still exists
+             *     took one or started from it.
+             * @default false
+             */
+            snapshots?: boolean;
+            /**
+             * @description Also the traces and output of deleted sandboxes, before their retention ends.
+             * @default false
+             */
+            traces?: boolean;
+        };
+        /** @description What a prune has removed, or would. */
+        Pruned: {
+            /**
+             * Format: int64
+             * @description The sum of the items.
+             */
+            bytes: number;
+            /** @description Whether nothing was removed. */
+            dry_run: boolean;
+            /** @description What went. */
+            items: components["schemas"]["PrunedItem"][];
+            /** @description Why a fleet's hosts, if any, have kept their downloads. */
+            skipped: string[];
+            /** @description Whether there is more than one call removes. */
+            truncated: boolean;
+        };
+        /** @description One thing that a prune removes. */
+        PrunedItem: {
+            /**
+             * Format: int64
+             * @description The room that it frees. A layer that several items share counts in the first.
+             */
+            bytes: number;
+            /** @description Stands for it in `only`. */
+            id: string;
+            /** @description The id of the key that owns it, if one does. */
+            key?: string | null;
+            /** @description What it is. */
+            kind: components["schemas"]["PrunedKind"];
+            /** @description What to call it. */
+            name: string;
+        };
+        /**
+         * @description What a prune can remove.
+         * @enum {string}
+         */
+        PrunedKind: "build_cache" | "downloads" | "boot_snapshot" | "image" | "snapshot" | "trace";
         /** @description What passes of a request's query. */
         QuerySpec: boolean | string[];
         /** @description A request to judge. */
@@ -2056,7 +2349,7 @@ export interface components {
          * @description A stable word for a denial or a failure.
          * @enum {string}
          */
-        Reason: "HostNotAllowed" | "PortNotAllowed" | "MethodNotAllowed" | "PathNotAllowed" | "QueryNotAllowed" | "BodyTooLarge" | "BodyNotAllowed" | "PushNotAllowed" | "UpgradeNotAllowed" | "TlsRequired" | "SigningRefused" | "ProtocolNotAllowed" | "DirectAddress" | "NameMismatch" | "PrivateAddress" | "ForbiddenAddress" | "Tainted" | "NotApproved" | "BudgetSpent" | "RuleChanged" | "BadRequest" | "Limit" | "HandshakeFailed" | "SecretUnavailable" | "UpstreamUnresolved" | "UpstreamUnreachable" | "UpstreamTimeout" | "UpstreamCertificate" | "UpstreamFailed" | "DaemonUnavailable" | "Other";
+        Reason: "host_not_allowed" | "port_not_allowed" | "method_not_allowed" | "path_not_allowed" | "query_not_allowed" | "body_too_large" | "body_not_allowed" | "push_not_allowed" | "upgrade_not_allowed" | "tls_required" | "signing_refused" | "protocol_not_allowed" | "direct_address" | "name_mismatch" | "private_address" | "forbidden_address" | "tainted" | "not_approved" | "budget_spent" | "rule_changed" | "bad_request" | "limit" | "handshake_failed" | "secret_unavailable" | "upstream_unresolved" | "upstream_unreachable" | "upstream_timeout" | "upstream_certificate" | "upstream_failed" | "daemon_unavailable" | "other";
         /** @description Something that was denied. */
         Refused: {
             /** @description What it was, in printable ASCII. */
@@ -2429,6 +2722,16 @@ export interface components {
          * @description An instant, to the millisecond. It is written as in RFC 3339, in UTC.
          */
         Time: string;
+        /** @description A file or a folder that caisson does not know. */
+        UnknownFile: {
+            /**
+             * Format: int64
+             * @description The room that it takes.
+             */
+            bytes: number;
+            /** @description Its path in the data folder. */
+            path: string;
+        };
         /** @description A URL that has not ended. */
         UrlInfo: {
             /** @description Whether its pages may reach only their own origin. */
@@ -2489,6 +2792,8 @@ export interface components {
             committed_at?: components["schemas"]["Time"] | null;
             /** @description When it was created. */
             created_at: components["schemas"]["Time"];
+            /** @description The id of the key that owns it, if one does. */
+            key?: string | null;
             /** @description Its labels. */
             labels: {
                 [key: string]: string;
