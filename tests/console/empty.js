@@ -1,4 +1,4 @@
-import { equal } from "node:assert/strict";
+import { equal, notEqual } from "node:assert/strict";
 import { test } from "node:test";
 import { button, confirm, go, look, open } from "./browser.js";
 import { api } from "./daemon.js";
@@ -45,4 +45,19 @@ test("each page says what to do while it is empty, and a sandbox is made and del
   await look(page, "deleted");
   equal(await page.getByRole("alert").count(), 0);
   equal((await api("GET", "/sandboxes")).items.length, 0);
+});
+
+test("the theme follows the system until it is switched, and then stays", async (t) => {
+  const page = await open(t);
+  const toggle = button(page, "Switch between light and dark");
+  const background = () =>
+    page.locator("body").evaluate((it) => String(it.computedStyleMap().get("background-color")));
+  await toggle.waitFor();
+  const light = await background();
+  await page.emulateMedia({ colorScheme: "dark" });
+  notEqual(await background(), light);
+  await toggle.click();
+  await page.reload();
+  await toggle.waitFor();
+  equal(await background(), light);
 });

@@ -7,7 +7,7 @@ import { api, port, run, sh, url } from "./daemon.js";
 
 const MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>";
 const CONTROLS = "\x1b]8;;http://link.test\x07\x1b[2J\u202egnp.exe\u200b";
-const SHOWN = "␛]8;;http://link.test␇␛[2J<U+202E>gnp.exe<U+200B>";
+const SHOWN = "\\x1b]8;;http://link.test\\x07\\x1b[2J<U+202E>gnp.exe<U+200B>";
 
 test("what a guest wrote is text on every page", async (t) => {
   const policy = {
@@ -34,7 +34,7 @@ test("what a guest wrote is text on every page", async (t) => {
 
   const page = await open(t);
   const check = async (name, text) => {
-    await page.getByText(text).first().waitFor();
+    await page.getByText(text).filter({ visible: true }).first().waitFor();
     equal(
       await page
         .locator("main :is(img, script, b, [onerror], [onclick]), dialog :is(img, script, b)")
@@ -54,7 +54,7 @@ test("what a guest wrote is text on every page", async (t) => {
   equal(await page.locator("samp.stderr", { hasText: MARKUP }).innerText(), `${MARKUP}${SHOWN}\n`);
   await check("timeline", "onclick=alert(3)");
   await go(page, "Files");
-  await check("files", "␊<U+202E>gnp.exe");
+  await check("files", "\\n<U+202E>gnp.exe");
   await button(page.getByRole("row").filter({ hasText: "gnp.exe" }), "View").click();
   await check("file", MARKUP + SHOWN);
   await page.keyboard.press("Escape");

@@ -1,12 +1,12 @@
 // Makes visible the characters that would hide, reorder or restyle the text around them.
 
 const HIDDEN = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
-const CONTROL_PICTURES = 0x2400;
 
 /** @param {string} character */
-function picture(character) {
+function spelledOut(character) {
   const code = character.codePointAt(0) ?? 0;
-  if (code < 0x20) return String.fromCodePoint(CONTROL_PICTURES + code);
+  const usual = { "\n": "\\n", "\r": "\\r", "\t": "\\t" }[character];
+  if (code < 0x80) return usual ?? `\\x${code.toString(16).padStart(2, "0")}`;
   return `<U+${code.toString(16).toUpperCase().padStart(4, "0")}>`;
 }
 
@@ -14,7 +14,7 @@ function picture(character) {
  * For a name, a path or a header, in which a line break is suspect too.
  * @param {string} text
  */
-export const visible = (text) => text.replace(HIDDEN, picture);
+export const visible = (text) => text.replace(HIDDEN, spelledOut);
 
 /**
  * For output and bodies, which keep their lines and tabs.
@@ -23,4 +23,4 @@ export const visible = (text) => text.replace(HIDDEN, picture);
 export const visibleLines = (text) =>
   text
     .replaceAll("\r\n", "\n")
-    .replace(HIDDEN, (it) => (it === "\n" || it === "\t" ? it : picture(it)));
+    .replace(HIDDEN, (it) => (it === "\n" || it === "\t" ? it : spelledOut(it)));
