@@ -272,7 +272,7 @@ impl Action {
 
 async fn delete(client: &Client, key: &str, query: &str) -> Result<()> {
     let route = ids::sandbox(client, key).await?;
-    let workspace = workspace::open(client, key).await;
+    let workspace = workspace::open_at(client, &route).await;
     client.delete(&(route + query)).await?;
     if let Ok(workspace) = workspace {
         workspace.forget().await;

@@ -83,8 +83,12 @@ fn state() -> Result<PathBuf> {
     Ok(folder.join("caisson"))
 }
 
-pub(crate) async fn open(client: &Client, key: &str) -> Result<Workspace> {
-    Workspace::of(client, key, &state()?).await
+pub(crate) async fn open(client: &Client, id: &str) -> Result<Workspace> {
+    open_at(client, &sandbox(id)).await
+}
+
+pub(crate) async fn open_at(client: &Client, route: &str) -> Result<Workspace> {
+    Workspace::of(client, route, &state()?).await
 }
 
 #[derive(clap::Args)]
@@ -113,8 +117,8 @@ pub(crate) struct Target {
 impl Action {
     pub async fn perform(self, host: &Host) -> Result<()> {
         let (client, Self::Diff(target) | Self::Apply(target)) = (&host.daemon()?, &self);
-        let info: SandboxInfo = client.get(&ids::sandbox(client, &target.sandbox).await?).await?;
-        let (workspace, trust_tools) = (open(client, &info.id).await?, target.trust.trust_tools);
+        let route = ids::sandbox(client, &target.sandbox).await?;
+        let (workspace, trust_tools) = (open_at(client, &route).await?, target.trust.trust_tools);
         if matches!(self, Self::Apply(_)) {
             let applied = progress::during("applying", workspace.apply(trust_tools)).await?;
             return host.show(&applied, |applied| report(applied, print::line));

@@ -22,6 +22,7 @@ mod pipe;
 mod record;
 mod screen;
 mod selection;
+mod tool_links;
 mod workspace;
 
 pub use crate::copy_in::Upload;

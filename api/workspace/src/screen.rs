@@ -12,6 +12,7 @@ use crate::changes::Changes;
 use crate::guard::{GitGuard, Zone};
 use crate::host_folder::{Content, HostFolder, split};
 use crate::left_out::{LeftOut, RUN_BY_TOOL};
+use crate::tool_links::LinkTargets;
 
 /// The files and folders that a shell, an editor, an agent, a hook or a forge runs unasked, or that
 /// name what it runs. Each matches at any depth.
@@ -56,13 +57,20 @@ const TOOL_FILES: [&str; 37] = [
 ];
 const RUN_BY_GIT: &str = "it could make git run the guest's code";
 
-pub(crate) fn screen(host: &HostFolder, changes: &mut Changes, trust_tools: bool) -> Result<()> {
+/// `copied_links` are the links that the folder had when it was copied.
+pub(crate) fn screen(
+    host: &HostFolder,
+    changes: &mut Changes,
+    copied_links: &[PathBuf],
+    trust_tools: bool,
+) -> Result<()> {
     let (guard, zone) = GitGuard::at(&host.path)?;
     let is_link = |new: &Content| new.blob.mode == Mode::Link;
     let links = changes.files.iter().filter(|(_, it)| it.new.as_ref().is_some_and(is_link));
     let new_links = links.map(|(path, _)| path.clone()).collect();
     let zones = HashMap::from([(PathBuf::new(), zone)]);
-    let mut screen = Screen { host, guard, zones, new_links, trust_tools };
+    let tool_targets = tool_targets(host, changes, copied_links);
+    let mut screen = Screen { host, guard, zones, new_links, tool_targets, trust_tools };
     for (path, change) in std::mem::take(&mut changes.files) {
         match screen.objection(&path, change.new.as_ref())? {
             Some(reason) => changes.left_out.push(LeftOut::new(&path, reason)),
@@ -77,11 +85,35 @@ pub(crate) fn screen(host: &HostFolder, changes: &mut Changes, trust_tools: bool
     Ok(())
 }
 
+/// Where the host's tool files lead, if they are links. Git often ignores them, so beside those that
+/// were copied it looks in each folder above a change.
+fn tool_targets(host: &HostFolder, changes: &Changes, copied_links: &[PathBuf]) -> LinkTargets {
+    let above = changes.files.keys().flat_map(|path| path.ancestors().skip(1));
+    let mut links = BTreeSet::from_iter(copied_links.iter().cloned());
+    for folder in BTreeSet::from_iter(above) {
+        for path in entries(host, folder).into_iter().filter(|path| is_tool_file(path, true)) {
+            links.extend(entries(host, &path));
+            links.insert(path);
+        }
+    }
+    let mut targets = LinkTargets::default();
+    for link in links.iter().filter(|link| is_tool_file(link, true)) {
+        targets.add(&host.path, link);
+    }
+    targets
+}
+
+fn entries(host: &HostFolder, folder: &Path) -> Vec<PathBuf> {
+    let found = std::fs::read_dir(host.path.join(folder)).into_iter().flatten().flatten();
+    found.map(|entry| folder.join(entry.file_name())).collect()
+}
+
 struct Screen<'a> {
     host: &'a HostFolder,
     guard: GitGuard,
     zones: HashMap<PathBuf, Zone>,
     new_links: BTreeSet<PathBuf>,
+    tool_targets: LinkTargets,
     trust_tools: bool,
 }
 
@@ -98,7 +130,8 @@ impl Screen<'_> {
             } else if is_link && !self.stays_inside(path, OsStr::from_bytes(bytes).as_ref())? {
                 Some("it is a link that could lead out of the workspace")
             } else {
-                (!self.trust_tools && is_tool_file(path, is_link)).then_some(RUN_BY_TOOL)
+                let is_run = is_tool_file(path, is_link) || self.tool_targets.covers(path, is_link);
+                (!self.trust_tools && is_run).then_some(RUN_BY_TOOL)
             },
         )
     }

@@ -46,10 +46,10 @@ pub struct Changed {
 }
 
 impl Workspace {
-    /// That of the sandbox with this id or name, by the record under `state`.
-    pub async fn of(client: &Client, key: &str, state: &Path) -> Result<Self> {
-        let SandboxInfo { id, labels, .. } = client.get(&sandbox(key)).await?;
-        let name = labels.get(LABEL);
+    /// That of the sandbox at this route, by the record under `state`.
+    pub async fn of(client: &Client, route: &str, state: &Path) -> Result<Self> {
+        let SandboxInfo { id, name, labels, .. } = client.get(route).await?;
+        let (key, name) = (name.as_deref().unwrap_or(&id), labels.get(LABEL));
         let name =
             name.ok_or_else(|| Error::invalid(format!("{key} was not made with --workspace")))?;
         let store = Store::at(state, name)?;
@@ -148,6 +148,9 @@ impl Workspace {
         let ignored = Ignored::of(&self.host.path)?;
         let mut changes = changes::find(self.guest(), &self.record, written, ignored).await?;
         let host = self.host.clone();
-        spawn_blocking(move || screen(&host, &mut changes, trust_tools).map(|()| changes)).await?
+        let links = self.record.files.iter().filter(|(_, file)| file.is_link);
+        let links: Vec<_> = links.map(|(path, _)| unescape_path(path)).collect();
+        spawn_blocking(move || screen(&host, &mut changes, &links, trust_tools).map(|()| changes))
+            .await?
     }
 }

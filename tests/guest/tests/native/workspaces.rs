@@ -104,6 +104,21 @@ fn a_hostile_guest_changes_nothing_outside_and_nothing_that_git_runs() {
 }
 
 #[test]
+fn what_a_tools_link_leads_to_needs_trust_and_the_start_of_an_id_serves_to_the_end() {
+    let world = World::new();
+    let _daemon = world.serve();
+    let script = "mkdir -p app/env app/.vscode app/sub; cd app; echo .envrc >.gitignore; touch env/dev
+        ln -s env/dev .envrc; ln -s ../tasks .vscode/tasks.json; ln -s ../init sub/.gdbinit
+        id=$(caisson create --workspace .); start=${id:0:10}
+        caisson exec $start -- sh -c 'for f in env/dev env/prod tasks init; do echo evil >$f; done'
+        caisson apply $start 2>&1 | cut -d: -f1; caisson apply --trust-tools $start; caisson rm $start";
+    let expected =
+        "A env/prod\nleft out env/dev\nleft out init\nleft out tasks\nM env/dev\nA init\nA tasks\n";
+    assert_eq!(world.sh(script).ok(), expected);
+    assert_eq!(world.sh("ls .local/state/caisson/workspaces").ok(), "");
+}
+
+#[test]
 fn a_folder_that_is_too_large_is_refused_before_a_sandbox_starts() {
     let world = World::empty();
     world.write("plain/data/big", vec![0; 3 << 20]);
