@@ -51,16 +51,30 @@ impl Images {
     }
 
     /// Whose image a name means: the caller's own, one that the operator shares, or a built-in one.
-    async fn owner_of(&self, caller: &Owner, name: &str) -> Result<Option<Owner>> {
+    /// Also gives its record, which a built-in one has once it is built.
+    async fn find(
+        &self,
+        caller: &Owner,
+        name: &str,
+    ) -> Result<Option<(Owner, Option<ImageRecord>)>> {
         if !RESERVED.contains(&name) {
-            if self.record(caller, name).await?.is_some() {
-                return Ok(Some(caller.clone()));
+            if let Some(own) = self.record(caller, name).await? {
+                return Ok(Some((caller.clone(), Some(own))));
             }
-            if self.record(&Owner::operator(), name).await?.is_some_and(|it| it.info.shared) {
-                return Ok(Some(Owner::operator()));
+            let operators = self.record(&Owner::operator(), name).await?;
+            if operators.as_ref().is_some_and(|it| it.info.shared) {
+                return Ok(Some((Owner::operator(), operators)));
             }
         }
-        Ok(builtin::NAMES.contains(&name).then(|| self.owner_of_built_in(name)))
+        if !builtin::NAMES.contains(&name) {
+            return Ok(None);
+        }
+        let owner = self.owner_of_built_in(name);
+        self.record(&owner, name).await.map(|record| Some((owner, record)))
+    }
+
+    async fn owner_of(&self, caller: &Owner, name: &str) -> Result<Option<Owner>> {
+        Ok(self.find(caller, name).await?.map(|(owner, _)| owner))
     }
 
     /// Callers that need the same image share one build of it, on whichever host they are.
@@ -71,13 +85,13 @@ impl Images {
     /// The image of this name. A built-in one is built on its first use, and a reference pulled.
     /// One whose layers are damaged is built again.
     pub async fn get(self: &Arc<Self>, caller: &Owner, name: &str) -> Result<ImageRecord> {
-        let owner = self.owner_of(caller, name).await?.unwrap_or_else(|| caller.clone());
+        let (owner, record) = self.find(caller, name).await?.unwrap_or((caller.clone(), None));
         if owner == *caller && image_source::is_named_by(name) && image_source::path(name).is_some()
         {
             // Files may have changed, and looking costs little.
             return self.pull(caller, name, name, None).await;
         }
-        if let Stored::Intact(image) = self.stored_image(&owner, name).await? {
+        if let Stored::Intact(image) = self.examine(record).await? {
             return Ok(*image);
         }
         let (images, caller, key) = (self.clone(), caller.clone(), (owner, name.into()));
@@ -112,7 +126,7 @@ impl Images {
         let is_built_in = *owner == self.owner_of_built_in(name);
         let _turn = self.turn(owner, name).await?;
         let progress = Progress { builds: &self.builds, key: key.clone() };
-        match self.stored_image(owner, name).await? {
+        match self.examine(self.record(owner, name).await?).await? {
             Stored::Intact(image) => Ok(*image),
             Stored::Damaged(old, damage) => {
                 tracing::warn!(error = %damage, "image {name} is damaged");
@@ -190,14 +204,14 @@ impl Images {
     }
 
     /// A layer is read only if this process has not yet seen its file to be intact.
-    async fn stored_image(&self, owner: &Owner, name: &str) -> Result<Stored> {
+    async fn examine(&self, record: Option<ImageRecord>) -> Result<Stored> {
         let current = |image: &ImageRecord| {
             image
                 .fingerprint
                 .as_ref()
                 .is_none_or(|made_from| made_from == caisson_assets::FINGERPRINT)
         };
-        let Some(image) = self.record(owner, name).await?.filter(current) else {
+        let Some(image) = record.filter(current) else {
             return Ok(Stored::Missing);
         };
         match self.resources.layers.open(&image.chains).await {
