@@ -118,9 +118,14 @@ impl Host {
                     (resources.enter()?, (spare.vm, spare.taint_reason), Some(spare.pin))
                 }
                 None => {
+                    // This shows a prune that the image is in use. None removes the default one.
+                    let pin = match image.info.name.as_str() {
+                        DEFAULT => None,
+                        _ => Some(resources.pin(&image.chains).await?),
+                    };
                     let base = self.base(&image, size).await?;
                     let restored = self.restore_base(&image, size, base, &volumes.attachments);
-                    (resources.enter()?, restored.await?, None)
+                    (resources.enter()?, restored.await?, pin)
                 }
             };
             record = SandboxRecord::new(started.0.clone(), owner, size);

@@ -7,6 +7,7 @@ mod fixture;
 mod fleet;
 mod migrations;
 mod outages;
+mod pruning;
 mod races;
 mod records;
 mod sealed;

@@ -12,6 +12,7 @@ mod chains;
 mod checkpoints;
 mod command_line;
 mod copies;
+mod disk;
 mod dockerfiles;
 mod e2b;
 mod evaluations;
