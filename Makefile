@@ -4,7 +4,7 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=node_modules --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work console stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python providers)
+LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work console telemetry stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python providers)
 
 .PHONY: run fleet build assets setup setup-tests lint lint-js lint-python sdk-types check-sdk-types test test-long $(LONG) bench dist image
 .NOTPARALLEL:
@@ -100,6 +100,9 @@ test-work: build setup-tests
 
 test-console: build
 	tests/console/run
+
+test-telemetry: build setup-tests
+	tests/telemetry/run
 
 test-upgrade: build setup-tests
 	CAISSON_SUITE=released tests/guest/run

@@ -22,7 +22,7 @@ const LAYERS: [&[&str]; 15] = [
     &["machine", "journal", "blobs", "egress", "peers"],
     &["bucket", "tokens"],
     &["catalog", "assets"],
-    &["sql", "keyring"],
+    &["sql", "keyring", "telemetry"],
     &["folder", "dockerfile", "content", "patch"],
     &["model"],
     &["policy"],
@@ -30,8 +30,8 @@ const LAYERS: [&[&str]; 15] = [
 const FRONTS: [&str; 9] =
     ["caisson", "cli", "console", "daemon", "client", "e2b", "http", "mcp", "workspace"];
 /// What a front may use beside other fronts. `files` reads and writes tars for `caisson cp`.
-const OPEN_TO_FRONTS: [&str; 7] =
-    ["service", "model", "policy", "audit", "files", "dockerfile", "patch"];
+const OPEN_TO_FRONTS: [&str; 8] =
+    ["service", "model", "policy", "audit", "files", "dockerfile", "patch", "telemetry"];
 
 type Module = Vec<String>;
 

@@ -232,10 +232,14 @@ impl Client {
 
     async fn exchange(
         &self,
-        request: Builder,
+        mut request: Builder,
         route: &str,
         body: Body,
     ) -> Result<Response<Incoming>> {
+        // That is how OpenTelemetry hands a span to a child process.
+        if let Ok(Ok(parent)) = std::env::var("TRACEPARENT").map(HeaderValue::try_from) {
+            request = request.header("traceparent", parent);
+        }
         let response = match self {
             Self::Own(server) => {
                 let request = request.uri(format!("/v1{route}")).header(HOST, "caisson");

@@ -18,7 +18,7 @@ use std::time::Duration;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use caisson_http::problem::Answer;
-use caisson_http::{auth, metrics, sites};
+use caisson_http::{auth, metrics, sites, spans};
 use caisson_model::{Code, Error, Result};
 use caisson_service::{Authenticator, Caisson, Config, token_from_environment};
 use futures_util::future::OptionFuture;
@@ -170,7 +170,8 @@ pub fn fronts(caisson: &Caisson, authenticator: &Authenticator) -> Router {
 
 fn fronts_with(open: Router, caisson: &Caisson, authenticator: &Authenticator) -> Router {
     let admit = middleware::from_fn_with_state(authenticator.clone(), auth::admit);
-    let native = caisson_http::api_with(caisson_mcp::routes()).layer(admit);
+    let spans = middleware::from_fn_with_state(caisson.telemetry(), spans::record);
+    let native = caisson_http::api_with(caisson_mcp::routes()).layer(admit).layer(spans);
     let api = caisson_e2b::in_front_of(native, caisson, authenticator.clone());
     let open = open.merge(caisson_console::routes(authenticator));
     sites::in_front_of(open.fallback_service(api), authenticator)

@@ -37,7 +37,7 @@ use axum::middleware::{self, Next};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use caisson_http::problem::Failure;
-use caisson_http::{backlog, forward, idempotency};
+use caisson_http::{backlog, forward, idempotency, spans};
 use caisson_service::{Authenticator, Caisson};
 use tower::ServiceExt;
 
@@ -74,9 +74,13 @@ pub fn in_front_of(native: Router, host: &Caisson, authenticator: Authenticator)
         .layer(middleware::from_fn_with_state(front.clone(), access::admit_token));
     let admit = middleware::from_fn_with_state(front.clone(), volumes::content::admit);
     let content = finish(volumes::content::routes().route_layer(admit));
+    let spans = middleware::from_fn_with_state(host.telemetry(), spans::record);
     let [control, inside, uploads, content]: [Router; 4] =
         [control, inside, templates::upload_route(), content].map(|routes| {
-            routes.layer(middleware::from_fn(reword::errors)).with_state(front.clone())
+            routes
+                .layer(middleware::from_fn(reword::errors))
+                .layer(spans.clone())
+                .with_state(front.clone())
         });
 
     native.layer(middleware::from_fn(move |request: Request, next: Next| {

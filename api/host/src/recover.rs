@@ -7,6 +7,7 @@ use caisson_catalog::records::{Chains, SandboxRecord};
 use caisson_catalog::sandboxes::{self, Holder, Row};
 use caisson_journal::{Ending, Journal};
 use caisson_model::{Code, Error, Event, EventKind, Result, SandboxState, Size, Time};
+use caisson_telemetry::Subject;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
@@ -181,7 +182,13 @@ async fn rewind(
     let detail = format!("to its checkpoint of {}, as {why}", point.at);
     for run in journal.running() {
         let lost = Ending::lost(format!("the sandbox was rolled back {detail}"));
-        journal.lose(&run, lost).await.iter().for_each(|event| resources.metrics.ended(event));
+        if let Some(event) = journal.lose(&run, lost).await {
+            resources.command_ended(
+                Subject { id: &record.info.id, owner: &record.owner },
+                &run,
+                &event,
+            );
+        }
     }
     tracing::warn!(sandbox = %record.info.id, "rolled back {detail}");
     journal.trace.add(Event::note(EventKind::Lifecycle, "rolled_back", Some(detail)));

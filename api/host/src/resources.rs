@@ -12,14 +12,16 @@ use caisson_catalog::records::Chains;
 use caisson_credentials::{Credentials, Settings};
 use caisson_egress::{Authority, Dialer};
 use caisson_folder::{Folder, Inventory, Level};
-use caisson_journal::Journal;
+use caisson_journal::{Journal, Run};
 use caisson_keyring::Keyring;
 use caisson_launch::{Accel, JailConfig};
 use caisson_machine::{Local, Machines, Platform};
 use caisson_model::{
-    Code, ConfiguredSecret, Error, HostState, KeyedLock, Limits, Owner, Pool, Result, SandboxId,
+    Code, ConfiguredSecret, Error, Event, HostState, KeyedLock, Limits, Owner, Pool, Result,
+    SandboxId,
 };
 use caisson_sql::Database;
+use caisson_telemetry::{Subject, Telemetry};
 use caisson_vmm_protocol::CpuModel;
 use futures_util::future::BoxFuture;
 use tokio::sync::{OnceCell, RwLock, RwLockReadGuard, watch};
@@ -47,6 +49,7 @@ pub struct HostConfig {
     pub pools: Vec<Pool>,
     pub dialer: Arc<Dialer>,
     pub secrets: BTreeMap<String, ConfiguredSecret>,
+    pub telemetry: Telemetry,
     /// Takes the place of this computer's VMMs.
     pub platform: Option<Arc<dyn Platform>>,
 }
@@ -137,6 +140,14 @@ impl Resources {
     pub fn journal(&self, id: &SandboxId) -> Arc<Journal> {
         let database = self.fleet.as_ref().map_or(self.records(), |fleet| &fleet.journals);
         Journal::new(&self.folder, database.clone(), id.clone(), self.config.limits.output_mib)
+    }
+
+    /// Counts the end of a command, which `event` traces, and ends its span.
+    pub(crate) fn command_ended(&self, sandbox: Subject, run: &Run, event: &Event) {
+        self.metrics.ended(event);
+        if let Some(span) = run.span {
+            self.config.telemetry.end_command(span, sandbox, &run.record().describe());
+        }
     }
 
     /// What names this process in the catalog.

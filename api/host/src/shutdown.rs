@@ -45,6 +45,7 @@ impl Host {
             None => tidy_folder(resources).await,
         }
         resources.folder.release();
+        resources.config.telemetry.close().await;
     }
 }
 

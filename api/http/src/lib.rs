@@ -36,6 +36,7 @@ mod secrets;
 mod server;
 pub mod sites;
 mod snapshots;
+pub mod spans;
 mod spec;
 mod sse;
 mod terminal;

@@ -20,7 +20,7 @@ use tower::ServiceExt;
 use crate::extract::given;
 use crate::problem::{Answer, Failure};
 use crate::routes::routes;
-use crate::{backlog, forward, idempotency, linger, metrics, relay, revocable, spec};
+use crate::{backlog, forward, idempotency, linger, metrics, relay, revocable, spans, spec};
 
 /// The most that a request's line and headers may take.
 const MAX_HEAD: usize = 64 << 10;
@@ -82,7 +82,8 @@ pub async fn serve_connection(
     caisson: Caisson,
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
 ) {
-    serve(stream, api().layer(Extension(caisson))).await;
+    let spans = middleware::from_fn_with_state(caisson.telemetry(), spans::record);
+    serve(stream, api().layer(Extension(caisson)).layer(spans)).await;
 }
 
 /// Refuses a query on a route that declares none, and so would ignore it.

@@ -8,6 +8,7 @@ use caisson_model::{
     Time, Usage,
 };
 use caisson_sql::{Json, Sql};
+use caisson_telemetry::Span;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -17,6 +18,9 @@ pub struct CommandRecord {
     pub tag: u64,
     pub timeout_seconds: Option<u64>,
     pub terminal: bool,
+    /// Its place in an OpenTelemetry trace, if the host that started it sends spans.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub span: Option<Span>,
 }
 
 /// The part of the record that callers see. Output and denials are stored apart.
@@ -91,7 +95,8 @@ impl CommandRecord {
             started_at: Time::now(),
             ended_at: None,
         };
-        Self { info, tag, timeout_seconds: new.timeout_seconds, terminal: new.terminal.is_some() }
+        let (timeout_seconds, terminal) = (new.timeout_seconds, new.terminal.is_some());
+        Self { info, tag, timeout_seconds, terminal, span: None }
     }
 
     pub(crate) fn end(&mut self, ending: Ending) {
@@ -101,7 +106,7 @@ impl CommandRecord {
     }
 
     /// Without its output and denials.
-    pub(crate) fn describe(self) -> CommandInfo {
+    pub fn describe(self) -> CommandInfo {
         let (info, ending) = (&self.info, self.info.ending.clone());
         CommandInfo {
             id: info.id.clone(),

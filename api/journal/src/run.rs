@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use caisson_model::text::clip;
 use caisson_model::{CommandId, Event, EventKind, Time};
+use caisson_telemetry::Span;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -20,6 +21,7 @@ pub struct Run {
     pub tag: u64,
     pub tool_call_id: Option<String>,
     pub started_at: Time,
+    pub span: Option<Span>,
     /// Fires once its end is known to callers.
     pub ended: CancellationToken,
     /// Fires once it has been sent `KILL`.
@@ -48,6 +50,7 @@ impl Run {
             tag: record.tag,
             tool_call_id: record.info.tool_call_id.clone(),
             started_at: record.info.started_at,
+            span: record.span,
             ended: CancellationToken::new(),
             killed: CancellationToken::new(),
             held_back: AtomicBool::new(false),

@@ -7,6 +7,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::HeaderValue;
 use axum::http::header::AUTHORIZATION;
+use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::post;
 use axum::{Extension, Router};
@@ -15,6 +16,7 @@ use caisson_http::extract::{Found, Params};
 use caisson_http::problem::Answer;
 use caisson_model::check_seconds;
 use caisson_service::{Caisson, Sandbox};
+use caisson_telemetry::{TRACEPARENT, current, within};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
@@ -80,15 +82,19 @@ async fn serve(
 }
 
 /// Acts as the caller. Another host, to which the sandbox may move, checks the token again.
+/// The tool's commands get their spans under that of the call.
 fn in_process(api: Router, caisson: Caisson, token: Option<HeaderValue>) -> Client {
-    let add = move |mut request: Request| {
-        request.headers_mut().extend(token.clone().map(|token| (AUTHORIZATION, token)));
-        async { request }
+    let span = current();
+    let add = move |mut request: Request, next: Next| {
+        let (headers, parent) = (request.headers_mut(), span.map(String::from));
+        headers.extend(token.clone().map(|token| (AUTHORIZATION, token)));
+        parent.and_then(|it| it.parse().ok()).map(|parent| headers.insert(TRACEPARENT, parent));
+        within(span, next.run(request))
     };
     let api = Router::new()
         .fallback_service(api)
         .layer(Extension(caisson))
-        .layer(axum::middleware::map_request(add));
+        .layer(middleware::from_fn(add));
     Client::Own(Arc::new(move |stream| {
         drop(tokio::spawn(caisson_http::serve(stream, api.clone())))
     }))

@@ -9,6 +9,7 @@ use caisson_model::{Code, Error, KeyId, Owner, Result};
 use caisson_policy::Grants;
 use caisson_registries::Finder;
 use caisson_sql::Database;
+use caisson_telemetry::{Telemetry, current, within};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -83,6 +84,10 @@ impl Caisson {
         self.host().render_metrics().await
     }
 
+    pub fn telemetry(&self) -> Telemetry {
+        self.host().resources.config.telemetry.clone()
+    }
+
     /// Counts an answer of the API.
     pub fn count_answer(&self, status: u16) {
         self.host().resources.metrics.answered(status);
@@ -103,13 +108,13 @@ impl Caisson {
         self.host().resources.records()
     }
 
-    /// Runs `work` to its end even if the caller goes away.
+    /// Runs `work` to its end even if the caller goes away. It stays under the call's span.
     pub(crate) fn detach<T, F>(&self, work: impl FnOnce(Self) -> F) -> BoxFuture<'static, Result<T>>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        detached(work(self.clone()))
+        detached(within(current(), Box::pin(work(self.clone()))))
     }
 
     /// The ids of what this very request has made before.

@@ -57,6 +57,10 @@ pub struct Config {
     #[doc(hidden)]
     #[serde(skip)]
     pub platform: Option<Arc<dyn Platform>>,
+    /// Where a test's spans go, in place of the environment's collector.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub telemetry: Option<caisson_telemetry::Telemetry>,
 }
 
 /// How the daemon protects its API.

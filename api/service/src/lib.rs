@@ -47,6 +47,7 @@ mod sessions;
 mod signing;
 mod sites;
 mod snapshot;
+mod telemetry;
 pub mod tls;
 pub mod uploads;
 mod url_domain;

@@ -15,7 +15,7 @@ use crate::config::{Accel, Config};
 use crate::fleet_settings::host_name;
 use crate::peers::{Change, Peers};
 use crate::url_domain::UrlDomain;
-use crate::{fleet, keys, rule_secrets};
+use crate::{fleet, keys, rule_secrets, telemetry};
 
 impl Caisson {
     /// Opens it for this process, whose sandboxes end with it. A daemon and other programs may be
@@ -65,8 +65,11 @@ impl Caisson {
                 bucket: opened.bucket,
             });
         }
+        let name = host_name(config.fleet.as_ref())?;
+        let from_environment = || telemetry::from_environment(&config.upstream, &name, is_daemon);
         let host = Box::pin(caisson_host::open(HostConfig {
-            name: host_name(config.fleet.as_ref())?,
+            telemetry: config.telemetry.clone().unwrap_or_else(from_environment),
+            name,
             data_dir,
             keyring: config.key_file.as_deref().map(Keyring::load).transpose()?.unwrap_or_default(),
             fleet,

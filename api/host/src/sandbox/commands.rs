@@ -58,7 +58,8 @@ impl LiveSandbox {
         start.files.extend(helper.files);
         let line = helper.line.or(new.shell.clone()).unwrap_or_else(|| command_line(&argv));
         let (id, vm) = (start.id.clone(), access.vm.clone());
-        let record = CommandRecord::new(id.clone().into(), start.tag, argv, &new);
+        let mut record = CommandRecord::new(id.clone().into(), start.tag, argv, &new);
+        record.span = self.resources.config.telemetry.begin(caisson_telemetry::current());
         // Any other command is first answered at its end.
         let durably = new.background;
         // In a fleet the journal and the replies are in two databases.

@@ -61,7 +61,10 @@ pub fn follow(sandbox: &Arc<LiveSandbox>, run: Arc<Run>, first: Option<(Arc<Vm>,
         // While the host's disk is full, the agent keeps the end, and the caller waits.
         loop {
             match sandbox.journal.store_end(&run, &ending).await {
-                Ok(event) => break event.iter().for_each(|it| sandbox.resources.metrics.ended(it)),
+                Ok(None) => break,
+                Ok(Some(event)) => {
+                    break sandbox.resources.command_ended(sandbox.subject(), &run, &event);
+                }
                 Err(error) => {
                     tracing::debug!(sandbox = %sandbox.id, %error, "a command's end waits")
                 }

@@ -9,6 +9,7 @@ use caisson_egress::Relays;
 use caisson_journal::{Ending, Journal, Run};
 use caisson_model::{Code, Error, Event, EventKind, Owner, Result, SandboxId, Time};
 use caisson_sql::Sql;
+use caisson_telemetry::{RequestRate, Subject};
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -50,6 +51,7 @@ pub struct LiveSandbox {
     /// It was suspended for want of memory, and nothing else has been asked of it since.
     pub(super) is_evicted: AtomicBool,
     pub(super) relays: Relays,
+    pub(super) request_spans: RequestRate,
     /// It may be ahead of the record's.
     pub(super) usage: parking_lot::Mutex<UsageRecord>,
     /// A place for each connection that its URLs have open.
@@ -262,9 +264,13 @@ impl LiveSandbox {
         .await
     }
 
+    pub(super) fn subject(&self) -> Subject<'_> {
+        Subject { id: &self.id, owner: &self.owner }
+    }
+
     pub(super) async fn lose(&self, run: &Run, ending: Ending) {
         if let Some(event) = self.journal.lose(run, ending).await {
-            self.resources.metrics.ended(&event);
+            self.resources.command_ended(self.subject(), run, &event);
         }
     }
 

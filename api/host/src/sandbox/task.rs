@@ -94,6 +94,7 @@ pub fn spawn(resources: &Arc<Resources>, sandboxes: &Arc<Sandboxes>, seed: Seed)
         may_hold_budget: false.into(),
         is_evicted: false.into(),
         relays: Default::default(),
+        request_spans: Default::default(),
         usage: stored.usage.clone().into(),
         url_connections: Semaphore::new(MAX_URL_CONNECTIONS).into(),
         inspector: Default::default(),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use caisson_egress::Purpose;
+use caisson_journal::{Entry, Run};
 use caisson_machine::{Handler, Response};
 use caisson_model::{ApprovalScope, Decision, Error, Result};
 use caisson_policy::{Denial, DialError, HostName, Passage, Policy, Reason, Record, Target};
@@ -31,6 +32,7 @@ impl Handler for VmmRequests {
         for entry in &entries {
             metrics.judged(&entry.event);
             self.sandbox.count_traffic(&entry.event, &running);
+            self.add_span(entry, &running);
         }
         Box::pin(journal.trace.add_verdicts(entries))
     }
@@ -42,6 +44,16 @@ impl Handler for VmmRequests {
 }
 
 impl VmmRequests {
+    fn add_span(&self, Entry { event, tag }: &Entry, running: &[Arc<Run>]) {
+        // With a tag, it is from a process that its command left behind.
+        let is_cause =
+            |run: &&Arc<Run>| tag.is_none() && Some(&run.id) == event.command_id.as_ref();
+        let (sandbox, command) = (&self.sandbox, running.iter().find(is_cause));
+        let (telemetry, span) =
+            (&sandbox.resources.config.telemetry, command.and_then(|it| it.span));
+        telemetry.add_request(span, sandbox.subject(), event, &sandbox.request_spans);
+    }
+
     async fn serve(&self, ask: Ask) -> Result<Response> {
         let sandbox = &self.sandbox;
         match ask {

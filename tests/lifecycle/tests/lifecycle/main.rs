@@ -16,6 +16,7 @@ mod records;
 mod registry_logins;
 mod restarts;
 mod seeds;
+mod telemetry;
 mod volumes;
 
 use caisson_model::{NewCommand, NewSandbox};
