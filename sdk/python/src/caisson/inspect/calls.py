@@ -4,9 +4,10 @@ import errno
 import math
 import os
 import posixpath
+import secrets
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Literal, overload
 
 from inspect_ai.util import (
@@ -19,7 +20,7 @@ from inspect_ai.util import (
     SandboxUnavailableError,
 )
 
-from caisson import AsyncSandbox
+from caisson import AsyncSandbox, _tasks
 from caisson._values import Stream
 from caisson._wire import guest_errno
 from caisson.errors import (
@@ -36,6 +37,7 @@ from caisson.models import CommandInfo
 
 # What a shell exits with for a program that it cannot run.
 CANNOT_RUN = 126
+LONGEST_COMMAND_BYTES = 1 << 20
 _GONE = (CommandLost, DaemonUnreachable, NotFound, SandboxFailed, Unavailable)
 
 
@@ -58,14 +60,15 @@ class SampleCalls(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         try:
-            result = await self.box.run(
-                cmd,
-                stdin=input or "",
-                cwd=self._absolute(cwd) if cwd else self._cwd,
-                env=env,
-                user=user,
-                timeout_seconds=math.ceil(timeout) if timeout else None,
-            )
+            async with self._runnable(cmd, user) as argv:
+                result = await self.box.run(
+                    argv,
+                    stdin=input or "",
+                    cwd=self._absolute(cwd) if cwd else self._cwd,
+                    env=env,
+                    user=user,
+                    timeout_seconds=math.ceil(timeout) if timeout else None,
+                )
             if result.timed_out:
                 message, output = f"timed out after {timeout} s", result.stdout + result.stderr
                 raise SandboxTimeoutError(message, output, reason="command")
@@ -119,6 +122,22 @@ class SampleCalls(SandboxEnvironment):
 
     def _absolute(self, path: str) -> str:
         return posixpath.join(self._cwd, path)
+
+    @asynccontextmanager
+    async def _runnable(self, cmd: list[str], user: str | None) -> AsyncIterator[list[str]]:
+        """Linux takes a longer command than the daemon does, so such a one goes in a script."""
+        if sum(len(word.encode(errors="replace")) + 1 for word in cmd) < LONGEST_COMMAND_BYTES:
+            yield cmd
+            return
+        if any("\0" in word for word in cmd):
+            raise InvalidRequest(400, "invalid_request", "an argument holds a NUL")
+        script = f"/tmp/.command-{secrets.token_hex(8)}"
+        line = f"exec {shlex.join(cmd)}"
+        await self.box.files.write(script, line, mode=0o400, user=user or self._user)
+        try:
+            yield ["/bin/sh", script]
+        finally:
+            await _tasks.clean_up(lambda: self.box.files.remove(script))
 
     async def _whole(self, result: CommandInfo, stream: Stream) -> str:
         """A result holds 1 MiB of each stream, and Inspect allows more."""
