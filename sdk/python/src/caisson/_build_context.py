@@ -31,6 +31,7 @@ def pack(context: Path, dockerfile: Path, out: IO[bytes]) -> str:
             tar.addfile(entry, io.BytesIO(content))
         for name in _kept(context, "", ignore):
             tar.add(context / name, name, recursive=False)
+    out.flush()
     return hidden
 
 

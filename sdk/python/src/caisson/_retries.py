@@ -18,7 +18,13 @@ STRANGER_RETRIES = 3
 # How often a call is repeated that another one broke off, as a snapshot does a file call.
 CONFLICT_RETRIES = 3
 
-FAILURES = (httpx.TransportError, APIError, DaemonAway)
+FAILURES = (
+    httpx.NetworkError,
+    httpx.RemoteProtocolError,
+    httpx.TimeoutException,
+    APIError,
+    DaemonAway,
+)
 
 
 class Retries:

@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 from deepagents import create_deep_agent
@@ -18,23 +19,35 @@ def base(daemon):
         yield box
 
 
-class TestAsUser(SandboxIntegrationTests):
-    """The sandbox suite of langchain-tests."""
+# The suite expects what BaseSandbox itself no longer does, whatever the provider.
+OUTDATED = {
+    "test_glob": "BaseSandbox.glob returns absolute paths",
+    "test_write_existing_file_fails": "BaseSandbox.write overwrites",
+}
+NOT_FOR_ROOT = {"test_download_error_permission_denied": "root may read a file of mode 000"}
+
+
+class TestStandardSuite(SandboxIntegrationTests):
+    """The sandbox suite of langchain-tests, as an ordinary user and as root."""
+
+    @pytest.fixture(scope="class", params=["user", "root"])
+    def user(self, request):
+        return request.param
 
     @pytest.fixture(scope="class")
-    def sandbox(self, daemon):
-        with Sandbox.create(image="base", user="user") as box:
+    def sandbox(self, daemon, user):
+        with Sandbox.create(image="base", user=user) as box:
             yield CaissonSandbox(box)
 
+    @pytest.fixture(autouse=True)
+    def expected_failures(self, request, user):
+        known = OUTDATED | (NOT_FOR_ROOT if user == "root" else {})
+        if reason := known.get(request.node.originalname):
+            request.node.add_marker(pytest.mark.xfail(strict=True, reason=reason))
 
-class TestAsRoot(SandboxIntegrationTests):
-    @pytest.fixture(scope="class")
-    def sandbox(self, base):
-        return CaissonSandbox(base)
-
-    @pytest.mark.xfail(strict=True, reason="root may read a file of mode 000")
-    def test_download_error_permission_denied(self, sandbox_backend, sandbox_test_root):
-        super().test_download_error_permission_denied(sandbox_backend, sandbox_test_root)
+    def sandbox_path(self, relative_path, *, root_dir=None):
+        """A test's folder is named after it, and the suite would take brackets for a pattern."""
+        return super().sandbox_path(re.sub(r"\[\w+]$", "", relative_path), root_dir=root_dir)
 
 
 class ScriptedModel(GenericFakeChatModel):

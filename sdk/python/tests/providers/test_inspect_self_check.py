@@ -26,7 +26,14 @@ def sample(daemon, request):
 
 
 @pytest.fixture
-def sandbox_env(sample, request):
+def sandbox_env(sample, request, monkeypatch):
+    run = sample.exec
+
+    async def wait_for_adduser(cmd, **options):
+        """The suite gives it 10 s to set up a check, which an emulated host may not meet."""
+        return await run(cmd, **options | ({"timeout": None} if cmd[0] == "adduser" else {}))
+
+    monkeypatch.setattr(sample, "exec", wait_for_adduser)
     if sample.box.info.user == "root" and request.node.originalname in NOT_FOR_ROOT:
         request.node.add_marker(pytest.mark.xfail(strict=True, reason="root may read and write it"))
     return sample
