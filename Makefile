@@ -4,7 +4,7 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=node_modules --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work console telemetry stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python providers)
+LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work console telemetry stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python typescript providers)
 
 .PHONY: run fleet build assets setup setup-tests lint lint-js lint-python sdk-types check-sdk-types test test-long $(LONG) bench dist image
 .NOTPARALLEL:
@@ -71,6 +71,7 @@ test: lint build check-sdk-types
 	tests/guest/run
 	sdk/python/test -m "not long"
 	tests/manual/run tutorial
+	sdk/typescript/test/run
 
 test-long: $(LONG)
 
@@ -100,6 +101,9 @@ test-work: build setup-tests
 
 test-console: build
 	tests/console/run
+
+test-typescript: build setup-tests
+	CAISSON_TEST_LONG=1 sdk/typescript/test/run
 
 test-telemetry: build setup-tests
 	tests/telemetry/run
@@ -146,6 +150,7 @@ bench: build setup-tests
 dist: build
 	api/dist target/caisson target/dist
 	sdk/python/tools/dist target/caisson target/dist
+	sdk/typescript/pack target/dist
 
 image: build
 	guest-kernel/install-packages deploy/packages.txt

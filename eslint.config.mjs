@@ -8,7 +8,7 @@ import typescript from "typescript-eslint";
 const BROWSER = "api/console/**";
 
 export default defineConfig(
-  globalIgnores(["**/target", "sdk/typescript/dist", "**/generated", "**/.venv"]),
+  globalIgnores(["**/target", "sdk/typescript/{dist,build}", "**/generated", "**/.venv"]),
   js.configs.recommended,
   { rules: { eqeqeq: ["error", "smart"], "prefer-const": "error", "no-var": "error" } },
   { ignores: [BROWSER], languageOptions: { globals: globals.node } },
