@@ -56,13 +56,11 @@ def daemon(site, certificates, tmp_path_factory, request):
         npm = ["https://allowed.test/npm"]
         apt = ["deb http://allowed.test/debian bookworm main"]
     """)
-    tars = {}
+    env = {}
     if any(item.get_closest_marker("long") for item in request.session.items):
-        cached = [REPOSITORY / "rootfs/base-cached"]
-        for image in "base", "code":
-            tar = subprocess.check_output([*cached, image], text=True).strip()
-            tars[f"CAISSON_{image.upper()}_TAR"] = tar
-    with Daemon(Path(os.environ["CAISSON_DATA_DIR"]), "--config", config, env=tars) as daemon:
+        tar = subprocess.check_output([REPOSITORY / "rootfs/base-cached"], text=True)
+        env["CAISSON_BASE_TAR"] = tar.strip()
+    with Daemon(Path(os.environ["CAISSON_DATA_DIR"]), "--config", config, env=env) as daemon:
         yield daemon
 
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.long
 
 DOCKERFILE = """
 FROM base
-RUN pip install rich
+RUN curl -fsS https://allowed.test/simple/rich/ >/index
 USER user
 WORKDIR /home/user/app
 COPY answer .
@@ -34,7 +34,7 @@ from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import bash
 
 COMMAND = '''until [ -e /tmp/started ]; do sleep 1; done
-python3 -c 'import rich' && echo $(cat answer /tmp/given) $(stat -c %U /tmp/given)'''
+grep -q rich /index && echo $(cat answer /tmp/given) $(stat -c %U /tmp/given)'''
 
 def answer(messages, *_):
     if messages[-1].role == "tool":
