@@ -62,7 +62,7 @@ def test_without_the_binary_it_uses_a_daemon_or_says_how_to_get_one(
     source, dist, install, daemon, tmp_path
 ):
     if source == "git":
-        python = install(f"caisson-sandbox @ git+{REPOSITORY.as_uri()}#subdirectory=sdk/python")
+        python = install(f"git+{REPOSITORY.as_uri()}#subdirectory=sdk/python")
     else:
         python = install(*dist.glob("*.tar.gz"))
     ran = python(TASK)

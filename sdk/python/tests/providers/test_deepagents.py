@@ -20,9 +20,16 @@ def base(daemon):
 
 
 # The suite expects what BaseSandbox itself no longer does, whatever the provider.
-OUTDATED = {
-    "test_glob": "BaseSandbox.glob returns absolute paths",
-    "test_write_existing_file_fails": "BaseSandbox.write overwrites",
+RELATIVE_GLOBS = [
+    "test_glob",
+    "test_glob_basic_pattern",
+    "test_glob_with_directories",
+    "test_glob_hidden_files_explicitly",
+    "test_glob_with_character_class",
+    "test_glob_with_question_mark",
+]
+OUTDATED = dict.fromkeys(RELATIVE_GLOBS, "BaseSandbox.glob returns absolute paths") | {
+    "test_write_existing_file_fails": "BaseSandbox.write overwrites"
 }
 NOT_FOR_ROOT = {"test_download_error_permission_denied": "root may read a file of mode 000"}
 
