@@ -40,6 +40,7 @@ lint: assets setup-tests lint-js lint-python
 	cargo fmt --all --check
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	shellcheck $(SCRIPTS) rootfs/code/bash_kernel.bash tests/manual/*.sh
+	tests/manual/check-links
 	"$$(tests/rig/setup)/ruff" check --no-cache .
 	"$$(tests/rig/setup)/mypy" --strict --cache-dir target/mypy examples tests/kubernetes tests/manual \
 		rootfs/code/call.py rootfs/code/python_kernel.py
