@@ -17,8 +17,8 @@ from caisson.inspect.provider import _settings
 pytestmark = pytest.mark.long
 
 DOCKERFILE = """
-FROM base
-RUN curl -fsS https://allowed.test/simple/rich/ >/index
+FROM busybox
+RUN wget -qO /index http://allowed.test/debian/dists/bookworm/Release
 USER user
 WORKDIR /home/user/app
 COPY answer .
@@ -31,21 +31,34 @@ from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, get_model
 from inspect_ai.scorer import includes
 from inspect_ai.solver import generate, use_tools
-from inspect_ai.tool import bash
+from inspect_ai.tool import tool
+from inspect_ai.util import sandbox
 
 COMMAND = '''until [ -e /tmp/started ]; do sleep 1; done
-grep -q rich /index && echo $(cat answer /tmp/given) $(stat -c %U /tmp/given)'''
+grep -q hello /index && echo $(cat answer /tmp/given) $(stat -c %U /tmp/given)'''
+
+@tool
+def shell():
+    async def execute(command: str):
+        '''Runs a command.
+
+        Args:
+            command: What to run.
+        '''
+        return (await sandbox().exec(["sh", "-c", command])).stdout
+
+    return execute
 
 def answer(messages, *_):
     if messages[-1].role == "tool":
         return ModelOutput.from_content("mockllm/model", messages[-1].text)
-    return ModelOutput.for_tool_call("mockllm/model", "bash", {"command": COMMAND})
+    return ModelOutput.for_tool_call("mockllm/model", "shell", {"command": COMMAND})
 
 @task
 def read():
     return Task(
         dataset=[Sample("Read it", target=f"42 {n} user", files={"/tmp/given": n}) for n in "xy"],
-        solver=[use_tools(bash()), generate()],
+        solver=[use_tools(shell()), generate()],
         scorer=includes(),
         model=get_model("mockllm/model", custom_outputs=answer),
         sandbox="caisson",
