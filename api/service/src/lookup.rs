@@ -6,7 +6,7 @@ use caisson_catalog::records::SandboxRecord;
 use caisson_catalog::sandboxes;
 use caisson_host::sandbox::{LiveSandbox, describe};
 use caisson_host::stored_record;
-use caisson_model::{Error, ListFilter, Page, Result, SandboxId, SandboxInfo, SandboxState};
+use caisson_model::{Code, Error, ListFilter, Page, Result, SandboxId, SandboxInfo, SandboxState};
 use caisson_sql::Sql;
 
 use crate::caisson::Caisson;
@@ -29,9 +29,13 @@ impl Caisson {
         }
         let (resources, wanted, mut place) = (&self.host().resources, id.clone(), Place::Gone);
         let read = move |db: &Sql| sandboxes::live_row(db, &wanted);
-        if resources.fleet.is_some()
+        // A single host that closes lets go of sandboxes which still exist.
+        if (resources.fleet.is_some() || resources.closing.is_cancelled())
             && let Some(row) = self.records().read(read).await?
         {
+            if resources.fleet.is_none() {
+                return Err(Error::new(Code::Unavailable, "caisson is shutting down"));
+            }
             place = Place::Elsewhere(stored_record(resources, &row).await?);
         }
         Ok(Sandbox { caisson: self.clone(), id, place })

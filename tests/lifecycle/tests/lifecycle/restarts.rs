@@ -189,3 +189,17 @@ fn a_sandbox_whose_adopted_vmm_cannot_read_its_policy_moves_to_a_new_one() {
         assert_eq!(machines.vmms().len(), 1);
     });
 }
+
+#[test]
+fn a_daemon_that_stops_does_not_say_that_a_suspended_sandbox_is_gone() {
+    TestHost::new().run(async |caisson| {
+        let api = Api::new(&caisson);
+        api.post("/v1/sandboxes", json!({ "name": "job" })).await.json(201);
+        caisson.close().await;
+        for (method, route) in [("GET", ""), ("GET", "/trace"), ("DELETE", "")] {
+            let reply = api.call(method, &format!("/v1/sandboxes/job{route}"), ()).await;
+            reply.problem(503, "shutting down");
+        }
+        api.get("/v1/sandboxes/other").await.problem(404, "other");
+    });
+}
