@@ -8,6 +8,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use caisson_model::Error;
 use caisson_service::{Attempt, Caisson, Remembered};
+use caisson_telemetry::{current, within};
 
 use crate::extract::{Found, whole};
 use crate::problem::Answer;
@@ -48,7 +49,7 @@ pub async fn once(
     let asked = caisson_model::digest(&asked);
 
     // A client that gave up will try again, and must then find the answer.
-    tokio::spawn(async move {
+    let answer = async move {
         let attempt = match caisson.attempt(key, asked).await? {
             Attempt::First(attempt) => attempt,
             Attempt::Repeat(Remembered { status, body }) => {
@@ -71,6 +72,6 @@ pub async fn once(
         };
         attempt.remember(Remembered { status: parts.status.as_u16(), body }).await;
         Ok(Response::from_parts(parts, Body::from(bytes)))
-    })
-    .await?
+    };
+    tokio::spawn(within(current(), answer)).await?
 }

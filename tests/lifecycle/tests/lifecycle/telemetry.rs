@@ -87,7 +87,9 @@ fn a_command_and_its_request_stay_under_their_caller_through_a_crash_and_show_no
         api.with("authorization", "Bearer s3cr3t").get("/v1/sandboxes").await.bytes(401);
         let shell = "echo s3cr3t; sleep 60; exit 3";
         let new = json!({ "shell": shell, "background": true, "tool_call_id": "call_1" });
-        traced(&api).post("/v1/sandboxes/job/commands", new).await.json(202);
+        // The SDKs send one with each POST, which is then served by a task of its own.
+        let once = traced(&api).with("idempotency-key", "a");
+        once.post("/v1/sandboxes/job/commands", new).await.json(202);
         sandbox
     });
     host.run(async |_| {
