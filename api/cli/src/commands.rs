@@ -82,7 +82,7 @@ impl Action {
         match self {
             Self::Ps { sandbox: None, .. } => {
                 let page = client.list("/sandboxes").await?;
-                owners::show(host, &client, &page, sandboxes::table).await?
+                owners::show(host, client, &page, sandboxes::table).await?
             }
             Self::Ps { sandbox: Some(key), all } => {
                 let route = ids::sandbox(client, &key).await? + "/commands";

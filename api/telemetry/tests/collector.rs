@@ -41,7 +41,8 @@ fn call(telemetry: &Telemetry, route: &str, times: usize) {
 /// Reads the next batch, and does not answer yet. In protobuf, text stands as it is.
 fn receive(collector: &TcpListener) -> (TcpStream, String) {
     let mut stream = BufReader::new(collector.accept().unwrap().0);
-    let head: Vec<_> = (&mut stream).lines().flatten().take_while(|it| !it.is_empty()).collect();
+    let head: Vec<_> =
+        (&mut stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
     assert_eq!(head[0], "POST /v1/traces HTTP/1.1");
     assert!(head.contains(&"content-type: application/x-protobuf".into()), "{head:?}");
     let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
