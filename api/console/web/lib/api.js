@@ -5,6 +5,8 @@ import { dropSession, keepSession, session } from "./session.js";
 /** @typedef {{ signal?: AbortSignal | undefined, body?: unknown }} Options */
 
 const ROOT = new URL("../../", import.meta.url);
+/** The pages read every second. With this parent, which is not sampled, that sends OpenTelemetry no span. */
+const UNSAMPLED = `00-${"1".repeat(32)}-${"1".repeat(16)}-00`;
 
 export class ApiError extends Error {
   /**
@@ -37,6 +39,7 @@ export const apiUrl = (path) => new URL(`v1${path}`, ROOT);
  */
 async function exchange(url, request, token) {
   const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
+  if (request.method === "GET") headers.set("traceparent", UNSAMPLED);
   const response = await fetch(url, {
     ...request,
     headers,
