@@ -31,7 +31,6 @@ RELATIVE_GLOBS = [
 OUTDATED = dict.fromkeys(RELATIVE_GLOBS, "BaseSandbox.glob returns absolute paths") | {
     "test_write_existing_file_fails": "BaseSandbox.write overwrites"
 }
-NOT_FOR_ROOT = {"test_download_error_permission_denied": "root may read a file of mode 000"}
 
 
 class TestStandardSuite(SandboxIntegrationTests):
@@ -47,9 +46,8 @@ class TestStandardSuite(SandboxIntegrationTests):
             yield CaissonSandbox(box)
 
     @pytest.fixture(autouse=True)
-    def expected_failures(self, request, user):
-        known = OUTDATED | (NOT_FOR_ROOT if user == "root" else {})
-        if reason := known.get(request.node.originalname):
+    def expected_failures(self, request):
+        if reason := OUTDATED.get(request.node.originalname):
             request.node.add_marker(pytest.mark.xfail(strict=True, reason=reason))
 
     def sandbox_path(self, relative_path, *, root_dir=None):
