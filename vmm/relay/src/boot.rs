@@ -1,8 +1,9 @@
-//! Mounts what the relay needs.
+//! Readies the emulated host: mounts what the relay needs, and sets the clock.
 
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
+use std::time::{Duration, UNIX_EPOCH};
 
 use caisson_tunnel::LAYERS_TAG;
 use rustix::fs::{Mode, OFlags};
@@ -53,4 +54,14 @@ fn mount(source: &str, at: &str, kind: &str, flags: MountFlags, options: &CStr) 
     fs::create_dir_all(at)?;
     rustix::mount::mount(source, at, kind, flags, options)
         .map_err(|error| io::Error::other(format!("cannot mount {kind} on {at}: {error}")))
+}
+
+/// Brings the wall clock up to the daemon's. The kernel read it in whole seconds, early in a slow
+/// boot, and it stands still while the real host sleeps. A message that came late turns nothing back.
+pub fn advance_clock(now: Duration) {
+    if UNIX_EPOCH.elapsed().is_ok_and(|ours| ours < now)
+        && let Ok(now) = now.try_into()
+    {
+        let _ = rustix::time::clock_settime(rustix::time::ClockId::Realtime, now);
+    }
 }

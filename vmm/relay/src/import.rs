@@ -44,7 +44,7 @@ impl DescriptorPasser for Importer {
                 // Opened anew, to be read-only and to have an offset of its own.
                 Ok(File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?.into())
             }
-            Passed::Vmm(_) => Err(io::ErrorKind::Unsupported.into()),
+            Passed::Vmm { .. } => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 }

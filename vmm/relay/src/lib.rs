@@ -62,7 +62,8 @@ impl Host {
         let Stream { outgoing, mut incoming } = control;
         outgoing.send(&serde_json::to_vec(self.jail.layers())?).await?;
         drop(outgoing);
-        while let Some(Item::Opened(Passed::Vmm(limits), stream)) = incoming.next().await {
+        while let Some(Item::Opened(Passed::Vmm { limits, now }, stream)) = incoming.next().await {
+            boot::advance_clock(now);
             let host = self.clone();
             tokio::spawn(async move {
                 let Stream { outgoing, incoming } = stream;

@@ -35,7 +35,12 @@ pub const VMM_PATH: &str = "/vmm";
 pub enum Passed {
     /// A VMM to start. The daemon opens the link on this stream, and ends its direction to kill
     /// the VMM. The relay sends how the VMM ended, as text.
-    Vmm(caisson_jail::Limits),
+    Vmm {
+        /// The size of its machine.
+        limits: caisson_jail::Limits,
+        /// The daemon's wall clock, since the epoch. The gateway dates its verdicts by the relay's.
+        now: std::time::Duration,
+    },
     /// A connected socket, whose bytes the stream carries.
     Socket {
         /// Whether it has `O_NONBLOCK`.

@@ -19,7 +19,8 @@ pub fn attribute(record: Record, running: &[Arc<Run>]) -> Entry {
     let (run, attribution) = cause(record.tag, time, running).unzip();
     let event = Event {
         seq: 0,
-        time,
+        // The emulated host's clock is behind by the delay of a message.
+        time: run.map_or(time, |run| time.max(run.started_at)),
         kind: match record.kind {
             Attempt::Dns => EventKind::Dns,
             Attempt::Connect => EventKind::Connect,

@@ -67,3 +67,15 @@ fn a_data_folder_on_the_network_is_refused_by_name_and_is_not_made() {
     let ext4 = 0xef53;
     list_on(ext4).ok();
 }
+
+#[test]
+fn the_emulated_host_dates_a_verdict_after_the_start_of_its_command() {
+    let world = World::new();
+    let daemon = Daemon::spawn(&world, &mut world.command(&["--accel", "emulated"]));
+    daemon.await_health();
+    let sandbox = daemon.create(json!({}));
+    // A verdict from a clock that is behind would be moved up to that start, and no further.
+    let command = sandbox.run(json!({ "shell": "sleep 0.5; wget -q http://denied.test/" }));
+    let denial = sandbox.trace("verdict=deny").remove(0);
+    assert!(text(&command["started_at"]) < text(&denial["time"]), "{command:#} {denial:#}");
+}

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use caisson_jail::{JailLayer, Limits, ProcessUsage, one_line};
 use caisson_tunnel::{Deadline, GREETING, Outgoing, Passed, Side, Stream, connect, join};
@@ -54,8 +54,10 @@ impl Machine {
         deadline: Deadline,
     ) -> Result<Remote, LaunchError> {
         let machine = self.qemu.watcher();
-        let Stream { outgoing, incoming } =
-            self.control.open(&Passed::Vmm(limits)).map_err(LaunchError::Spawn)?;
+        let Stream { outgoing, incoming } = self
+            .control
+            .open(&Passed::Vmm { limits, now: UNIX_EPOCH.elapsed().unwrap_or_default() })
+            .map_err(LaunchError::Spawn)?;
         let stream =
             outgoing.open(&Passed::Socket { nonblocking: false }).map_err(LaunchError::Spawn)?;
         let exporter = Exporter::new(self.layers_dir.clone(), deadline);
