@@ -10,7 +10,7 @@ use crate::commands::Command;
 use crate::fault::{Fault, Result};
 use crate::files::{self, Rights, absolute};
 use crate::link::Link;
-use crate::{Guest, build, tunnel, usage};
+use crate::{Guest, boot, build, tunnel, usage};
 
 /// Serves a connection until it ends.
 pub fn serve(guest: &Guest, link: Link) {
@@ -79,6 +79,7 @@ impl Session<'_> {
             }
             Request::Mount(volumes) => disk.mount_volumes(&volumes)?,
             Request::Scrub => disk.scrub()?,
+            Request::ReportFreePages => boot::report_free_pages()?,
             Request::Usage => return answer(Reply::Usage(usage::read()?)),
 
             Request::Start(start) => return answer(Reply::Started { pid: commands.start(start)? }),

@@ -49,6 +49,8 @@ pub enum Request {
     Flush,
     /// Erases what deleted files left on the disk and in the kernel's caches, for an export.
     Scrub,
+    /// Gives all free memory back to the host now, which the kernel would do bit by bit.
+    ReportFreePages,
     /// Mounts these volumes, one from each slot in order, and unmounts any others. It comes first
     /// after a boot or a restore. Commands stay as they are.
     Mount(Vec<Volume>),

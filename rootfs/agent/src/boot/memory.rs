@@ -1,7 +1,4 @@
-//! Readies the guest's memory for an export.
-//!
-//! The daemon leaves out the pages that `/proc/kpageflags` calls free. This frees what the kernel
-//! only caches, and overwrites the free pages which that file does not show.
+//! Readies the guest's memory for a base snapshot or an export.
 
 use std::io::{self, Write};
 use std::{fs, thread};
@@ -18,6 +15,13 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// The most that is overwritten for one processor, of each of the two kinds of page.
 const MAX_BYTES: u64 = 128 << 20;
 
+/// See `guest-kernel/report-free-pages.patch`.
+pub fn report_free_pages() -> Result {
+    Ok(fs::write("/sys/module/page_reporting/parameters/flush", "1")?)
+}
+
+/// An export leaves out the pages that `/proc/kpageflags` calls free. This frees what the kernel only
+/// caches, and overwrites the free pages which that file does not show.
 pub fn scrub() -> Result {
     // SAFETY: it takes a number, and gives back only memory that is free.
     unsafe { libc::malloc_trim(0) };

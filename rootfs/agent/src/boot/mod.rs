@@ -13,6 +13,7 @@ use std::fs;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 pub use self::disk::Disk;
+pub use self::memory::report_free_pages;
 pub use self::mounts::disk_is_blank;
 pub use self::network::CARD;
 pub use self::run::{FOLDER, TRUST};
