@@ -17,7 +17,7 @@ use virtio_bindings::virtio_config::{
 use virtio_bindings::virtio_mmio::*;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 use virtio_queue::QueueT;
-use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
+use vmm_sys_util::eventfd::EventFd;
 
 use crate::ring::{Ring, SavedRing};
 use crate::{Interrupt, Memory, RestoreError};
@@ -28,6 +28,9 @@ pub const NOTIFY_REGISTER: u32 = VIRTIO_MMIO_QUEUE_NOTIFY;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"virt");
 const VERSION: u32 = 2;
+/// By this the guest's kernel knows that it need neither read an interrupt's status nor acknowledge
+/// it. See `guest-kernel/virtio-interrupts.patch`.
+const VENDOR: u32 = u32::from_le_bytes(*b"CAIS");
 const RING_FEATURES: u64 =
     1 << VIRTIO_F_VERSION_1 | 1 << VIRTIO_RING_F_EVENT_IDX | 1 << VIRTIO_RING_F_INDIRECT_DESC;
 
@@ -110,13 +113,18 @@ pub struct Saved<S> {
 }
 
 impl<D: Device> Mmio<D> {
-    /// Puts `device`, paused, behind a transport.
-    pub fn new(device: D, memory: &Memory, interrupt: Interrupt) -> io::Result<Self> {
+    /// Puts `device`, paused, behind a transport. A write to `doorbell` must not block.
+    pub fn new(
+        device: D,
+        memory: &Memory,
+        doorbell: EventFd,
+        interrupt: Interrupt,
+    ) -> io::Result<Self> {
         let rings = D::RINGS.iter().map(|size| Ring::new(memory.clone(), *size));
         let rings = rings.collect::<Result<_, _>>().map_err(io::Error::other)?;
         let state =
             State { device, rings, registers: Registers::default(), interrupt, paused: true };
-        Ok(Self { doorbell: EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC)?, state: Mutex::new(state) })
+        Ok(Self { doorbell, state: Mutex::new(state) })
     }
 
     /// Does the work that waits. Between turns, other devices and a pause get theirs.
@@ -275,6 +283,7 @@ impl<D: Device> State<D> {
             VIRTIO_MMIO_MAGIC_VALUE => MAGIC,
             VIRTIO_MMIO_VERSION => VERSION,
             VIRTIO_MMIO_DEVICE_ID => D::ID,
+            VIRTIO_MMIO_VENDOR_ID => VENDOR,
             VIRTIO_MMIO_DEVICE_FEATURES => {
                 let offered = (D::FEATURES | RING_FEATURES).to_le_bytes();
                 let half =

@@ -18,24 +18,35 @@ pub fn is_zero(page: &[u8]) -> bool {
     page == [0; PAGE]
 }
 
-/// A bitmap of pages. The parts that were never set cost no memory, since they are never written.
+/// A bitmap of pages. It is made when the first is added. Even then the parts that were never set cost
+/// no memory if it is large, since they are never written.
 #[derive(Debug)]
-pub struct PageSet(Vec<u64>);
+pub struct PageSet {
+    words: Vec<u64>,
+    room: usize,
+}
 
 impl PageSet {
     /// An empty set with room for `pages` pages.
     pub fn new(pages: usize) -> Self {
-        Self(vec![0; pages.div_ceil(64)])
+        Self { words: Vec::new(), room: pages }
+    }
+
+    fn words_mut(&mut self) -> &mut [u64] {
+        if self.words.is_empty() {
+            self.words = vec![0; self.room.div_ceil(64)];
+        }
+        &mut self.words
     }
 
     /// Whether `page` is in the set.
     pub fn contains(&self, page: usize) -> bool {
-        self.0.get(page / 64).is_some_and(|word| word >> (page % 64) & 1 == 1)
+        self.words.get(page / 64).is_some_and(|word| word >> (page % 64) & 1 == 1)
     }
 
     /// How many pages are in the set.
     pub fn count(&self) -> usize {
-        self.0.iter().filter(|word| **word != 0).map(|word| word.count_ones() as usize).sum()
+        self.words.iter().filter(|word| **word != 0).map(|word| word.count_ones() as usize).sum()
     }
 
     /// Adds `pages` to the set, or removes them. They must be within its room.
@@ -44,7 +55,7 @@ impl PageSet {
         while page < pages.end {
             let bits = (64 - page % 64).min(pages.end - page);
             let mask = (u64::MAX >> (64 - bits)) << (page % 64);
-            let word = &mut self.0[page / 64];
+            let word = &mut self.words_mut()[page / 64];
             let changed = if member { *word | mask } else { *word & !mask };
             if changed != *word {
                 *word = changed;
@@ -55,7 +66,7 @@ impl PageSet {
 
     /// Adds the pages of a bitmap that starts at `first_page`, a multiple of 64.
     pub fn add_words(&mut self, first_page: usize, words: &[u64]) {
-        for (ours, theirs) in self.0[first_page / 64..].iter_mut().zip(words) {
+        for (ours, theirs) in self.words_mut()[first_page / 64..].iter_mut().zip(words) {
             if *theirs != 0 {
                 *ours |= theirs;
             }
@@ -64,18 +75,17 @@ impl PageSet {
 
     /// Adds every page of `other`.
     pub fn add(&mut self, other: &Self) {
-        self.add_words(0, &other.0);
+        self.add_words(0, &other.words);
     }
 
     /// Empties the set, and gives what it held.
     pub fn take(&mut self) -> Self {
-        let empty = Self(vec![0; self.0.len()]);
-        std::mem::replace(self, empty)
+        std::mem::replace(self, Self::new(self.room))
     }
 
     /// The pages, ascending.
     pub fn iter(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().enumerate().filter(|(_, word)| **word != 0).flat_map(|(place, &word)| {
+        self.words.iter().enumerate().filter(|(_, word)| **word != 0).flat_map(|(place, &word)| {
             std::iter::successors(Some(word), |rest| Some(rest & (rest - 1)).filter(|r| *r != 0))
                 .map(move |rest| place * 64 + rest.trailing_zeros() as usize)
         })

@@ -9,6 +9,7 @@ use caisson_devices::{
 use event_manager::{EventManager, EventSubscriber, SubscriberOps};
 use kvm_ioctls::{IoEventAddress, NoDatamatch, VmFd};
 use serde::{Deserialize, Serialize};
+use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use crate::disks::Disks;
 use crate::error::{Context, Error, Result};
@@ -17,7 +18,7 @@ use crate::memory::Ram;
 use crate::seccomp::{self, Role};
 
 /// The first this many devices, and volumes, are busy enough for KVM to ring their doorbells itself.
-/// To arrange that takes time at every start.
+/// To arrange that takes time.
 const BUSY_DEVICES: u32 = 3;
 /// The sleep control register's bit that makes a write take effect.
 const SLEEP_ENABLE: u8 = 1 << 5;
@@ -56,22 +57,43 @@ pub enum Halt {
     Reset,
 }
 
+/// The doorbells of the devices that every machine has, which can be made before its start.
+pub struct Doorbells([EventFd; VIRTIO_DEVICES as usize]);
+
+impl Doorbells {
+    pub fn new(vm: &VmFd) -> Result<Self> {
+        let of = |place| doorbell(vm, place);
+        Ok(Self([of(0)?, of(1)?, of(2)?, of(3)?, of(4)?]))
+    }
+}
+
+fn doorbell(vm: &VmFd, place: u32) -> Result<EventFd> {
+    let doorbell = EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC).to("make a doorbell")?;
+    if place < BUSY_DEVICES || SLOTS.contains(&place) {
+        let register = VIRTIO_BASE + place * VIRTIO_WINDOW + NOTIFY_REGISTER;
+        vm.register_ioevent(&doorbell, &IoEventAddress::Mmio(register.into()), NoDatamatch)
+            .to("give KVM a device's doorbell")?;
+    }
+    Ok(doorbell)
+}
+
 impl Bus {
     /// Makes the devices, paused, as at power-on or as `saved`.
     pub fn new(
         vm: &Arc<VmFd>,
         ram: &Arc<Ram>,
         mut disks: Disks,
+        Doorbells([block_bell, net_bell, vsock_bell, rng_bell, balloon_bell]): Doorbells,
         saved: Option<&SavedBus>,
     ) -> Result<Self> {
         fn attach_device<D: Device>(
             (vm, ram): (&Arc<VmFd>, &Ram),
-            place: u32,
+            (place, doorbell): (u32, EventFd),
             device: D,
             saved: Option<&Saved<D::Saved>>,
         ) -> Result<Arc<Mmio<D>>> {
             let line = interrupt(vm, line_of(place));
-            let device = Mmio::new(device, ram.guest(), line).to("make a device")?;
+            let device = Mmio::new(device, ram.guest(), doorbell, line).to("make a device")?;
             saved.map(|saved| device.restore(saved)).transpose().to("restore a device")?;
             Ok(Arc::new(device))
         }
@@ -89,38 +111,42 @@ impl Bus {
         disks.fill(slots.len().min(SLOTS.len()))?;
         let mut volumes = Vec::new();
         for (place, (block, is_cached)) in SLOTS.zip(disks.volumes) {
-            let device = attach_device(machine, place, block, slots.get(volumes.len()))?;
+            let device = attach_device(
+                machine,
+                (place, doorbell(vm, place)?),
+                block,
+                slots.get(volumes.len()),
+            )?;
             if !is_cached {
                 device.require_reset();
             }
             volumes.push(device);
         }
-        let bus = Self {
+        Ok(Self {
             volumes,
             has_slots,
-            block: attach_device(machine, 0, disks.root, saved.map(|saved| &saved.block))?,
-            net: attach_device(machine, 1, Net, saved.map(|saved| &saved.net))?,
-            vsock: attach_device(machine, 2, vsock, saved.map(|saved| &saved.vsock))?,
-            rng: attach_device(machine, 3, Rng, saved.map(|saved| &saved.rng))?,
-            balloon: attach_device(machine, 4, balloon, saved.map(|saved| &saved.balloon))?,
+            block: attach_device(
+                machine,
+                (0, block_bell),
+                disks.root,
+                saved.map(|saved| &saved.block),
+            )?,
+            net: attach_device(machine, (1, net_bell), Net, saved.map(|saved| &saved.net))?,
+            vsock: attach_device(machine, (2, vsock_bell), vsock, saved.map(|saved| &saved.vsock))?,
+            rng: attach_device(machine, (3, rng_bell), Rng, saved.map(|saved| &saved.rng))?,
+            balloon: attach_device(
+                machine,
+                (4, balloon_bell),
+                balloon,
+                saved.map(|saved| &saved.balloon),
+            )?,
             serial: Mutex::new(match saved {
                 Some(saved) => {
                     Serial::restore(&saved.serial, line).to("restore the serial port")?
                 }
                 None => Serial::new(line),
             }),
-        };
-        let is_busy = |place: &u32| *place < BUSY_DEVICES || SLOTS.contains(place);
-        for (place, device) in (0..).zip(bus.virtio()).filter(|(place, _)| is_busy(place)) {
-            let register = VIRTIO_BASE + place * VIRTIO_WINDOW + NOTIFY_REGISTER;
-            vm.register_ioevent(
-                device.doorbell(),
-                &IoEventAddress::Mmio(register.into()),
-                NoDatamatch,
-            )
-            .to("give KVM a device's doorbell")?;
-        }
-        Ok(bus)
+        })
     }
 
     /// The virtio devices, in the order of their windows.

@@ -13,8 +13,8 @@ use tokio::sync::mpsc::UnboundedSender;
 use vmm_sys_util::ioctl::{_IOC_NONE, ioctl_expr, ioctl_with_val};
 
 use crate::boot::boot;
-use crate::bus::{Bus, DeviceLoop};
-use crate::cpu::{self, Ending, Model, MsrList, SavedVcpu, Vcpus};
+use crate::bus::{Bus, DeviceLoop, Doorbells};
+use crate::cpu::{self, Ending, Model, MsrList, SavedVcpu, VcpuThread, Vcpus};
 use crate::disks::Disks;
 use crate::error::{Context, Error, Result};
 use crate::layout::{DISK_MIB, MAX_VCPUS, MEMORY_MIB, TASK_STATE};
@@ -29,6 +29,8 @@ const KVM_SET_TSC_KHZ: u32 = 0xa2;
 pub struct PreparedVm {
     vm: VmFd,
     first_vcpu: VcpuFd,
+    first_thread: VcpuThread,
+    doorbells: Doorbells,
     host: Model,
     scales_tsc: bool,
     msrs: MsrList,
@@ -46,6 +48,7 @@ pub struct Start {
     pub descriptors: Vec<OwnedFd>,
     /// If so, the vCPUs wait until it has been checked.
     pub has_deadline: bool,
+    pub learn: bool,
 }
 
 /// What the network's thread needs of a machine that has started.
@@ -111,7 +114,19 @@ impl PreparedVm {
         let first_vcpu = create_vcpu(&vm, 0)?;
         let (host, msrs) = (Model::of_host(kvm, &first_vcpu)?, MsrList::of_host(kvm)?);
         let scales_tsc = kvm.check_extension(Cap::TscControl);
-        Ok(Self { vm, first_vcpu, host, scales_tsc, msrs, scratch, device_loop, ended })
+        let (first_thread, doorbells) = (VcpuThread::spawn(0)?, Doorbells::new(&vm)?);
+        Ok(Self {
+            vm,
+            first_vcpu,
+            first_thread,
+            doorbells,
+            host,
+            scales_tsc,
+            msrs,
+            scratch,
+            device_loop,
+            ended,
+        })
     }
 
     /// The processor that a guest would get if it booted as `model`.
@@ -123,7 +138,8 @@ impl PreparedVm {
 impl Machine {
     /// Makes the machine and lets it run.
     pub fn start(prepared: PreparedVm, start: Start) -> Result<(Self, Started)> {
-        let Start { size, disk_layers, memory_layers, volumes, descriptors, has_deadline } = start;
+        let Start { size, disk_layers, memory_layers, volumes, descriptors, has_deadline, learn } =
+            start;
         check("vCPUs", size.vcpus.into(), 1..=MAX_VCPUS.into())?;
         check("MiB of memory", size.memory_mib, MEMORY_MIB)?;
         check("MiB of disk", size.disk_mib, DISK_MIB)?;
@@ -151,8 +167,8 @@ impl Machine {
         let mut ram = Ram::new((size.memory_mib as usize) << 20)?;
         let origin = match <[File; 2]>::try_from(rest) {
             Ok([kernel, initramfs]) if memory_layers == 0 => Origin::Boot { kernel, initramfs },
-            Ok(two) => restore_memory(&mut ram, two.into(), &size, &prepared.host)?,
-            Err(layers) => restore_memory(&mut ram, layers, &size, &prepared.host)?,
+            Ok(two) => restore_memory(&mut ram, two.into(), &size, &prepared.host, learn)?,
+            Err(layers) => restore_memory(&mut ram, layers, &size, &prepared.host, learn)?,
         };
         let (vm, ram) = (Arc::new(prepared.vm), Arc::new(ram));
         ram.attach(&vm)?;
@@ -178,18 +194,21 @@ impl Machine {
         let (bus, gateway) = match origin {
             Origin::Boot { kernel, initramfs } => {
                 boot(&ram, &vcpus, kernel, initramfs)?;
-                (Bus::new(&vm, &ram, disks, None)?, None)
+                (Bus::new(&vm, &ram, disks, prepared.doorbells, None)?, None)
             }
             Origin::Snapshot { saved, mapped } => {
                 in_use.extend(mapped);
                 SavedVcpu::write_all(&saved.vcpus, &vcpus)?;
                 ram.prefault(&vcpus[0]);
                 saved.chipset.write(&vm)?;
-                (Bus::new(&vm, &ram, disks, Some(&saved.devices))?, Some(saved.gateway))
+                (
+                    Bus::new(&vm, &ram, disks, prepared.doorbells, Some(&saved.devices))?,
+                    Some(saved.gateway),
+                )
             }
         };
         let bus = Arc::new(bus);
-        let vcpus = Arc::new(Vcpus::spawn(vcpus, &bus, &prepared.ended)?);
+        let vcpus = Arc::new(Vcpus::spawn(vcpus, prepared.first_thread, &bus, &prepared.ended)?);
         vcpus.set_in_time(!has_deadline);
         prepared.device_loop.serve(&bus);
 
@@ -245,9 +264,15 @@ fn open_chain(files: Vec<File>, kind: Kind) -> Result<Chain> {
     }
 }
 
-fn restore_memory(ram: &mut Ram, layers: Vec<File>, size: &Size, host: &Model) -> Result<Origin> {
+fn restore_memory(
+    ram: &mut Ram,
+    layers: Vec<File>,
+    size: &Size,
+    host: &Model,
+    learn: bool,
+) -> Result<Origin> {
     let chain = open_chain(layers, Kind::Memory)?;
-    let saved =
+    let mut saved =
         SavedMachine::decode(chain.layers().last().map(Layer::attachment).unwrap_or_default())?;
     let (vcpus, memory, disk) = (saved.vcpus.len(), saved.memory_mib, saved.disk_mib);
     if (vcpus, memory, disk) != (size.vcpus.into(), size.memory_mib, size.disk_mib) {
@@ -257,5 +282,7 @@ fn restore_memory(ram: &mut Ram, layers: Vec<File>, size: &Size, host: &Model) -
         )));
     }
     saved.model.check(host)?;
-    Ok(Origin::Snapshot { mapped: ram.restore(chain)?, saved: Box::new(saved) })
+    let mapped = ram.restore(&chain)?;
+    ram.predict(chain, std::mem::take(&mut saved.working_set), learn);
+    Ok(Origin::Snapshot { mapped, saved: Box::new(saved) })
 }

@@ -14,6 +14,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::bus::SavedBus;
 use crate::cpu::{Model, SavedVcpu};
 use crate::error::{Context, Error, Result};
+use crate::memory::WorkingSet;
 
 /// The version of the format, and of the machine that it describes. Version 2 adds slots for
 /// volumes. A guest learns of those as it boots, so one that was saved in version 1 stays in that.
@@ -29,6 +30,8 @@ pub struct SavedMachine {
     pub chipset: SavedChipset,
     pub devices: SavedBus,
     pub gateway: caisson_netstack::Saved,
+    #[serde(default)]
+    pub working_set: WorkingSet,
 }
 
 /// What KVM keeps for the machine as a whole.
@@ -52,7 +55,8 @@ impl SavedMachine {
     ) -> Self {
         let (memory_mib, disk_mib) = (size.memory_mib, size.disk_mib);
         let version = if devices.volumes.is_some() { VERSION } else { 1 };
-        Self { version, memory_mib, disk_mib, model, vcpus, chipset, devices, gateway }
+        let working_set = WorkingSet::default();
+        Self { version, memory_mib, disk_mib, model, vcpus, chipset, devices, gateway, working_set }
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {

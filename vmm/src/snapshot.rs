@@ -108,9 +108,10 @@ impl Machine {
         let mut stage = self.staged.take().filter(|_| !whole);
         let mut memory = match memory {
             Some((socket, gateway)) => {
-                let state = self.save(gateway)?;
+                let mut state = self.save(gateway)?;
                 // After the vCPUs' state: to read that, KVM may write to memory.
                 self.collect_dirty(&mut stage);
+                state.working_set = self.ram.working_set();
                 Some((socket, state))
             }
             None => None,

@@ -2,21 +2,16 @@
 //! restores that base. If the image has a server, the base holds it, running and ready.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use caisson_agent_protocol::Request;
 use caisson_blobs::PinGuard;
 use caisson_catalog::images::{self, BASE};
-use caisson_catalog::records::{Attachment, BaseRecord, Chains, ImageRecord, OwnedPolicy};
+use caisson_catalog::records::{Attachment, BaseRecord, ImageRecord, OwnedPolicy};
 use caisson_model::{Code, Owner, Result, Size, digest};
 
 use crate::builder::{BuilderSandbox, NewBuilder};
 use crate::host::Host;
 use crate::vm::{Saved, Saving, Vm, describe_processor};
-
-/// Linux reports its free pages two seconds after it boots. Waiting for that keeps them out of
-/// the base, and spares each sandbox the work.
-const REPORTING: Duration = Duration::from_millis(2500);
 
 impl Host {
     /// The base snapshot of `image` at this size, made now if there is none.
@@ -95,10 +90,15 @@ impl Host {
                 error.during(format_args!("cannot start the server of image {}", image.info.name))
             })?
         } else {
-            let booted = self.warm_up_and_save(size, &image.chains).await?;
-            // The second layer holds just the pages which a new sandbox writes first. A VMM maps
-            // those before its guest runs.
-            (self.warm_up_and_save(size, &booted.chains).await?, None)
+            let resources = &self.resources;
+            let booted = self.warm_up_and_save(Vm::start(resources, size, &image.chains).await?);
+            let booted = booted.await?;
+            // The second layer holds just the pages which a new sandbox writes first, and the third
+            // run shows which it reads. A VMM maps both before its guest runs.
+            let warm = self.warm_up_and_save(Vm::start(resources, size, &booted.chains).await?);
+            let warm = warm.await?;
+            let learning = Vm::start_learning(resources, size, &warm.chains).await?;
+            (self.warm_up_and_save(learning).await?, None)
         };
         self.resources.upload(&chains).await?;
         Ok((BaseRecord { chains, taint_reason }, pin))
@@ -108,16 +108,17 @@ impl Host {
         self.resources.records().read(move |db| images::base(db, &key)).await
     }
 
-    /// Starts `chains`, does what every new sandbox does first, and saves the machine.
-    async fn warm_up_and_save(&self, size: Size, chains: &Chains) -> Result<Saved> {
-        let (resources, boots) = (&self.resources, chains.memory.is_empty());
-        let vm = Vm::start(resources, size, chains).await?;
+    /// Does what every new sandbox does first, and saves and ends the machine.
+    async fn warm_up_and_save(&self, vm: Arc<Vm>) -> Result<Saved> {
+        let (resources, chains) = (&self.resources, &vm.mapped);
+        let boots = chains.memory.is_empty();
         let saved = async {
-            let name = if boots { "caisson" } else { "warm-up" };
-            vm.setup(name, resources.authority.pem(), Vec::new()).await?;
+            // A name that differs from the last, as each sandbox's does.
+            let name = format!("caisson-{}", chains.memory.len());
+            vm.setup(&name, resources.authority.pem(), Vec::new()).await?;
             vm.warm_up().await?;
             if boots {
-                tokio::time::sleep(REPORTING).await;
+                vm.call(&Request::ReportFreePages).await?;
                 // What the boot wrote must be on the disk, or each sandbox would write it again.
                 vm.freeze(true).await?;
             }
@@ -147,12 +148,11 @@ impl Host {
         };
         let builder = BuilderSandbox::boot(self, new).await?;
         let saved = async {
-            let (started, ()) =
-                tokio::join!(builder.0.start_server(), tokio::time::sleep(REPORTING));
-            started?;
+            builder.0.start_server().await?;
             // What the server wrote must be on the disk, or each sandbox would write it again.
             let (mut session, access) = builder.0.session(false).await?;
             session.call(&Request::Flush).await?;
+            session.call(&Request::ReportFreePages).await?;
             drop((session, access));
             builder.0.save_for_fork().await
         };

@@ -7,7 +7,7 @@ use caisson_catalog::keys::QuotaDelta;
 use caisson_catalog::records::{Chains, OwnedPolicy, SandboxRecord, Settings};
 use caisson_model::{Error, Result, SandboxId, Size};
 
-use crate::create::{Budgets, Extras, Started};
+use crate::create::{Budgets, Extras, SetUp, Started};
 use crate::host::Host;
 use crate::resources::detached;
 use crate::sandbox::LiveSandbox;
@@ -46,7 +46,8 @@ impl BuilderSandbox {
             (record.policy, record.expanded, record.head) = (policy, expanded, new.disk);
             (record.processor, record.is_builder) = (resources.boot_processor(), true);
             record.taint(new.taint_reason.as_deref());
-            let started = vec![Started { id, vm: Some(vm), reservation, is_set_up: false }];
+            let started =
+                vec![Started { id, vm: Some(vm), reservation, set_up: SetUp::AfterPolicy }];
             let made = host.add_sandboxes(record, Budgets::default(), Extras::default(), started);
             made.await?.pop().map(Self).ok_or_else(|| Error::internal("no sandbox was made"))
         })

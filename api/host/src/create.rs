@@ -49,8 +49,17 @@ pub(crate) struct Started {
     /// Absent for a fork that must wake on another host.
     pub vm: Option<Arc<Vm>>,
     pub reservation: Reservation,
+    pub set_up: SetUp,
+}
+
+/// When a new sandbox's guest gets its name, the time and randomness, which also thaws its processes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SetUp {
     /// It came from a pool.
-    pub is_set_up: bool,
+    Done,
+    /// It has no processes, so nothing needs to wait for its record.
+    WhileStored,
+    AfterPolicy,
 }
 
 /// How the budgets of new sandboxes begin.
@@ -73,7 +82,7 @@ impl Host {
         resources.layers.check_room(0).await?;
         let volumes = volumes::find(resources, &owner, new.volumes).await?;
         let reservation = resources.admission.reserve_sandbox()?;
-        let mut started = (SandboxId::random()?, false);
+        let mut started = (SandboxId::random()?, SetUp::AfterPolicy);
         let mut budgets = Budgets::default();
         let (_open, _pin, vm, mut record);
         if let Some(snapshot) = snapshot {
@@ -112,9 +121,12 @@ impl Host {
             // A machine gets its volumes as it starts.
             let spare = volumes.attachments.is_empty().then(|| self.spares.claim(&key));
             let taint_reason;
+            if image.settings.server.is_none() {
+                started.1 = SetUp::WhileStored;
+            }
             (_open, (vm, taint_reason), _pin) = match spare.flatten() {
                 Some(spare) => {
-                    started = (spare.id, spare.is_set_up);
+                    started = (spare.id, if spare.is_set_up { SetUp::Done } else { started.1 });
                     (resources.enter()?, (spare.vm, spare.taint_reason), Some(spare.pin))
                 }
                 None => {
@@ -143,7 +155,7 @@ impl Host {
         let has_booted = vm.mapped.memory.is_empty();
         record.volumes.clone_from(&volumes.attachments);
         record.taint(volumes.taint_reason.as_deref());
-        let started = Started { id: started.0, vm: Some(vm), reservation, is_set_up: started.1 };
+        let started = Started { id: started.0, vm: Some(vm), reservation, set_up: started.1 };
         let made = self.add_sandboxes(record, budgets, extras, vec![started]).await?.pop();
         let made = made.ok_or_else(|| Error::internal("no sandbox was made"))?;
         drop(_open);
@@ -167,7 +179,18 @@ impl Host {
         for Started { id, .. } in started.iter().filter(|_| self.resources.fleet.is_some()) {
             loading.push(self.sandboxes.loading.lock(id.to_string()).await);
         }
-        let stored = match self.store(template, budgets, extras, &started).await {
+        // If this fails, it is tried again in its usual place, where the failure is reported.
+        let set_up = async |Started { id, vm, set_up, .. }: &Started| match (set_up, vm) {
+            (SetUp::WhileStored, Some(vm)) => {
+                vm.setup(id, self.resources.authority.pem(), Vec::new()).await.is_ok()
+            }
+            _ => *set_up == SetUp::Done,
+        };
+        let (are_set_up, stored) = tokio::join!(
+            join_all(started.iter().map(set_up)),
+            self.store(template, budgets, extras, &started)
+        );
+        let stored = match stored {
             Ok(stored) => stored,
             Err(error) => {
                 join_all(started.iter().flat_map(|started| &started.vm).map(|vm| vm.kill())).await;
@@ -179,8 +202,8 @@ impl Host {
             }
         };
         let (mut made, mut set_ups) = (Vec::new(), Vec::new());
-        for ((seq, view), Started { id, reservation, is_set_up, .. }) in
-            stored.into_iter().zip(started)
+        for (((seq, view), Started { id, reservation, .. }), is_set_up) in
+            stored.into_iter().zip(started).zip(are_set_up)
         {
             tracing::info!(sandbox = %id, "created");
             let (journal, term) = (self.resources.journal(&id), term.clone());

@@ -11,7 +11,7 @@ use caisson_model::{Code, Error, Fork, Result, SandboxId, Time, check_env, check
 use caisson_policy::PolicySpec;
 use futures_util::future::join_all;
 
-use crate::create::{Budgets, Extras, Started};
+use crate::create::{Budgets, Extras, SetUp, Started};
 use crate::host::Host;
 use crate::sandbox::{LiveSandbox, check_new_policy};
 use crate::vm::Vm;
@@ -83,7 +83,7 @@ impl Host {
                 Err(error) if is_full(&error) && spilled.fetch_add(1, Relaxed) < elsewhere => None,
                 vm => Some(vm?),
             };
-            Ok::<_, Error>(Started { id, vm, reservation, is_set_up: false })
+            Ok::<_, Error>(Started { id, vm, reservation, set_up: SetUp::AfterPolicy })
         };
         let started = join_all(reservations.into_iter().map(start)).await;
         if let Some(error) = started.iter().find_map(|started| started.as_ref().err()) {

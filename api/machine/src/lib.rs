@@ -15,6 +15,7 @@ mod machine;
 mod machines;
 mod memory;
 mod platform;
+mod prestart;
 mod session;
 
 pub use link::{Handler, Response};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use caisson_folder::Folder;
@@ -18,6 +18,7 @@ use tokio::sync::OnceCell;
 
 use crate::memory::{MemoryGauge, resident_mib};
 use crate::platform::{Memory, Platform, Spawned};
+use crate::prestart::Prestarter;
 
 #[derive(Debug)]
 pub struct Local {
@@ -25,7 +26,9 @@ pub struct Local {
     accel: Accel,
     jail: JailConfig,
     cpu_percent: Option<u32>,
-    launcher: OnceCell<Launcher>,
+    launcher: OnceCell<Arc<Launcher>>,
+    /// Only a daemon on KVM has one.
+    prestarter: OnceLock<Prestarter>,
     processes: Mutex<HashMap<MachineId, Arc<Process>>>,
     memory: MemoryGauge,
 }
@@ -38,21 +41,13 @@ impl Platform for Local {
     fn spawn<'a>(
         &'a self,
         id: &'a MachineId,
-        Size { vcpus, memory_mib, disk_mib }: Size,
+        size: Size,
         adoptable: bool,
         deadline: Deadline,
     ) -> BoxFuture<'a, Result<Spawned>> {
         Box::pin(async move {
-            let (launcher, cpu_percent) = (self.launcher().await?, self.cpu_percent);
-            let adoptable = adoptable && launcher.emulated().is_none();
-            let listener = adoptable.then(|| UnixListener::bind(self.folder.socket_address(id)));
-            let (scratch_dir, listener) = (self.folder.run(), listener.transpose()?);
-            let spawn =
-                Spawn { scratch_dir, listener, memory_mib, disk_mib, vcpus, cpu_percent, deadline };
-            let (link, process) = launcher.spawn(spawn).await.map_err(|error| {
-                self.remove_socket(id);
-                Error::new(Code::Unavailable, error)
-            })?;
+            let started = self.start(id, size, adoptable, deadline).await;
+            let (link, process) = started.inspect_err(|_| self.remove_socket(id))?;
             let identity = process.identity().map(|identity| serde_json::json!(identity));
             self.processes.lock().insert(id.clone(), process.into());
             Ok(Spawned { link, process: identity })
@@ -117,6 +112,9 @@ impl Platform for Local {
 
     fn shutdown(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
+            if let Some(prestarter) = self.prestarter.get() {
+                prestarter.close().await;
+            }
             if let Some(launcher) = self.launcher.get() {
                 launcher.shutdown().await;
             }
@@ -131,9 +129,31 @@ impl Local {
         jail: JailConfig,
         cpu_percent: Option<u32>,
     ) -> Self {
-        let (launcher, processes) = Default::default();
+        let (launcher, prestarter, processes) = Default::default();
         let memory = MemoryGauge::new(Path::new("/"));
-        Self { folder, accel, jail, cpu_percent, launcher, processes, memory }
+        Self { folder, accel, jail, cpu_percent, launcher, prestarter, processes, memory }
+    }
+
+    async fn start(
+        &self,
+        id: &MachineId,
+        size @ Size { vcpus, memory_mib, disk_mib }: Size,
+        adoptable: bool,
+        deadline: Deadline,
+    ) -> Result<(UnixStream, Process)> {
+        let (launcher, cpu_percent) = (self.launcher().await?, self.cpu_percent);
+        let (scratch_dir, mut listener) = (self.folder.run(), None);
+        if adoptable && launcher.emulated().is_none() {
+            let new = || Prestarter::new(launcher.clone(), scratch_dir.clone(), cpu_percent);
+            let address = self.folder.socket_address(id);
+            match self.prestarter.get_or_init(new).take(size, &address)? {
+                Some(prestarted) => return Ok(prestarted),
+                None => listener = Some(UnixListener::bind(address)?),
+            }
+        }
+        let spawn =
+            Spawn { scratch_dir, listener, memory_mib, disk_mib, vcpus, cpu_percent, deadline };
+        launcher.spawn(spawn).await.map_err(|error| Error::new(Code::Unavailable, error))
     }
 
     fn process(&self, id: &MachineId) -> Option<Arc<Process>> {
@@ -151,8 +171,8 @@ impl Local {
 
     /// The first call decides between KVM and emulation, and whether the jail there is as strong as
     /// the configuration demands.
-    async fn launcher(&self) -> Result<&Launcher> {
-        self.launcher.get_or_try_init(|| self.start_launcher()).await
+    async fn launcher(&self) -> Result<&Arc<Launcher>> {
+        self.launcher.get_or_try_init(async || self.start_launcher().await.map(Arc::new)).await
     }
 
     async fn start_launcher(&self) -> Result<Launcher> {

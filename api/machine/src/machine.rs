@@ -210,13 +210,13 @@ impl Machine {
         self.demand(&Request::Setup(setup)).await
     }
 
-    /// Runs `true`, so that the first real command finds its path warm. An image may lack that
+    /// Runs `echo`, so that the first real command finds its path warm. An image may lack that
     /// program, or have one that never ends.
     pub async fn warm_up(&self) -> Result<()> {
         let start = Start {
             id: CommandId::random()?.into(),
             tag: 1,
-            argv: vec!["true".into()],
+            argv: vec!["echo".into()],
             timeout_ms: Some(WARM_UP_MS),
             ..Start::default()
         };

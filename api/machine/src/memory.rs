@@ -1,6 +1,7 @@
 //! Reads how much memory is left: on the host, and under each cgroup's limit, as in a container.
 
-use std::fs::read_to_string;
+use std::fs::{File, read_to_string};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::platform::Memory;
@@ -36,7 +37,9 @@ impl MemoryGauge {
     }
 
     pub fn read(&self) -> Memory {
-        let text = read_to_string(&self.meminfo).unwrap_or_default();
+        // Its length is unknown, and this room saves six reads on each create.
+        let mut text = String::with_capacity(4096);
+        let _ = File::open(&self.meminfo).and_then(|mut file| file.read_to_string(&mut text));
         let [mut total_mib, mut available_mib] = ["MemTotal:", "MemAvailable:"]
             .map(|key| field(&text, key).map_or(u32::MAX.into(), |kib| kib >> 10));
         for (folder, [limit, usage, prefix]) in &self.cgroups {

@@ -36,8 +36,13 @@ async fn start(machine: &Machine, folder: &Folder) {
         cpu_model: CpuModel::Host,
         disk_lease_bytes: None,
     };
-    let start =
-        Order::Start { machine: size, disk_layers: 1, memory_layers: 0, volumes: Vec::new() };
+    let start = Order::Start {
+        machine: size,
+        disk_layers: 1,
+        memory_layers: 0,
+        volumes: Vec::new(),
+        learn: false,
+    };
     machine.send(start, files.map(Into::into).collect()).await.unwrap();
 }
 

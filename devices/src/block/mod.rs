@@ -81,7 +81,7 @@ impl Block {
     }
 
     fn with_limiter(disk: Disk, limiter: Option<Arc<Mutex<Limiter>>>) -> io::Result<Self> {
-        Ok(Self { disk, limiter, timer: TimerFd::new()?, buffer: vec![0; CHUNK_BYTES] })
+        Ok(Self { disk, limiter, timer: TimerFd::new()?, buffer: Vec::new() })
     }
 
     fn limiter(&self) -> Option<MutexGuard<'_, Limiter>> {
@@ -111,6 +111,8 @@ impl Block {
 
     /// Gives nothing if the request is malformed, or a read failed.
     fn carry_out(&mut self, memory: &Memory, chain: &mut Chain) -> Option<Outcome> {
+        // Made only now, since many a guest never uses its disk.
+        self.buffer.resize(CHUNK_BYTES, 0);
         let mut header = [0; 16];
         chain.readable.read(memory, &mut header)?;
         let offset = index(u64::from_le_bytes(*header.last_chunk()?)).checked_mul(SECTOR)?;

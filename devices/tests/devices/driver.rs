@@ -208,7 +208,9 @@ impl<D: Device> Driver<D> {
 fn plug<D: Device>(device: D, memory: &Memory, count: &Arc<AtomicUsize>) -> Arc<Mmio<D>> {
     let count = Arc::clone(count);
     let interrupt = move || _ = count.fetch_add(1, Ordering::SeqCst);
-    Arc::new(Mmio::new(device, memory, Box::new(interrupt)).unwrap())
+    let doorbell =
+        vmm_sys_util::eventfd::EventFd::new(vmm_sys_util::eventfd::EFD_NONBLOCK).unwrap();
+    Arc::new(Mmio::new(device, memory, doorbell, Box::new(interrupt)).unwrap())
 }
 
 /// Bytes that repeat at no power of two, and are never zero.

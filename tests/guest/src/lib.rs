@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 pub use daemon::{Daemon, Reply};
 pub use fleet::{Fleet, Host, HostSetup, Upstream, take_over};
 pub use mount::{Mount, Stall};
-pub use sandbox::Sandbox;
+pub use sandbox::{Sandbox, program_tar};
 use serde_json::Value;
 pub use terminal::Terminal;
 pub use world::{Ran, World, binary, debian_tar, files_holding, root};

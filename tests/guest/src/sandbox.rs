@@ -133,13 +133,16 @@ impl Sandbox<'_> {
 
     /// Copies one of this machine's programs in, with its libraries.
     pub fn install(&self, program: &str) {
-        let libraries = Ran::of(Command::new("ldd").arg(program), b"").ok();
-        let mut tar = tar::Builder::new(Vec::new());
-        for path in
-            libraries.split_whitespace().chain([program]).filter(|word| word.starts_with('/'))
-        {
-            tar.append_path_with_name(path, &path[1..]).unwrap();
-        }
-        self.call("PUT", "/archive?path=/", tar.into_inner().unwrap()).bytes(204);
+        self.call("PUT", "/archive?path=/", program_tar(program)).bytes(204);
     }
+}
+
+/// A tar of one of this machine's programs, with its libraries.
+pub fn program_tar(program: &str) -> Vec<u8> {
+    let libraries = Ran::of(Command::new("ldd").arg(program), b"").ok();
+    let mut tar = tar::Builder::new(Vec::new());
+    for path in libraries.split_whitespace().chain([program]).filter(|word| word.starts_with('/')) {
+        tar.append_path_with_name(path, &path[1..]).unwrap();
+    }
+    tar.into_inner().unwrap()
 }

@@ -254,8 +254,18 @@ impl World {
         names
     }
 
-    /// The VMM processes whose scratch file is in this data folder. Only the direct path has any.
+    /// The VMM processes that run a guest of this data folder. Only the direct path has any.
     pub fn vmms(&self) -> Vec<i32> {
+        self.all_vmms().into_iter().filter(|process| has_guest(*process)).collect()
+    }
+
+    /// Those that were started ahead of need, and wait for a guest.
+    pub fn prestarted_vmms(&self) -> Vec<i32> {
+        self.all_vmms().into_iter().filter(|process| !has_guest(*process)).collect()
+    }
+
+    /// The VMM processes whose scratch file is in this data folder.
+    fn all_vmms(&self) -> Vec<i32> {
         let ours = |process: &i32| {
             fs::read_link(format!("/proc/{process}/fd/5"))
                 .is_ok_and(|file| file.starts_with(self.data()))
@@ -272,7 +282,7 @@ impl World {
 
     /// Kills them. VMMs outlive a daemon that was killed.
     pub fn kill_vmms(&self) {
-        for process in self.vmms().into_iter().filter_map(rustix::process::Pid::from_raw) {
+        for process in self.all_vmms().into_iter().filter_map(rustix::process::Pid::from_raw) {
             let _ = rustix::process::kill_process(process, rustix::process::Signal::KILL);
         }
     }
@@ -282,6 +292,13 @@ impl Drop for World {
     fn drop(&mut self) {
         self.kill_vmms();
     }
+}
+
+/// A VMM is sent the layers of a disk only with the order to start.
+fn has_guest(process: i32) -> bool {
+    let mut open = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
+    let is_layer = |file: PathBuf| file.parent().is_some_and(|folder| folder.ends_with("layers"));
+    open.any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(is_layer))
 }
 
 /// The names of the files under `folder` that hold these bytes.

@@ -62,6 +62,10 @@ pub enum Order {
         memory_layers: usize,
         #[serde(default)]
         volumes: Vec<Volume>,
+        /// Notes which pages the restored guest uses until its first snapshot. That snapshot and its
+        /// descendants then have those mapped ahead. The guest runs slower meanwhile.
+        #[serde(default)]
+        learn: bool,
     },
     /// Replaces what the gateway enforces, for open connections too. Until then it denies all.
     Enforce(GatewayConfig),

@@ -7,7 +7,7 @@ mod state;
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
 pub use isolation::{protect_host, protect_process};
@@ -45,6 +45,12 @@ struct Vcpu {
     thread: JoinHandle<()>,
 }
 
+/// A confined thread that waits for its vCPU. It is told if it could not be confined.
+pub struct VcpuThread {
+    handle: JoinHandle<()>,
+    job: mpsc::Sender<Box<dyn FnOnce(Result<()>) + Send>>,
+}
+
 #[derive(Default)]
 struct RunGate {
     state: Mutex<GateState>,
@@ -65,14 +71,31 @@ pub fn install_kick_handler() -> Result<()> {
     register_signal_handler(SIGRTMIN(), ignore).to("catch a signal")
 }
 
+impl VcpuThread {
+    pub fn spawn(id: usize) -> Result<Self> {
+        let (job, jobs) = mpsc::channel::<Box<dyn FnOnce(_) + Send>>();
+        let body = move || {
+            let confined = seccomp::confine(Role::Vcpu);
+            jobs.recv().map(|job| job(confined)).ok();
+            // The thread must still be there to be signalled.
+            loop {
+                thread::park();
+            }
+        };
+        let builder = thread::Builder::new().name(format!("vcpu{id}")).stack_size(STACK);
+        Ok(Self { handle: builder.spawn(body).to("start a vCPU's thread")?, job })
+    }
+}
+
 impl Vcpus {
     /// Gives each vCPU a thread, which waits for [`Vcpus::resume`] and [`Vcpus::set_in_time`].
     pub fn spawn(
         fds: Vec<VcpuFd>,
+        first: VcpuThread,
         bus: &Arc<Bus>,
         ended: &UnboundedSender<Ending>,
     ) -> Result<Self> {
-        let gate = Arc::new(RunGate::default());
+        let (gate, mut first) = (Arc::new(RunGate::default()), Some(first));
         let spawn = |(id, mut fd): (usize, VcpuFd)| {
             let flag = &raw mut fd.get_kvm_run().immediate_exit;
             let fd = &*Box::leak(Box::new(Mutex::new(fd)));
@@ -80,24 +103,17 @@ impl Vcpus {
             // only reads it, and nothing here touches it but through this reference.
             let immediate_exit = unsafe { AtomicU8::from_ptr(flag) };
             let (gate, bus, ended) = (Arc::clone(&gate), Arc::clone(bus), ended.clone());
-            let body = move || {
-                let reason = match seccomp::confine(Role::Vcpu) {
+            let body = move |confined: Result<()>| {
+                let reason = match confined {
                     Ok(()) => run(id, fd, immediate_exit, &gate, &bus),
                     Err(error) => error.to_string(),
                 };
                 gate.ended.store(true, Ordering::SeqCst);
                 let _ = ended.send(Ending { reason, console: bus.console() });
-                // The thread must still be there to be signalled.
-                loop {
-                    thread::park();
-                }
             };
-            let builder = thread::Builder::new().name(format!("vcpu{id}")).stack_size(STACK);
-            Ok(Vcpu {
-                fd,
-                immediate_exit,
-                thread: builder.spawn(body).to("start a vCPU's thread")?,
-            })
+            let thread = first.take().map_or_else(|| VcpuThread::spawn(id), Ok)?;
+            let _ = thread.job.send(Box::new(body));
+            Ok(Vcpu { fd, immediate_exit, thread: thread.handle })
         };
         let each = fds.into_iter().enumerate().map(spawn).collect::<Result<_>>()?;
         Ok(Self { each, gate })

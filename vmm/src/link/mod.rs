@@ -132,13 +132,9 @@ impl Link {
     }
 
     /// Serves one daemon after another. Returns when the process is to end.
-    async fn run(mut self, socket: OwnedFd, listener: Option<OwnedFd>) -> io::Result<()> {
-        let nonblocking =
-            |socket: OwnedFd| rustix::io::ioctl_fionbio(&socket, true).map(|()| socket);
-        let mut socket = UnixStream::from_std(nonblocking(socket)?.into())?;
-        let listener = listener
-            .map(|listener| UnixListener::from_std(nonblocking(listener)?.into()))
-            .transpose()?;
+    async fn run(mut self, socket: OwnedFd, mut listener: Option<OwnedFd>) -> io::Result<()> {
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        let mut socket = UnixStream::from_std(socket.into())?;
         loop {
             let (reading, writing) = socket.into_split();
             let (outbox, mut messages) = unbounded_channel();
@@ -159,16 +155,21 @@ impl Link {
             let unsent = std::iter::from_fn(|| messages.try_recv().ok());
             self.unsent_traces.extend(unsent.filter(|it| matches!(it, FromVmm::Trace(_))));
 
-            let Some(listener) = &listener else { return Ok(()) };
+            let Some(waiting) = listener else { return Ok(()) };
             let _ = self.work_queue.send(QueuedWork::EndUnlessStarted);
-            socket = self.await_adoption(listener).await?;
+            let (adopter, waiting) = self.await_adoption(waiting).await?;
+            (socket, listener) = (adopter, Some(waiting));
         }
     }
 
-    async fn await_adoption(&mut self, listener: &UnixListener) -> io::Result<UnixStream> {
+    /// The listener is watched only now. It may not have listened at the start, and tokio would take
+    /// that for a hang-up, for good.
+    async fn await_adoption(&mut self, listener: OwnedFd) -> io::Result<(UnixStream, OwnedFd)> {
+        rustix::io::ioctl_fionbio(&listener, true)?;
+        let listener = UnixListener::from_std(listener.into())?;
         loop {
             tokio::select! {
-                accepted = listener.accept() => return Ok(accepted?.0),
+                accepted = listener.accept() => return Ok((accepted?.0, listener.into_std()?.into())),
                 Some(ending) = self.endings.recv() => self.end(ending),
             }
         }

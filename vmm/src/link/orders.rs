@@ -94,10 +94,17 @@ impl Sandbox {
             Order::DescribeProcessor(model) => {
                 return Ok(Some(Outcome::Processor(self.control.describe_processor(model).await?)));
             }
-            Order::Start { machine: size, disk_layers, memory_layers, volumes } => {
+            Order::Start { machine: size, disk_layers, memory_layers, volumes, learn } => {
                 let has_deadline = self.deadline.is_set();
-                let start =
-                    Start { size, disk_layers, memory_layers, volumes, descriptors, has_deadline };
+                let start = Start {
+                    size,
+                    disk_layers,
+                    memory_layers,
+                    volumes,
+                    descriptors,
+                    has_deadline,
+                    learn,
+                };
                 let Started { bus, vcpus, gateway, in_use } = self.control.start(start).await?;
                 self.serve_network(bus, gateway, size.network_bytes_per_second)?;
                 let gateway = self.running()?.gateway.clone();

@@ -1,8 +1,8 @@
 //! The guest's memory: one private mapping, in which a page's offset is its offset in a layer.
 
 mod changes;
+mod prefault;
 mod restore;
-mod warm;
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -13,6 +13,7 @@ use caisson_devices::pages::{PAGE, PageSet};
 pub use changes::{Changes, Stage};
 use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, kvm_userspace_memory_region};
 use kvm_ioctls::VmFd;
+pub use prefault::WorkingSet;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestRegionMmap, MmapRegion, VolatileSlice};
 
@@ -32,7 +33,7 @@ pub struct Ram {
     guest: Memory,
     /// The pages given back since they were last asked for.
     released: Mutex<PageSet>,
-    warm: Mutex<Option<warm::PrefaultSet>>,
+    prediction: Mutex<prefault::Prediction>,
 }
 
 /// What has happened to memory since some moment.
@@ -61,7 +62,7 @@ impl Ram {
         let regions = layout::regions(size).map(region).collect::<Result<_>>()?;
         let guest = Memory::from_regions(regions).to("describe the guest's memory")?;
         let released = Mutex::new(PageSet::new(size / PAGE));
-        Ok(Self { base, size, guest, released, warm: Mutex::default() })
+        Ok(Self { base, size, guest, released, prediction: Mutex::default() })
     }
 
     pub fn size(&self) -> usize {

@@ -12,7 +12,7 @@ use caisson_devices::pages::{PAGE, index};
 use caisson_layer::{Chain, Source};
 use rustix::mm::{MapFlags, mmap};
 
-use super::warm::{self, PrefaultSet};
+use super::prefault::small_newest_layer;
 use super::{PRIVATE, READ_WRITE, Ram};
 use crate::error::{Context, Error, Result};
 
@@ -31,12 +31,12 @@ struct Span {
 impl Ram {
     /// Makes memory that nothing has used yet hold `chain`. None of it counts as changed. Says of
     /// each layer whether it is mapped.
-    pub fn restore(&mut self, chain: Chain) -> Result<Vec<bool>> {
+    pub fn restore(&mut self, chain: &Chain) -> Result<Vec<bool>> {
         if chain.size() != self.size as u64 {
             return Err(Error::Failed("the snapshot's memory is not of the machine's size".into()));
         }
-        let (spans, warm) = (spans(&chain), warm::predict(&chain));
-        let warm_layer = (!warm.is_empty()).then(|| chain.layers().len() - 1);
+        let spans = spans(chain);
+        let small = (!small_newest_layer(chain).is_empty()).then(|| chain.layers().len() - 1);
         let mut lengths: Vec<_> = spans.iter().map(|span| Reverse(span.pages.len())).collect();
         let shortest = match lengths.len() {
             ..=MAX_MAPPINGS => 1,
@@ -46,9 +46,8 @@ impl Ram {
         for Span { pages, source } in spans {
             let (start, length) = (self.pointer(&pages), pages.len() * PAGE);
             let is_oldest = matches!(source, Source::Layer { index: 0, .. });
-            let is_warm =
-                matches!(source, Source::Layer { index, .. } if Some(index) == warm_layer);
-            if is_warm || pages.len() < shortest || pages.len() < MIN_MAPPED && !is_oldest {
+            let is_small = matches!(source, Source::Layer { index, .. } if Some(index) == small);
+            if is_small || pages.len() < shortest || pages.len() < MIN_MAPPED && !is_oldest {
                 // SAFETY: the range is within the mapping, and nothing else uses the memory yet.
                 let bytes = unsafe { std::slice::from_raw_parts_mut(start.cast::<u8>(), length) };
                 match source {
@@ -71,8 +70,6 @@ impl Ram {
                 self.map_zeros(pages).to("map zeros")?;
             }
         }
-        self.warm =
-            Some(PrefaultSet { pages: warm, chain }).filter(|_| warm_layer.is_some()).into();
         Ok(mapped)
     }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 
 use caisson_layer::{Chain, Layer, Run};
 use proptest::prelude::*;
+use serde_json::json;
 use vm_memory::Bytes;
 
 use super::*;
@@ -43,11 +44,16 @@ fn save(ram: &Ram, changes: &mut Changes, mut stage: Option<Stage>) -> File {
     file
 }
 
-fn restore(files: &[File]) -> Ram {
+fn chain(files: &[File]) -> Chain {
     let layers = files.iter().map(|file| Layer::open(file.try_clone().unwrap()).unwrap());
-    let chain = Chain::new(layers.collect()).unwrap();
+    Chain::new(layers.collect()).unwrap()
+}
+
+fn restore(files: &[File]) -> Ram {
+    let chain = chain(files);
     let mut ram = Ram::new(caisson_devices::pages::index(chain.size())).unwrap();
-    ram.restore(chain).unwrap();
+    ram.restore(&chain).unwrap();
+    ram.predict(chain, WorkingSet::default(), false);
     ram
 }
 
@@ -157,5 +163,56 @@ proptest! {
             ram = restore(&files);
             prop_assert!(contents(&ram) == expected && contents(&restore(&[whole])) == expected);
         }
+    }
+}
+
+/// Restores as a machine does, and gives the first log as KVM would: with each page that `guest` used.
+fn first_log(
+    files: &[File],
+    set: WorkingSet,
+    learn: bool,
+    guest: impl Fn(&Ram) -> Range<usize>,
+) -> (Ram, Vec<usize>) {
+    let mut ram = Ram::new(PAGES * PAGE).unwrap();
+    ram.restore(&chain(files)).unwrap();
+    ram.predict(chain(files), set, learn);
+    let used = guest(&ram);
+    let Touched { mut written, released } = ram.touched_by_devices();
+    written.set(used, true);
+    ram.forget_unchanged(&mut written, &released);
+    let log = written.iter().collect();
+    (ram, log)
+}
+
+#[test]
+fn a_learnt_working_set_is_handed_on_and_adds_no_page_to_a_snapshot() {
+    let (first, mut changes) = ram();
+    fill(&first, 0..100, 1);
+    let mut files = vec![save(&first, &mut changes, None)];
+    changes.commit();
+    fill(&first, 12..13, 2);
+    files.push(save(&first, &mut changes, None));
+    let guest = |ram: &Ram| {
+        fill(ram, 15..17, 3);
+        10..20
+    };
+
+    let (learner, log) = first_log(&files, WorkingSet::default(), true, guest);
+    let learnt = json!({ "read": [[10, 2], [13, 2], [17, 3]], "written": [[12, 1], [15, 2]] });
+    assert_eq!((json!(learner.working_set()), log), (learnt.clone(), vec![15, 16]));
+    let (heir, log) = first_log(&files, learner.working_set(), false, guest);
+    assert_eq!((json!(heir.working_set()), log), (learnt, vec![15, 16]));
+    assert!(contents(&heir) == contents(&learner));
+}
+
+#[test]
+fn a_forged_working_set_is_ignored() {
+    let (first, mut changes) = ram();
+    fill(&first, 0..100, 1);
+    let files = [save(&first, &mut changes, None)];
+    for runs in [json!([[1, PAGES]]), json!([[1, usize::MAX]]), json!(vec![[0, PAGES]; 3])] {
+        let set = serde_json::from_value(json!({ "read": runs, "written": runs })).unwrap();
+        let (ram, log) = first_log(&files, set, false, |_| 1..3);
+        assert!(contents(&ram) == contents(&first) && log == [1, 2]);
     }
 }

@@ -49,6 +49,25 @@ impl Vm {
         chains: &Chains,
         volumes: &[Attachment],
     ) -> Result<Arc<Self>> {
+        Self::launch(resources, size, chains, volumes, false).await
+    }
+
+    /// Like [`Vm::start`]. The machine's first snapshot says which pages its guest used until then.
+    pub async fn start_learning(
+        resources: &Resources,
+        size: Size,
+        chains: &Chains,
+    ) -> Result<Arc<Self>> {
+        Self::launch(resources, size, chains, &[], true).await
+    }
+
+    async fn launch(
+        resources: &Resources,
+        size: Size,
+        chains: &Chains,
+        volumes: &[Attachment],
+        learn: bool,
+    ) -> Result<Arc<Self>> {
         let (admission, config) = (&resources.admission, &resources.config);
         let memory = admission.reserve_memory(size.memory_mib, resources.platform().memory())?;
         resources.platform().prepare().await?;
@@ -84,6 +103,7 @@ impl Vm {
             disk_layers: chains.disk.len(),
             memory_layers: chains.memory.len(),
             volumes: mounts::devices(chains, volumes),
+            learn,
         };
         let outcome = vm.send(start, files.into_iter().map(OwnedFd::from).collect());
         if !boots {

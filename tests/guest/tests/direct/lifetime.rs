@@ -1,6 +1,9 @@
 //! A sandbox's life depends on no request and no daemon.
 
-use caisson_guest_tests::{World, items, text, until};
+use std::fs::read_dir;
+
+use caisson_guest_tests::{World, eventually, items, text, until};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 #[test]
@@ -60,4 +63,35 @@ fn a_guest_from_a_pool_has_its_sandboxs_name_and_policy() {
     assert_eq!(sandbox.sh(&line).trim(), sandbox.hostname());
     daemon.stop();
     assert_eq!(world.vmms(), [0; 0]);
+}
+
+#[test]
+fn a_prestarted_vmm_is_adopted_once_it_has_a_guest_and_else_ends_with_its_daemon() {
+    let world = World::new();
+    let waiting = || eventually("a VMM to be started ahead", || world.prestarted_vmms().pop());
+    let first = world.serve();
+    first.create(json!({})).delete();
+
+    // One that has died is passed over.
+    let dead = waiting();
+    kill_process(Pid::from_raw(dead).unwrap(), Signal::KILL).unwrap();
+    until("it to end", || !world.prestarted_vmms().contains(&dead));
+    first.create(json!({})).delete();
+
+    // The daemon has it once its jail is complete, which is before it has threads.
+    let prestarted = waiting();
+    until("its threads", || read_dir(format!("/proc/{prestarted}/task")).unwrap().count() > 2);
+    first.create(json!({ "name": "kept" })).sh("echo mine >/dev/shm/file");
+    assert_eq!(world.vmms(), [prestarted]);
+    waiting();
+    first.kill();
+    until("the one that waits to end", || world.prestarted_vmms().is_empty());
+
+    let second = world.serve();
+    assert_eq!(second.sandbox("kept").sh("cat /dev/shm/file"), "mine\n");
+    assert_eq!(world.vmms(), [prestarted]);
+    second.create(json!({}));
+    waiting();
+    second.stop();
+    assert_eq!([world.vmms(), world.prestarted_vmms()], [[0; 0]; 2]);
 }

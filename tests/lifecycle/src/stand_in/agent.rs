@@ -128,7 +128,9 @@ fn answer(state: &mut State, request: Request) -> Reply {
         }
         Request::Thaw => (guest.are_commands_frozen, guest.is_disk_frozen) = (false, false),
         Request::Flush => state.flush(),
-        Request::Scrub | Request::Build(BuildRequest::BeginRun { .. } | BuildRequest::EndRun) => {}
+        Request::Scrub
+        | Request::ReportFreePages
+        | Request::Build(BuildRequest::BeginRun { .. } | BuildRequest::EndRun) => {}
         Request::Mount(volumes) => {
             guest.mounts.mount(&mut state.slots, volumes);
             (guest.is_disk_frozen, state.mount_requests) = (false, state.mount_requests + 1);

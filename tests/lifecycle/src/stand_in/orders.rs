@@ -88,7 +88,7 @@ async fn in_turn(vmm: &Vmm, order: Order, descriptors: Vec<OwnedFd>) -> Result<O
     let conditions = vmm.conditions.lock().clone();
     match order {
         Order::DescribeProcessor(_) => return Ok(Outcome::Processor("stand-in".into())),
-        Order::Start { machine, disk_layers, memory_layers, volumes } => {
+        Order::Start { machine, disk_layers, memory_layers, volumes, learn: _ } => {
             sleep(conditions.start).await;
             let hangs = std::mem::take(&mut vmm.conditions.lock().next_guest_hangs);
             let mut layers = descriptors.into_iter().map(|it| Layer::open(File::from(it)).unwrap());
