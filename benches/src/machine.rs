@@ -1,6 +1,8 @@
 //! What the kernel tells of the hardware, its load, and the CPU time of threads.
 
+use std::env::temp_dir;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
@@ -14,6 +16,10 @@ pub struct Machine {
     cpu: String,
     cores: usize,
     kernel: String,
+    /// Where the data folders are. A sync costs nothing on tmpfs.
+    file_system: String,
+    /// The commit that was measured, or else the release.
+    version: String,
     nice: i32,
     load_at_start: f64,
     /// The rows that need KVM ran inside `tests/kvm-host`.
@@ -22,9 +28,11 @@ pub struct Machine {
 
 impl fmt::Display for Machine {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cpu, cores, kernel, nice, load_at_start, kvm_is_emulated } = self;
+        let Self { cpu, cores, kernel, file_system, version, nice, load_at_start, kvm_is_emulated } =
+            self;
         let kvm = if *kvm_is_emulated { "emulated" } else { "real" };
-        write!(out, "{cpu}, {cores} cores, Linux {kernel}, {kvm} KVM, ")?;
+        writeln!(out, "caisson {version}")?;
+        write!(out, "{cpu}, {cores} cores, Linux {kernel}, {kvm} KVM, {file_system}, ")?;
         write!(out, "nice {nice}, load {load_at_start} before")
     }
 }
@@ -36,10 +44,21 @@ pub fn describe(kvm_is_emulated: bool) -> io::Result<Machine> {
         cpu: model.map_or("unknown CPU", |(_, model)| model).into(),
         cores: std::thread::available_parallelism()?.get(),
         kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+        file_system: output_of(
+            Command::new("findmnt").args(["-no", "FSTYPE", "-T"]).arg(temp_dir()),
+        )
+        .unwrap_or_else(|| "an unknown file system".into()),
+        version: output_of(Command::new("git").args(["describe", "--always", "--dirty"]))
+            .unwrap_or_else(|| env!("CARGO_PKG_VERSION").into()),
         nice: rustix::process::getpriority_process(None)?,
         load_at_start: first_number(Path::new("/proc/loadavg"))?,
         kvm_is_emulated,
     })
+}
+
+fn output_of(command: &mut Command) -> Option<String> {
+    let output = command.output().ok().filter(|it| it.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 /// The CPU time, in user and kernel mode, of this process's threads that have this name.
@@ -47,11 +66,6 @@ pub fn cpu_of_thread(name: &str) -> io::Result<Duration> {
     let is_named =
         |it: &PathBuf| fs::read_to_string(it.join("comm")).is_ok_and(|it| it.trim() == name);
     cpu_of(entries(Path::new("/proc/self/task")).filter(is_named))
-}
-
-/// The same for every thread of a process.
-pub fn cpu_of_process(process: i32) -> io::Result<Duration> {
-    cpu_of(entries(Path::new(&format!("/proc/{process}/task"))))
 }
 
 /// The same for every thread in a process group.
@@ -83,6 +97,28 @@ pub fn cpu_in_folders(folders: &[PathBuf]) -> io::Result<Duration> {
         Some(ticks) => Ok(TICK * ticks),
         None => Err(io::Error::other(format!("no process runs in {folders:?}; has it ended?"))),
     }
+}
+
+/// What the present threads of a process have done.
+pub struct Activity {
+    pub cpu: Duration,
+    /// How often one of them was given a processor.
+    pub wake_ups: u64,
+}
+
+pub fn activity_of(process: i32) -> io::Result<Activity> {
+    let mut sum = Activity { cpu: Duration::ZERO, wake_ups: 0 };
+    for thread in fs::read_dir(format!("/proc/{process}/task"))? {
+        // A thread may end meanwhile.
+        let Ok(text) = fs::read_to_string(thread?.path().join("schedstat")) else { continue };
+        let numbers = text.split_whitespace().map(|word| word.parse().map_err(io::Error::other));
+        let [running, _waiting, runs] = numbers.collect::<io::Result<Vec<u64>>>()?[..] else {
+            return Err(io::Error::other(format!("schedstat says {text:?}")));
+        };
+        sum.cpu += Duration::from_nanos(running);
+        sum.wake_ups += runs;
+    }
+    Ok(sum)
 }
 
 /// `schedstat` counts nanoseconds, where `stat` has only ticks of 10 ms.

@@ -69,6 +69,7 @@ fn run(arguments: &[String]) -> io::Result<()> {
         report.add(row.name, row.target, row.finish(found.remove(row.name)));
     }
     print!("{report}");
+    fs::write(Path::new(output).with_extension("txt"), report.to_string())?;
     serde_json::to_writer_pretty(file, &report)?;
     fs::write(Path::new(output).with_extension("svg"), plot::draw(&report.ratios()))?;
     if report.has_failure() { Err(io::Error::other("a row failed; see above")) } else { Ok(()) }

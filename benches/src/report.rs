@@ -77,6 +77,7 @@ impl From<io::Result<Vec<Comparison>>> for Finding {
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "\n{}", self.machine)?;
+        self.peers.iter().try_for_each(|(name, version)| writeln!(out, "{name}: {version}"))?;
         for Entry { name, finding, .. } in &self.rows {
             let is_alike = |a: &Comparison, b: &Comparison| {
                 (&a.work, &a.unit) == (&b.work, &b.unit) && a.peer.is_none()

@@ -3,6 +3,7 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use crate::figures::Target::{AtLeast, AtMost};
 use crate::figures::{Comparison, Target};
 use crate::fleet;
 use crate::network::peers::{Chain, MITMPROXY, NGINX, Peer, SLIRP};
@@ -14,34 +15,42 @@ type Measured = io::Result<Vec<Comparison>>;
 
 pub struct Row {
     pub name: &'static str,
-    /// A row with none has no peer either, and only reports figures.
+    /// A row with none only reports figures.
     pub target: Option<Target>,
     needs: &'static [Peer],
     natively: Option<fn() -> Measured>,
     pub on_kvm: Option<fn(&Host) -> Measured>,
 }
 
-pub static ROWS: [Row; 15] = [
-    machines("create", Some(1.0), vm::create),
-    machines("create_vs_boot", Some(0.2), vm::create_vs_boot),
-    machines("create_pooled", Some(0.25), vm::create_pooled),
-    machines("snapshot_pause", Some(1.0), vm::snapshot_pause),
-    machines("fork", Some(1.0), vm::fork),
-    machines("idle_memory", Some(1.0), vm::idle_memory),
-    rig("tcp", 1.5, &[SLIRP], network::stream),
-    rig("https_vs_nginx", 1.25, &[SLIRP, NGINX], || downloads(Chain::nginx)),
+pub static ROWS: [Row; 23] = [
+    machines("create", Some(AtMost(0.5)), vm::create),
+    machines("create_unprepared", Some(AtMost(1.0)), vm::create_unprepared),
+    machines("create_vs_boot", Some(AtMost(0.2)), vm::create_vs_boot),
+    machines("create_pooled", Some(AtMost(0.15)), vm::create_pooled),
+    machines("resume", Some(AtMost(0.75)), vm::resume),
+    machines("exits", Some(AtMost(0.5)), vm::exits),
+    machines("faults", None, vm::faults),
+    machines("snapshot_pause", Some(AtMost(0.1)), vm::snapshot_pause),
+    machines("fork", Some(AtMost(0.5)), vm::fork),
+    machines("idle_memory", Some(AtMost(1.0)), vm::idle_memory),
+    machines("guest_tcp", Some(AtLeast(1.0)), vm::guest_tcp),
+    machines("guest_https", None, vm::guest_https),
+    machines("guest_requests", Some(AtLeast(0.8)), vm::guest_requests),
+    machines("guest_disk", Some(AtLeast(1.0)), vm::guest_disk),
+    rig("tcp", 2.0, &[SLIRP], network::stream),
+    rig("https_vs_nginx", 1.75, &[SLIRP, NGINX], || downloads(Chain::nginx)),
     // nginx is the upstream of every HTTPS row.
     rig("https_vs_mitmproxy", 2.5, &[SLIRP, NGINX, MITMPROXY], || downloads(Chain::mitmproxy)),
-    rig("requests", 1.0, &[SLIRP, NGINX], network::requests),
+    rig("requests", 1.5, &[SLIRP, NGINX], network::requests),
     Row {
         needs: &[NGINX],
         natively: Some(network::growth),
-        ..machines("growth", Some(1.5), vm::growth)
+        ..machines("growth", Some(AtMost(1.25)), vm::growth)
     },
-    machines("idle_cpu", None, vm::idle_cpu),
-    machines("from_a_guest", None, vm::from_a_guest),
-    native("fleet_create", Target::AtMost(1.25), fleet::create),
-    native("fleet_rate", Target::AtLeast(0.25), fleet::rate),
+    machines("density", None, vm::density),
+    machines("first_start", None, vm::first_start),
+    native("fleet_create", AtMost(1.25), fleet::create),
+    native("fleet_rate", AtLeast(0.25), fleet::rate),
 ];
 
 const fn native(name: &'static str, target: Target, run: fn() -> Measured) -> Row {
@@ -49,14 +58,10 @@ const fn native(name: &'static str, target: Target, run: fn() -> Measured) -> Ro
 }
 
 const fn rig(name: &'static str, least: f64, needs: &'static [Peer], run: fn() -> Measured) -> Row {
-    Row { needs, ..native(name, Target::AtLeast(least), run) }
+    Row { needs, ..native(name, AtLeast(least), run) }
 }
 
-const fn machines(name: &'static str, most: Option<f64>, run: fn(&Host) -> Measured) -> Row {
-    let target = match most {
-        Some(most) => Some(Target::AtMost(most)),
-        None => None,
-    };
+const fn machines(name: &'static str, target: Option<Target>, run: fn(&Host) -> Measured) -> Row {
     Row { name, target, needs: &[], natively: None, on_kvm: Some(run) }
 }
 

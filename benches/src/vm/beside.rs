@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::io;
 use std::time::Duration;
 
-use caisson_guest_tests::{Daemon, text, until};
+use caisson_guest_tests::{Daemon, World, text, until};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use super::agent::Agent;
 use super::firecracker::Vm;
-use super::{COMMAND, Host, check, command, serve, start, time_start, usual};
+use super::{COMMAND, Host, await_prestart, check, command, serve, start, time_start, usual};
 use crate::figures::{Comparison, Round};
 use crate::rounds::{MANY_ROUNDS, ROUNDS, compare, timed};
 
@@ -20,39 +21,77 @@ const FEW_ROUNDS: u32 = 3;
 const WRITE: &str = "cd /dev/shm; [ -e one ] || head -c 1048576 /dev/urandom >one; \
     cat $(yes one | head -n 32) >many";
 
+/// Leaves 128 MiB of the guest's memory in use.
+const FILL: &str = "cd /dev/shm; head -c 1048576 /dev/urandom >one; \
+    cat $(yes one | head -n 127) >many";
+
 type Measured = io::Result<Vec<Comparison>>;
+type Work<'a> = &'a dyn Fn() -> io::Result<Round>;
 
 pub fn create(host: &Host) -> Measured {
-    let (peer, (_world, daemon)) = (host.peer()?, serve(""));
+    let (peer, (world, daemon)) = (host.peer()?, serve(""));
     let restore = || Ok(timed(|| answering(peer.restore("base")?))?.0);
-    beside("restore and command", MANY_ROUNDS, &|| time_start(&daemon, &usual()), &restore)
+    let ours = || time_start(&daemon, &usual());
+    beside(&world, "restore and command", MANY_ROUNDS, &ours, &restore)
+}
+
+pub fn create_unprepared(host: &Host) -> Measured {
+    let (peer, (world, daemon)) = (host.peer()?, serve(""));
+    let restore = || Ok(timed(|| answering(peer.restore("base")?))?.0);
+    let ours = || {
+        let waiting = world.prestarted_vmms().into_iter().filter_map(Pid::from_raw);
+        waiting.into_iter().try_for_each(|process| kill_process(process, Signal::KILL))?;
+        until("the waiting VMMs to end", || world.prestarted_vmms().is_empty());
+        // The kernel goes on clearing their namespaces away.
+        std::thread::sleep(super::QUIET);
+        time_start(&daemon, &usual())
+    };
+    beside(&world, "with no VMM started ahead", ROUNDS, &ours, &restore)
 }
 
 pub fn create_vs_boot(host: &Host) -> Measured {
-    let (peer, (_world, daemon)) = (host.peer()?, serve(""));
+    let (peer, (world, daemon)) = (host.peer()?, serve(""));
     let boot = || {
         peer.copy("clean-disk", "boot-disk");
-        Ok(timed(|| answering(peer.boot("boot-disk")?))?.0)
+        Ok(timed(|| answering(peer.boot("boot-disk", None)?))?.0)
     };
-    beside("our restore, its boot", FEW_ROUNDS, &|| time_start(&daemon, &usual()), &boot)
+    beside(&world, "our restore, its boot", FEW_ROUNDS, &|| time_start(&daemon, &usual()), &boot)
 }
 
 pub fn create_pooled(host: &Host) -> Measured {
-    let (peer, (_world, daemon)) = (host.peer()?, serve("[[pools]]\nsize = 1\n"));
+    let (peer, (world, daemon)) = (host.peer()?, serve("[[pools]]\nsize = 1\n"));
     // Neither side is measured while the pool refills.
     let claim = || {
+        let round = time_start(&daemon, &usual());
         await_pool(&daemon);
-        time_start(&daemon, &usual())
+        round
     };
-    let restore = || {
-        await_pool(&daemon);
-        Ok(timed(|| answering(peer.restore("base")?))?.0)
+    let restore = || Ok(timed(|| answering(peer.restore("base")?))?.0);
+    await_pool(&daemon);
+    beside(&world, "our pool, its restore", MANY_ROUNDS, &claim, &restore)
+}
+
+pub fn resume(host: &Host) -> Measured {
+    let (peer, (world, daemon)) = (host.peer()?, serve(""));
+    peer.copy("base.memory", "suspended.memory");
+    let (mut vm, mut agent) = peer.restore("base")?;
+    agent.run(&["sh", "-c", FILL])?;
+    peer.snapshot(&mut vm, "suspended")?;
+    drop(vm);
+    let sandbox = start(&daemon, &usual())?;
+    sandbox.sh(FILL);
+    sandbox.change("suspend");
+    let ours = || {
+        let (round, ()) = timed(|| command(&sandbox))?;
+        sandbox.change("suspend");
+        Ok(round)
     };
-    beside("our pool, its restore", MANY_ROUNDS, &claim, &restore)
+    let theirs = || Ok(timed(|| answering(peer.restore("suspended")?))?.0);
+    beside(&world, "128 MiB in use, to a result", ROUNDS, &ours, &theirs)
 }
 
 pub fn snapshot_pause(host: &Host) -> Measured {
-    let (peer, (_world, daemon)) = (host.peer()?, serve(""));
+    let (peer, (world, daemon)) = (host.peer()?, serve(""));
     let (sandbox, vm) = (start(&daemon, &usual())?, RefCell::new(peer.restore("base")?.0));
     let ours = || {
         sandbox.sh(WRITE);
@@ -67,11 +106,11 @@ pub fn snapshot_pause(host: &Host) -> Measured {
         let (round, ()) = timed(|| peer.snapshot(vm, "diff"))?;
         peer.remove("diff").map(|()| round)
     };
-    beside("a diff after 32 MiB", ROUNDS, &ours, &theirs)
+    beside(&world, "a diff after 32 MiB", ROUNDS, &ours, &theirs)
 }
 
 pub fn fork(host: &Host) -> Measured {
-    let (peer, (_world, daemon)) = (host.peer()?, serve(""));
+    let (peer, (world, daemon)) = (host.peer()?, serve(""));
     peer.copy("base", "parent");
     peer.copy("base.memory", "parent.memory");
     let parent = start(&daemon, &usual())?;
@@ -91,19 +130,16 @@ pub fn fork(host: &Host) -> Measured {
         });
         Ok(forked?.0)
     };
-    beside("20 forks and commands", FEW_ROUNDS, &ours, &theirs)
+    beside(&world, "20 forks and commands", FEW_ROUNDS, &ours, &theirs)
 }
 
-fn beside(
-    work: &str,
-    rounds: u32,
-    ours: &dyn Fn() -> io::Result<Round>,
-    peer: &dyn Fn() -> io::Result<Round>,
-) -> Measured {
-    Ok(vec![compare(work, "ms", rounds, ("caisson", ours), ("Firecracker", peer))?])
+/// Each side's rounds begin when the daemon is quiet.
+fn beside(world: &World, work: &str, rounds: u32, ours: Work, peer: Work) -> Measured {
+    let ours = || ours().inspect(|_| await_prestart(world));
+    Ok(vec![compare(work, "ms", rounds, ("caisson", &ours), ("Firecracker", peer))?])
 }
 
-fn answering((vm, mut agent): (Vm, Agent)) -> io::Result<Vm> {
+pub fn answering((vm, mut agent): (Vm, Agent)) -> io::Result<Vm> {
     check(&agent.run(&COMMAND)?).map(|()| vm)
 }
 

@@ -1,8 +1,9 @@
 //! The peer of the VM rows, with caisson's kernel, agent, image and sizes.
 //!
-//! It does less than our side: it has no jailer, network card or records, and its guests share one
-//! writable disk, which is sound only because the commands measured write nothing to it.
+//! It does less than our side: it has no jailer or records. Its restored guests have no network card
+//! and share one writable disk, which is sound only because their commands write nothing to it.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -20,14 +21,18 @@ use super::{COMMAND, DISK_MIB, MEMORY_MIB};
 
 const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 reboot=k pci=off 8250.nr_uarts=1 \
     pty.legacy_count=0 swiotlb=noforce tsc=nowatchdog i8042.noaux i8042.nomux i8042.dumbkbd";
-/// As caisson waits before it saves an image's base.
+/// Lets the kernel finish what it does after a boot, so that no restored guest has to.
 const SETTLING: Duration = Duration::from_millis(2500);
 
-/// The program that `FIRECRACKER` names.
+/// The program that `FIRECRACKER` names, or else the one on the path.
 pub fn program() -> io::Result<PathBuf> {
-    let advice = "FIRECRACKER does not name a program; get Firecracker 1.16.1 from \
+    let advice = "Firecracker is not installed; get 1.16.1 from \
         github.com/firecracker-microvm/firecracker, and run `make bench FIRECRACKER=PATH`";
-    let path = std::env::var_os("FIRECRACKER").and_then(|path| fs::canonicalize(path).ok());
+    let folders = env::var_os("PATH").unwrap_or_default();
+    let installed =
+        || env::split_paths(&folders).map(|it| it.join("firecracker")).find(|it| it.exists());
+    let path = env::var_os("FIRECRACKER").map(PathBuf::from).or_else(installed);
+    let path = path.and_then(|path| fs::canonicalize(path).ok());
     path.filter(|it| it.is_file()).ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, advice))
 }
 
@@ -58,7 +63,7 @@ impl Firecracker {
         this.copy("empty-disk", "disk");
         File::options().write(true).open(this.path("disk"))?.set_len(DISK_MIB << 20)?;
 
-        let (mut vm, mut agent) = this.boot("disk")?;
+        let (mut vm, mut agent) = this.boot("disk", None)?;
         agent.apply_layer(&fs::read(assets.join("busybox.tar.zst"))?)?;
         agent.set_up(ca_pem)?;
         agent.run(&COMMAND)?;
@@ -76,8 +81,10 @@ impl Firecracker {
         Ran::of(Command::new("cp").args([from, to]).current_dir(&self.folder), b"").ok();
     }
 
-    /// Boots from a disk in the folder, up to a guest that is ready for a command.
-    pub fn boot(&self, disk: &str) -> io::Result<(Vm, Agent)> {
+    /// Boots from a disk in the folder, up to a guest that is ready for a command. With a TAP device,
+    /// it has a network card.
+    pub fn boot(&self, disk: &str, tap: Option<&str>) -> io::Result<(Vm, Agent)> {
+        let cards = Vec::from_iter(tap.map(|tap| json!({ "iface_id": "0", "host_dev_name": tap })));
         let config = json!({
             "boot-source": {
                 "kernel_image_path": self.path("vmlinux"),
@@ -88,6 +95,7 @@ impl Firecracker {
             "machine-config": { "vcpu_count": 1, "mem_size_mib": MEMORY_MIB, "track_dirty_pages": true },
             "vsock": { "guest_cid": 3, "uds_path": "vsock" },
             "entropy": {},
+            "network-interfaces": cards,
         });
         let path = self.path("config.json");
         fs::write(&path, config.to_string())?;

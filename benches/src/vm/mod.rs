@@ -2,23 +2,33 @@
 
 mod agent;
 mod beside;
+mod counts;
+mod crowd;
 pub mod firecracker;
-mod scale;
-mod traffic;
+mod first_start;
+mod growth;
+mod in_guest;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs, io};
 
-pub use beside::{create, create_pooled, create_vs_boot, fork, snapshot_pause};
-use caisson_guest_tests::{Daemon, Ran, Sandbox, World, binary, root, text};
-pub use scale::{growth, idle_cpu, idle_memory};
+pub use beside::{
+    create, create_pooled, create_unprepared, create_vs_boot, fork, resume, snapshot_pause,
+};
+use caisson_guest_tests::{Daemon, Ran, Sandbox, World, binary, root, text, until};
+pub use counts::{exits, faults};
+pub use crowd::{density, idle_memory};
+pub use first_start::first_start;
+pub use growth::growth;
+pub use in_guest::{guest_disk, guest_https, guest_requests, guest_tcp};
 use serde_json::{Value, json};
-pub use traffic::from_a_guest;
 
+use self::crowd::Crowd;
 use self::firecracker::Firecracker;
 use crate::figures::Round;
 use crate::report::Finding;
@@ -31,12 +41,16 @@ pub const FLAG: &str = "--on-kvm";
 const MEMORY_MIB: u64 = 512;
 const DISK_MIB: u64 = 2048;
 const COMMAND: [&str; 2] = ["echo", "ok"];
+/// How long a daemon must have started no VMM to count as quiet.
+const QUIET: Duration = Duration::from_millis(400);
 
 pub type Findings = BTreeMap<String, Finding>;
 
 /// What the rows share.
+#[derive(Default)]
 pub struct Host {
     peer: OnceCell<Firecracker>,
+    crowd: OnceCell<Crowd>,
 }
 
 impl Host {
@@ -46,6 +60,14 @@ impl Host {
         }
         let peer = Firecracker::prepare(&caisson_rig::TestCa::new().pem())?;
         Ok(self.peer.get_or_init(|| peer))
+    }
+
+    fn crowd(&self) -> io::Result<&Crowd> {
+        if let Some(crowd) = self.crowd.get() {
+            return Ok(crowd);
+        }
+        let crowd = Crowd::measure()?;
+        Ok(self.crowd.get_or_init(|| crowd))
     }
 }
 
@@ -68,7 +90,7 @@ pub fn delegate(rows: &[&Row], is_emulated: bool) -> io::Result<Findings> {
     let mut command = Command::new("env");
     if is_emulated {
         command.arg(root().join("tests/kvm-host")).args(["env", "TMPDIR=/scratch"]);
-        command.env("KVM_HOST_OUT", folder.path()).env("KVM_HOST_TIMEOUT", "3600");
+        command.env("KVM_HOST_OUT", folder.path()).env("KVM_HOST_TIMEOUT", "7200");
     }
     command.args(
         firecracker::program().map(|path| {
@@ -84,7 +106,7 @@ pub fn delegate(rows: &[&Row], is_emulated: bool) -> io::Result<Findings> {
 
 /// What that copy does.
 pub fn measure(rows: &[&Row], file: &str) -> io::Result<()> {
-    let host = Host { peer: OnceCell::new() };
+    let host = Host::default();
     let mut findings = Findings::new();
     for (name, run) in rows.iter().filter_map(|row| Some((row.name, row.on_kvm?))) {
         eprintln!("measuring {name}");
@@ -96,11 +118,20 @@ pub fn measure(rows: &[&Row], file: &str) -> io::Result<()> {
 /// A daemon on a fresh data folder, with `settings` in its configuration.
 fn serve(settings: &str) -> (World, Daemon) {
     let world = World::new();
-    world.configure(&format!("[limits]\nmemory_mib = 131072\n{settings}"));
+    world.configure(&format!("[limits]\nmemory_mib = 524288\nsandboxes = 1000\n{settings}"));
     // Nothing that the copy of the folder wrote may be flushed during a round.
     Ran::of(&mut Command::new("sync"), b"").ok();
     let daemon = world.serve();
     (world, daemon)
+}
+
+/// Waits until the daemon has replaced the VMMs that it used, so that no round pays for another's.
+fn await_prestart(world: &World) {
+    until("the daemon to start its next VMMs", || {
+        let before = world.prestarted_vmms();
+        std::thread::sleep(QUIET);
+        !before.is_empty() && before == world.prestarted_vmms()
+    });
 }
 
 pub fn check(output: &str) -> io::Result<()> {

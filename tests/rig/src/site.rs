@@ -98,7 +98,8 @@ impl Site {
         Self::listen(ca, std::net::TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).unwrap())
     }
 
-    fn listen(ca: &TestCa, listener: std::net::TcpListener) -> Self {
+    /// The same on a listener of the caller's.
+    pub fn listen(ca: &TestCa, listener: std::net::TcpListener) -> Self {
         rustix::net::listen(&listener, 4096).unwrap();
         listener.set_nonblocking(true).unwrap();
         let port = listener.local_addr().unwrap().port();
