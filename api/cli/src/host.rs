@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use caisson_client::{Client, daemon_url, endpoint};
 use caisson_model::{Code, Error, Result};
@@ -13,6 +14,10 @@ use serde::Serialize;
 use tokio::sync::OnceCell;
 
 use crate::print;
+
+/// How often, and how many times, a daemon is looked for: 2 seconds in all.
+const STARTING_POLL: Duration = Duration::from_millis(50);
+const STARTING_POLLS: u32 = 40;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -51,7 +56,14 @@ impl Host {
         Ok(in_process(self.embedded().await?))
     }
 
+    /// It waits a moment for one that is only starting, as after `caisson serve &`.
     pub fn daemon(&self) -> Result<Client> {
+        for _ in 0..STARTING_POLLS {
+            match self.find_daemon()? {
+                Some(daemon) => return Ok(daemon),
+                None => std::thread::sleep(STARTING_POLL),
+            }
+        }
         self.find_daemon()?.ok_or_else(|| {
             let message =
                 "no daemon is running; start one with `caisson serve`, or set CAISSON_URL";
