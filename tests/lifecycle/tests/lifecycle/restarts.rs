@@ -64,10 +64,19 @@ fn an_exit_survives_a_daemon_that_dies_at_any_moment_around_it() {
 fn a_create_that_is_repeated_after_a_crash_before_its_answer_makes_one_sandbox() {
     let mut host = TestHost::new();
     let machines = host.machines.clone();
+    // A snapshot's guest is set up after its record is stored, which leaves time for the crash.
     let create = async |caisson: &Caisson| {
-        Api::new(caisson).with("idempotency-key", "k").post("/v1/sandboxes", json!({})).await
+        let api = Api::new(caisson).with("idempotency-key", "k");
+        api.post("/v1/sandboxes", json!({ "snapshot": "first" })).await
     };
     host.run(async |caisson| {
+        let api = Api::new(&caisson);
+        api.post("/v1/sandboxes", json!({ "name": "origin" })).await.json(201);
+        api.post("/v1/sandboxes/origin/snapshots", json!({ "name": "first" })).await.json(201);
+        caisson.all_sandboxes()[0].delete().await.unwrap();
+        while !caisson.all_sandboxes().is_empty() {
+            sleep(Duration::from_millis(1)).await;
+        }
         let stored = async {
             while caisson.all_sandboxes().is_empty() {
                 sleep(Duration::from_millis(1)).await;
