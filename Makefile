@@ -4,7 +4,10 @@ TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=node_modules --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
 # The parts of test-long, each of which can be run alone.
-LONG := $(addprefix test-,upgrade model bodies secrets power chains copies dockerfiles fleet software work console telemetry stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python typescript providers)
+# Guest tests that take minutes under emulation. `make test-slow` runs them.
+SLOW := advice:: audit::the_arena base_image::git_ chains:: checkpoints:: dockerfiles:: openapi:: power:: \
+	$(addprefix fleet::,boundary drain fencing forwarding stores volumes)
+LONG := $(addprefix test-,slow upgrade model bodies secrets power chains copies dockerfiles fleet software work console telemetry stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python typescript providers)
 
 .PHONY: run fleet build assets setup setup-tests lint lint-js lint-python sdk-types check-sdk-types test test-long $(LONG) bench dist image
 .NOTPARALLEL:
@@ -69,7 +72,8 @@ test: lint build check-sdk-types
 	cargo nextest run --locked --workspace --exclude caisson-guest-tests
 	cargo test --locked --workspace --doc
 	"$$(tests/rig/setup)/python" -B rootfs/code/test_call.py
-	tests/guest/run
+	CAISSON_SUITE=direct tests/guest/run
+	CAISSON_SUITE=native tests/guest/run $(addprefix --skip ,$(SLOW))
 	sdk/python/test -m "not long"
 	tests/manual/run tutorial
 	sdk/typescript/test/run
@@ -80,6 +84,9 @@ test-model: assets setup-tests
 	CAISSON_TEST_LONG=1 cargo nextest run --locked --workspace --no-capture each_acknowledged_call
 	CAISSON_TEST_LONG=1 cargo nextest run --locked --release --package caisson-lifecycle-tests --no-capture across_hosts_no_sandbox
 	tests/lifecycle/faults
+
+test-slow: build setup-tests
+	CAISSON_SUITE=native tests/guest/run $(SLOW)
 
 test-stalls: build setup-tests
 	CAISSON_TEST_LONG=1 CAISSON_SUITE=direct tests/guest/run stalls::
