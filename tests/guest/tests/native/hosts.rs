@@ -84,5 +84,5 @@ fn the_emulated_host_dates_a_verdict_after_the_start_of_its_command() {
 fn a_command_straight_after_serve_waits_for_the_daemon() {
     let line = r#""$0" serve --listen 127.0.0.1:0 & trap "kill $!; wait" EXIT; caisson ls --json"#;
     let listed: serde_json::Value = serde_json::from_str(&World::empty().sh(line).ok()).unwrap();
-    assert_eq!(listed, json!([]));
+    assert_eq!(listed["items"], json!([]));
 }
