@@ -45,7 +45,8 @@ fn a_url_needs_its_ticket_hides_it_from_the_guest_and_ends() {
     world.sh("caisson url rm job $(caisson url ls job | grep ticket | cut -d' ' -f1)").ok();
     assert_eq!(status(&format!("-b jar {origin}")), "404");
     let brief = make("--public --ttl 1");
-    until("the URL to end", || status(&brief) == "404");
+    // Its end cuts off an answer that is under way, which curl takes for a failure.
+    until("the URL to end", || status(&format!("{brief} || true")) == "404");
 
     let bounded =
         "export CAISSON_TOKEN=$(caisson key create --offline); caisson url $(caisson create) 80";
