@@ -3,10 +3,10 @@
 TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=node_modules --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
-# The parts of test-long, each of which can be run alone.
 # Guest tests that take minutes under emulation. `make test-slow` runs them.
 SLOW := advice:: audit::the_arena base_image::git_ chains:: checkpoints:: dockerfiles:: openapi:: power:: \
 	$(addprefix fleet::,boundary drain fencing forwarding stores volumes)
+# The parts of test-long, each of which can be run alone.
 LONG := $(addprefix test-,slow upgrade model bodies secrets power chains copies dockerfiles fleet software work console telemetry stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python typescript providers)
 
 .PHONY: run fleet build assets setup setup-tests lint lint-js lint-python sdk-types check-sdk-types test test-long $(LONG) bench dist image
@@ -50,6 +50,7 @@ lint: assets setup-tests lint-js lint-python
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings
 
+lint-js: export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
 lint-js:
 	sdk/typescript/setup
 	node_modules/.bin/eslint --max-warnings 0 .
@@ -66,7 +67,7 @@ sdk-types check-sdk-types: build
 	sdk/openapi >target/openapi.json
 	"$$(sdk/python/tools/setup)/python" sdk/python/tools/generate.py target/openapi.json $(CHECK)
 	sdk/typescript/setup
-	node sdk/typescript/generate-types.mjs target/openapi.json $(CHECK)
+	node_modules/.bin/node sdk/typescript/generate-types.mjs target/openapi.json $(CHECK)
 
 test: lint build check-sdk-types
 	cargo nextest run --locked --workspace --exclude caisson-guest-tests
