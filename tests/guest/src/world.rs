@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use caisson_rig::{Site, TestCa};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -264,6 +266,15 @@ impl World {
         self.all_vmms().into_iter().filter(|process| !has_guest(*process)).collect()
     }
 
+    /// Kills those, and waits for their last threads. A process loses its name before its sockets.
+    pub fn kill_prestarted_vmms(&self) {
+        for process in self.prestarted_vmms().into_iter().filter_map(Pid::from_raw) {
+            let process = pidfd_open(process, PidfdFlags::empty()).unwrap();
+            pidfd_send_signal(&process, Signal::KILL).unwrap();
+            poll(&mut [PollFd::new(&process, PollFlags::IN)], None).unwrap();
+        }
+    }
+
     /// The VMM processes whose scratch file is in this data folder.
     fn all_vmms(&self) -> Vec<i32> {
         let ours = |process: &i32| {
@@ -282,8 +293,8 @@ impl World {
 
     /// Kills them. VMMs outlive a daemon that was killed.
     pub fn kill_vmms(&self) {
-        for process in self.all_vmms().into_iter().filter_map(rustix::process::Pid::from_raw) {
-            let _ = rustix::process::kill_process(process, rustix::process::Signal::KILL);
+        for process in self.all_vmms().into_iter().filter_map(Pid::from_raw) {
+            let _ = kill_process(process, Signal::KILL);
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::fs::read_dir;
 
 use caisson_guest_tests::{World, eventually, items, text, until};
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 #[test]
@@ -73,9 +72,8 @@ fn a_prestarted_vmm_is_adopted_once_it_has_a_guest_and_else_ends_with_its_daemon
     first.create(json!({})).delete();
 
     // One that has died is passed over.
-    let dead = waiting();
-    kill_process(Pid::from_raw(dead).unwrap(), Signal::KILL).unwrap();
-    until("it to end", || !world.prestarted_vmms().contains(&dead));
+    waiting();
+    world.kill_prestarted_vmms();
     first.create(json!({})).delete();
 
     // The daemon has it once its jail is complete, which is before it has threads.
