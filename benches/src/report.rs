@@ -74,6 +74,16 @@ impl From<io::Result<Vec<Comparison>>> for Finding {
     }
 }
 
+/// Its figures, for whoever watches a run.
+impl fmt::Display for Finding {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Measured(all) => all.iter().try_for_each(|it| write_comparison(out, it)),
+            Self::NotRun(why) | Self::Failed(why) => writeln!(out, "  {why}"),
+        }
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "\n{}", self.machine)?;

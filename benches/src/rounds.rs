@@ -7,6 +7,8 @@ use crate::figures::{Comparison, Figures, Round};
 
 /// Many short rounds, so that a burst of other work spoils few of them. Odd, for the median.
 pub const ROUNDS: u32 = 9;
+/// For the rows whose rounds take seconds.
+pub const FEW_ROUNDS: u32 = 5;
 /// For the rows whose rounds are one create.
 pub const MANY_ROUNDS: u32 = 21;
 

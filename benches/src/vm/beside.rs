@@ -5,18 +5,17 @@ use std::io;
 use std::time::Duration;
 
 use caisson_guest_tests::{Daemon, World, text, until};
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use super::agent::Agent;
 use super::firecracker::Vm;
 use super::{COMMAND, Host, await_prestart, check, command, serve, start, time_start, usual};
 use crate::figures::{Comparison, Round};
-use crate::rounds::{MANY_ROUNDS, ROUNDS, compare, timed};
+use crate::rounds::{FEW_ROUNDS, MANY_ROUNDS, ROUNDS, compare, timed};
 
 const FORKS: usize = 20;
-/// For the rows whose rounds are long.
-const FEW_ROUNDS: u32 = 3;
+/// For the rows whose rounds are longest.
+const FEWEST_ROUNDS: u32 = 3;
 /// Writes 32 MiB that are not zeros to the guest's memory.
 const WRITE: &str = "cd /dev/shm; [ -e one ] || head -c 1048576 /dev/urandom >one; \
     cat $(yes one | head -n 32) >many";
@@ -39,9 +38,7 @@ pub fn create_unprepared(host: &Host) -> Measured {
     let (peer, (world, daemon)) = (host.peer()?, serve(""));
     let restore = || Ok(timed(|| answering(peer.restore("base")?))?.0);
     let ours = || {
-        let waiting = world.prestarted_vmms().into_iter().filter_map(Pid::from_raw);
-        waiting.into_iter().try_for_each(|process| kill_process(process, Signal::KILL))?;
-        until("the waiting VMMs to end", || world.prestarted_vmms().is_empty());
+        world.kill_prestarted_vmms();
         // The kernel goes on clearing their namespaces away.
         std::thread::sleep(super::QUIET);
         time_start(&daemon, &usual())
@@ -55,7 +52,7 @@ pub fn create_vs_boot(host: &Host) -> Measured {
         peer.copy("clean-disk", "boot-disk");
         Ok(timed(|| answering(peer.boot("boot-disk", None)?))?.0)
     };
-    beside(&world, "our restore, its boot", FEW_ROUNDS, &|| time_start(&daemon, &usual()), &boot)
+    beside(&world, "our restore, its boot", FEWEST_ROUNDS, &|| time_start(&daemon, &usual()), &boot)
 }
 
 pub fn create_pooled(host: &Host) -> Measured {
@@ -106,7 +103,7 @@ pub fn snapshot_pause(host: &Host) -> Measured {
         let (round, ()) = timed(|| peer.snapshot(vm, "diff"))?;
         peer.remove("diff").map(|()| round)
     };
-    beside(&world, "a diff after 32 MiB", ROUNDS, &ours, &theirs)
+    beside(&world, "a diff after 32 MiB", FEW_ROUNDS, &ours, &theirs)
 }
 
 pub fn fork(host: &Host) -> Measured {
@@ -130,7 +127,7 @@ pub fn fork(host: &Host) -> Measured {
         });
         Ok(forked?.0)
     };
-    beside(&world, "20 forks and commands", FEW_ROUNDS, &ours, &theirs)
+    beside(&world, "20 forks and commands", FEWEST_ROUNDS, &ours, &theirs)
 }
 
 /// Each side's rounds begin when the daemon is quiet.

@@ -7,23 +7,22 @@ use std::{fs, io};
 use super::beside::answering;
 use super::{Host, await_prestart, serve, start, usual};
 use crate::figures::{Comparison, Round};
-use crate::rounds::{ROUNDS, compare};
+use crate::rounds::{FEW_ROUNDS, compare};
 
 /// Has a folder for each VM, with a file for each count.
 const KVM: &str = "/sys/kernel/debug/kvm";
-const FEW_ROUNDS: u32 = 3;
 
 pub fn exits(host: &Host) -> io::Result<Vec<Comparison>> {
     // KVM counts an access to a device's registers only if it leaves that to the VMM.
-    beside(host, ROUNDS, &[("exits to the VMM", &["mmio_exits", "io_exits", "signal_exits"])])
+    beside(host, &[("exits to the VMM", &["mmio_exits", "io_exits", "signal_exits"])])
 }
 
 pub fn faults(host: &Host) -> io::Result<Vec<Comparison>> {
     let kinds = [("the guest's page faults", &["pf_taken"][..]), ("all exits to KVM", &["exits"])];
-    beside(host, FEW_ROUNDS, &kinds)
+    beside(host, &kinds)
 }
 
-fn beside(host: &Host, rounds: u32, kinds: &[(&str, &[&str])]) -> io::Result<Vec<Comparison>> {
+fn beside(host: &Host, kinds: &[(&str, &[&str])]) -> io::Result<Vec<Comparison>> {
     have_run()?;
     let (peer, (world, daemon)) = (host.peer()?, serve(""));
     let measure = |&(work, names): &(&str, &[&str])| {
@@ -34,7 +33,7 @@ fn beside(host: &Host, rounds: u32, kinds: &[(&str, &[&str])]) -> io::Result<Vec
             Ok(round)
         };
         let theirs = || Ok(counted(names, || answering(peer.restore("base")?))?.0);
-        compare(work, "count", rounds, ("caisson", &ours), ("Firecracker", &theirs))
+        compare(work, "count", FEW_ROUNDS, ("caisson", &ours), ("Firecracker", &theirs))
     };
     kinds.iter().map(measure).collect()
 }

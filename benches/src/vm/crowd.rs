@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use caisson_guest_tests::{Daemon, World};
 
-use super::{Host, await_prestart, command, serve, start, time_start, usual};
+use super::{Host, command, serve, start, time_start, usual};
 use crate::figures::{Comparison, Figures, Round};
 use crate::machine;
 use crate::rounds::{MANY_ROUNDS, ROUNDS, alone};
@@ -14,8 +14,10 @@ use crate::rounds::{MANY_ROUNDS, ROUNDS, alone};
 const MEMORY_LIMIT_MIB: f64 = 2.5;
 const FEW: usize = 50;
 const MANY: usize = 500;
-/// A guest that has just run a command still has timers to finish.
-const SETTLING: Duration = Duration::from_secs(20);
+/// A guest that has just run a command still has timers to finish: its kernel writes back after 30 s.
+const SETTLING: Duration = Duration::from_secs(35);
+/// Time for the daemon to replace a VMM. To look for the new one among 500 would disturb the next round.
+const PRESTARTING: Duration = Duration::from_millis(800);
 const WATCHING: Duration = Duration::from_secs(10);
 
 /// One host, as it fills with sandboxes that have each run a command. Two rows report on it.
@@ -50,7 +52,8 @@ impl Crowd {
                 sandboxes.push(start(&daemon, &usual())?);
             }
             std::thread::sleep(SETTLING);
-            let create = || time_start(&daemon, &usual()).inspect(|_| await_prestart(&world));
+            let create =
+                || time_start(&daemon, &usual()).inspect(|_| std::thread::sleep(PRESTARTING));
             let held = held_by(daemon.pid().as_raw_pid())?;
             Ok::<_, io::Error>((held, alone(MANY_ROUNDS, ("", &create))?.rounds))
         };
@@ -61,7 +64,7 @@ impl Crowd {
             ("the daemon's descriptors", "count", added(1)),
         ];
         costs.extend(watch(&world, &daemon)?);
-        sandboxes.iter().try_for_each(command)?;
+        sandboxes.iter().step_by(MANY / FEW).try_for_each(command)?;
         Ok(Self { creates: [among_many, among_few], costs })
     }
 

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{Host, serve, usual};
 use crate::figures::{Comparison, Round};
-use crate::rounds::{ROUNDS, compare, timed};
+use crate::rounds::{FEW_ROUNDS, compare, timed};
 
 const TAP: &str = "caisson-bench";
 const SECRET: &str = "bench-4f9d27c1a86e03b5";
@@ -101,7 +101,13 @@ fn beside(host: &Host, work: &Work) -> Measured {
     let agent = RefCell::new(agent);
     let ours = || work.rate(port, |line| Ok(sandbox.sh(line)));
     let theirs = || work.rate(port, |line| agent.borrow_mut().run(&["sh", "-c", line]));
-    Ok(vec![compare(work.name, work.unit, ROUNDS, ("caisson", &ours), ("Firecracker", &theirs))?])
+    Ok(vec![compare(
+        work.name,
+        work.unit,
+        FEW_ROUNDS,
+        ("caisson", &ours),
+        ("Firecracker", &theirs),
+    )?])
 }
 
 /// A tar that holds `sources.tar`.

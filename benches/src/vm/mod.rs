@@ -55,20 +55,16 @@ pub struct Host {
 
 impl Host {
     fn peer(&self) -> io::Result<&Firecracker> {
-        if let Some(peer) = self.peer.get() {
-            return Ok(peer);
-        }
-        let peer = Firecracker::prepare(&caisson_rig::TestCa::new().pem())?;
-        Ok(self.peer.get_or_init(|| peer))
+        shared(&self.peer, || Firecracker::prepare(&caisson_rig::TestCa::new().pem()))
     }
 
     fn crowd(&self) -> io::Result<&Crowd> {
-        if let Some(crowd) = self.crowd.get() {
-            return Ok(crowd);
-        }
-        let crowd = Crowd::measure()?;
-        Ok(self.crowd.get_or_init(|| crowd))
+        shared(&self.crowd, Crowd::measure)
     }
+}
+
+fn shared<T>(cell: &OnceCell<T>, make: impl FnOnce() -> io::Result<T>) -> io::Result<&T> {
+    cell.get().map_or_else(|| make().map(|made| cell.get_or_init(|| made)), Ok)
 }
 
 pub fn is_emulated() -> io::Result<bool> {
@@ -110,7 +106,9 @@ pub fn measure(rows: &[&Row], file: &str) -> io::Result<()> {
     let mut findings = Findings::new();
     for (name, run) in rows.iter().filter_map(|row| Some((row.name, row.on_kvm?))) {
         eprintln!("measuring {name}");
-        findings.insert(name.into(), caught(|| run(&host)).into());
+        let finding = Finding::from(caught(|| run(&host)));
+        eprint!("{finding}");
+        findings.insert(name.into(), finding);
     }
     fs::write(file, serde_json::to_vec(&findings)?)
 }
