@@ -7,6 +7,7 @@ use std::num::Wrapping;
 use std::sync::atomic::{Ordering, fence};
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use virtio_queue::{Queue, QueueState, QueueT};
 use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
 
@@ -35,7 +36,8 @@ pub(crate) struct Chain {
 /// Pieces of guest memory that are read or written in order. Each lies within the memory.
 #[derive(Debug, Default)]
 pub(crate) struct Buffers {
-    parts: Vec<(GuestAddress, usize)>,
+    /// Most have one, and a frame can take 17 chains.
+    parts: SmallVec<[(GuestAddress, usize); 2]>,
     next: usize,
     remaining: usize,
 }

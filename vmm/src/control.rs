@@ -11,6 +11,7 @@ use crate::seccomp::{self, Role};
 
 enum Job {
     DescribeProcessor(CpuModel, oneshot::Sender<Result<String>>),
+    ReserveMemory(u32),
     Start(Start, oneshot::Sender<Result<Started>>),
     Call(Box<dyn FnOnce(&mut Machine) + Send>),
 }
@@ -33,6 +34,11 @@ impl Control {
         let (reply, replied) = oneshot::channel();
         let _ = self.0.send(Job::DescribeProcessor(model, reply));
         replied.await.map_err(|_| "the machine has started").to("describe the processor")?
+    }
+
+    /// Does a part of the start early. If that fails, so does the start.
+    pub fn reserve_memory(&self, memory_mib: u32) {
+        let _ = self.0.send(Job::ReserveMemory(memory_mib));
     }
 
     /// Starts the machine. Only the first call can succeed.
@@ -66,6 +72,9 @@ impl Jobs {
                     let prepared = prepared.as_ref().map_err(Error::clone);
                     let _ = reply
                         .send(prepared.and_then(|prepared| prepared.describe_processor(model)));
+                }
+                (Job::ReserveMemory(mib), _) => {
+                    prepared = prepared.map(|prepared| prepared?.with_memory(mib));
                 }
                 (Job::Start(start, reply), _) => {
                     let Some(prepared) = prepared.take() else { continue };

@@ -28,6 +28,7 @@ const KVM_SET_TSC_KHZ: u32 = 0xa2;
 /// As much of a machine as can be made before its size is known.
 pub struct PreparedVm {
     vm: VmFd,
+    ram: Option<Ram>,
     first_vcpu: VcpuFd,
     first_thread: VcpuThread,
     doorbells: Doorbells,
@@ -117,6 +118,7 @@ impl PreparedVm {
         let (first_thread, doorbells) = (VcpuThread::spawn(0)?, Doorbells::new(&vm)?);
         Ok(Self {
             vm,
+            ram: None,
             first_vcpu,
             first_thread,
             doorbells,
@@ -129,6 +131,22 @@ impl PreparedVm {
         })
     }
 
+    pub fn with_memory(mut self, memory_mib: u32) -> Result<Self> {
+        self.ram = Some(self.take_memory(memory_mib)?);
+        Ok(self)
+    }
+
+    /// Zeros that KVM has been given.
+    fn take_memory(&mut self, memory_mib: u32) -> Result<Ram> {
+        check("MiB of memory", memory_mib, MEMORY_MIB)?;
+        let size = (memory_mib as usize) << 20;
+        match self.ram.take() {
+            Some(ram) if ram.size() == size => Ok(ram),
+            Some(_) => Err("another size is reserved").to("give the guest its memory"),
+            None => Ram::new(size).and_then(|ram| ram.attach(&self.vm).map(|()| ram)),
+        }
+    }
+
     /// The processor that a guest would get if it booted as `model`.
     pub fn describe_processor(&self, model: CpuModel) -> Result<String> {
         Ok(self.host.for_new_guest(model)?.describe())
@@ -137,11 +155,11 @@ impl PreparedVm {
 
 impl Machine {
     /// Makes the machine and lets it run.
-    pub fn start(prepared: PreparedVm, start: Start) -> Result<(Self, Started)> {
+    pub fn start(mut prepared: PreparedVm, start: Start) -> Result<(Self, Started)> {
         let Start { size, disk_layers, memory_layers, volumes, descriptors, has_deadline, learn } =
             start;
         check("vCPUs", size.vcpus.into(), 1..=MAX_VCPUS.into())?;
-        check("MiB of memory", size.memory_mib, MEMORY_MIB)?;
+        let mut ram = prepared.take_memory(size.memory_mib)?;
         check("MiB of disk", size.disk_mib, DISK_MIB)?;
         if volumes.len() > MAX_VOLUMES {
             return Err(Error::Failed(format!("a machine has at most {MAX_VOLUMES} volumes")));
@@ -164,14 +182,12 @@ impl Machine {
         chains.into_iter().zip(&volumes).try_for_each(|(chain, it)| disks.add(chain, it))?;
         let rest: Vec<_> = files.collect();
 
-        let mut ram = Ram::new((size.memory_mib as usize) << 20)?;
         let origin = match <[File; 2]>::try_from(rest) {
             Ok([kernel, initramfs]) if memory_layers == 0 => Origin::Boot { kernel, initramfs },
             Ok(two) => restore_memory(&mut ram, two.into(), &size, &prepared.host, learn)?,
             Err(layers) => restore_memory(&mut ram, layers, &size, &prepared.host, learn)?,
         };
         let (vm, ram) = (Arc::new(prepared.vm), Arc::new(ram));
-        ram.attach(&vm)?;
 
         let model = match &origin {
             Origin::Boot { .. } => prepared.host.for_new_guest(size.cpu_model)?,
@@ -282,7 +298,6 @@ fn restore_memory(
         )));
     }
     saved.model.check(host)?;
-    let mapped = ram.restore(&chain)?;
-    ram.predict(chain, std::mem::take(&mut saved.working_set), learn);
+    let mapped = ram.restore(chain, std::mem::take(&mut saved.working_set), learn)?;
     Ok(Origin::Snapshot { mapped, saved: Box::new(saved) })
 }

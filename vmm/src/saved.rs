@@ -52,10 +52,10 @@ impl SavedMachine {
         chipset: SavedChipset,
         devices: SavedBus,
         gateway: caisson_netstack::Saved,
+        working_set: WorkingSet,
     ) -> Self {
         let (memory_mib, disk_mib) = (size.memory_mib, size.disk_mib);
         let version = if devices.volumes.is_some() { VERSION } else { 1 };
-        let working_set = WorkingSet::default();
         Self { version, memory_mib, disk_mib, model, vcpus, chipset, devices, gateway, working_set }
     }
 
@@ -144,7 +144,15 @@ mod tests {
                 SavedMachine::decode(fixture).unwrap();
             let size = r#"{"vcpus":1,"memory_mib":512,"disk_mib":2048}"#;
             let size = serde_json::from_str(size).unwrap();
-            let again = SavedMachine::new(&size, model, vcpus, chipset, devices, gateway);
+            let again = SavedMachine::new(
+                &size,
+                model,
+                vcpus,
+                chipset,
+                devices,
+                gateway,
+                WorkingSet::default(),
+            );
             let again = SavedMachine::decode(&again.encode().unwrap()).unwrap();
             assert_eq!((again.version, again.devices.volumes.map(|it| it.len())), (version, slots));
         }

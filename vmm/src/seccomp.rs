@@ -129,7 +129,7 @@ impl Allowed {
         self.any(&[SYS_pread64, SYS_ppoll, SYS_poll]);
         self.only(SYS_madvise, [equals(2, MADV_POPULATE_READ)]);
         self.streams();
-        self.ioctls(&[IRQ_LINE, GET_DIRTY_LOG]);
+        self.ioctls(&[IRQ_LINE, GET_DIRTY_LOG, CLEAR_DIRTY_LOG]);
         self.ioctls(GET_STATE);
     }
 
@@ -200,6 +200,8 @@ const RUN: u64 = request::<()>(_IOC_NONE, 0x80);
 const IRQ_LINE: u64 = request::<kvm_irq_level>(_IOC_WRITE, 0x61);
 const KVMCLOCK_CTRL: u64 = request::<()>(_IOC_NONE, 0xad);
 const GET_DIRTY_LOG: u64 = request::<kvm_dirty_log>(_IOC_WRITE, 0x42);
+pub(crate) const CLEAR_DIRTY_LOG: u64 =
+    request::<kvm_clear_dirty_log>(_IOC_READ | _IOC_WRITE, 0xc0);
 const GET_STATE: &[u64] = &[
     request::<kvm_irqchip>(_IOC_READ | _IOC_WRITE, 0x62),
     request::<kvm_clock_data>(_IOC_READ, 0x7c),

@@ -16,7 +16,7 @@ use rustix::net::{SendFlags, Shutdown, send, shutdown};
 
 use crate::error::{Context, Error, Result};
 use crate::machine::Machine;
-use crate::memory::{Changes, Stage};
+use crate::memory::{Afterwards, Changes, Stage};
 use crate::saved::{SavedChipset, SavedMachine};
 
 /// The most rounds of copying again what a running guest has written since the last round.
@@ -56,10 +56,10 @@ impl Machine {
     /// Copies the changed pages aside while the guest runs, if they fit.
     pub fn stage(&mut self) {
         (self.uncommitted, self.staged) = (Uncommitted::Nothing, None);
-        self.collect_dirty(&mut None);
+        self.collect_dirty(&mut None, Afterwards::Clear);
         let mut stage = self.changes.stage(&self.ram);
         for _ in 0..MAX_ROUNDS {
-            if stage.is_none() || self.collect_dirty(&mut stage) <= FEW_PAGES {
+            if stage.is_none() || self.collect_dirty(&mut stage, Afterwards::Clear) <= FEW_PAGES {
                 break;
             }
         }
@@ -107,13 +107,7 @@ impl Machine {
         let Snapshot { disk, memory, volumes, whole, resume } = order;
         let mut stage = self.staged.take().filter(|_| !whole);
         let mut memory = match memory {
-            Some((socket, gateway)) => {
-                let mut state = self.save(gateway)?;
-                // After the vCPUs' state: to read that, KVM may write to memory.
-                self.collect_dirty(&mut stage);
-                state.working_set = self.ram.working_set();
-                Some((socket, state))
-            }
+            Some((socket, gateway)) => Some((socket, self.save(gateway, &mut stage)?)),
             None => None,
         };
         let disk = Stream(disk);
@@ -149,20 +143,30 @@ impl Machine {
         Ok(())
     }
 
-    fn save(&self, gateway: caisson_netstack::Saved) -> Result<SavedMachine> {
+    fn save(
+        &mut self,
+        gateway: caisson_netstack::Saved,
+        stage: &mut Option<Stage>,
+    ) -> Result<SavedMachine> {
         let (vcpus, chipset) = (self.vcpus.save(&self.msrs)?, SavedChipset::read(&self.vm)?);
+        // After the vCPUs' state: to read that, KVM may write to memory. What the guest has written
+        // since it was staged, it is about to write again.
+        let afterwards = if stage.is_some() { Afterwards::Keep } else { Afterwards::Clear };
+        self.collect_dirty(stage, afterwards);
+        let (model, devices) = (self.model.clone(), self.bus.save());
         Ok(SavedMachine::new(
             &self.size,
-            self.model.clone(),
+            model,
             vcpus,
             chipset,
-            self.bus.save(),
+            devices,
             gateway,
+            self.ram.working_set(),
         ))
     }
 
-    fn collect_dirty(&mut self, stage: &mut Option<Stage>) -> usize {
-        self.changes.collect_dirty(&self.ram, self.ram.touched(&self.vm), stage)
+    fn collect_dirty(&mut self, stage: &mut Option<Stage>, afterwards: Afterwards) -> usize {
+        self.changes.collect_dirty(&self.ram, self.ram.touched(&self.vm, afterwards), stage)
     }
 }
 

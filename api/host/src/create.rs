@@ -82,7 +82,7 @@ impl Host {
         resources.layers.check_room(0).await?;
         let volumes = volumes::find(resources, &owner, new.volumes).await?;
         let reservation = resources.admission.reserve_sandbox()?;
-        let mut started = (SandboxId::random()?, SetUp::AfterPolicy);
+        let (mut id, mut set_up) = (SandboxId::random()?, SetUp::AfterPolicy);
         let mut budgets = Budgets::default();
         let (_open, _pin, vm, mut record);
         if let Some(snapshot) = snapshot {
@@ -95,7 +95,7 @@ impl Host {
                 return Err(Error::invalid(message));
             }
             resources.check_quota(&owner, QuotaDelta::sandboxes(1, size.memory_mib)).await?;
-            record = SandboxRecord::new(started.0.clone(), owner, size);
+            record = SandboxRecord::new(id.clone(), owner, size);
             record.env =
                 resources.catalog.variables(&snapshot.info.id, &snapshot.variables).await?;
             record.env.extend(new.env);
@@ -122,11 +122,11 @@ impl Host {
             let spare = volumes.attachments.is_empty().then(|| self.spares.claim(&key));
             let taint_reason;
             if image.settings.server.is_none() {
-                started.1 = SetUp::WhileStored;
+                set_up = SetUp::WhileStored;
             }
             (_open, (vm, taint_reason), _pin) = match spare.flatten() {
                 Some(spare) => {
-                    started = (spare.id, if spare.is_set_up { SetUp::Done } else { started.1 });
+                    (id, set_up) = (spare.id, if spare.is_set_up { SetUp::Done } else { set_up });
                     (resources.enter()?, (spare.vm, spare.taint_reason), Some(spare.pin))
                 }
                 None => {
@@ -140,7 +140,7 @@ impl Host {
                     (resources.enter()?, restored.await?, pin)
                 }
             };
-            record = SandboxRecord::new(started.0.clone(), owner, size);
+            record = SandboxRecord::new(id.clone(), owner, size);
             record.taint(image.taint_reason.or(taint_reason).as_deref());
             (record.info.image, record.settings) = (image.info.name, image.settings);
             (record.env, record.processor) = (new.env, resources.boot_processor());
@@ -155,7 +155,7 @@ impl Host {
         let has_booted = vm.mapped.memory.is_empty();
         record.volumes.clone_from(&volumes.attachments);
         record.taint(volumes.taint_reason.as_deref());
-        let started = Started { id: started.0, vm: Some(vm), reservation, set_up: started.1 };
+        let started = Started { id, vm: Some(vm), reservation, set_up };
         let made = self.add_sandboxes(record, budgets, extras, vec![started]).await?.pop();
         let made = made.ok_or_else(|| Error::internal("no sandbox was made"))?;
         drop(_open);

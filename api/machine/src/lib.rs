@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only the daemon's own crates use this")]
 
+mod failure;
 mod health;
 mod lease;
 mod link;
@@ -17,6 +18,7 @@ mod memory;
 mod platform;
 mod prestart;
 mod session;
+mod spawner;
 
 pub use link::{Handler, Response};
 pub use local::Local;

@@ -21,6 +21,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::task::coop::unconstrained;
 use tokio_util::sync::CancellationToken;
 
+use crate::failure::{MAX_REASON, explain};
 use crate::health::Health;
 use crate::lease::MachineLease;
 
@@ -28,11 +29,9 @@ use crate::lease::MachineLease;
 const MAX_ASKS: usize = 4096;
 /// The id of each order that gives a deadline. Nobody waits for the answer.
 const DEADLINE_ORDER: u64 = u64::MAX;
+/// The id of an order that is sent before the link is opened. Its answer is dropped.
+pub const UNAWAITED_ORDER: u64 = u64::MAX - 1;
 pub const LEASE_LOST: &str = "its host has lost its lease";
-const MAX_REASON: usize = 1024;
-/// How much of the console an error quotes.
-const CONSOLE_LINES: usize = 40;
-const CONSOLE_LINE: usize = 240;
 
 pub struct Link(Arc<Shared>);
 
@@ -280,19 +279,4 @@ async fn read(socket: OwnedReadHalf, shared: &Shared, mut lease: DiskLease) -> O
             }
         }
     }
-}
-
-/// A reason and the end of a console, bounded and safe to show.
-pub fn explain(reason: &str, console: &str) -> String {
-    let mut lines: Vec<_> = console.lines().rev().take(CONSOLE_LINES).collect();
-    lines.reverse();
-    let mut text = printable(&clip(reason.into(), MAX_REASON));
-    if !lines.is_empty() {
-        text.push_str("; the end of its console:");
-    }
-    for line in lines {
-        text.push_str("\n  ");
-        text.push_str(&printable(&clip(line.trim_end().into(), CONSOLE_LINE)));
-    }
-    text
 }

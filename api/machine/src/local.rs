@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use caisson_folder::Folder;
 use caisson_launch::{
-    Accel, Deadline, EmulatedStatus, JailConfig, JailLayer, Launcher, Process, ProcessUsage, Spawn,
+    Accel, Deadline, EmulatedStatus, JailConfig, JailLayer, Launcher, Process, ProcessUsage,
 };
 use caisson_model::{Code, Error, MachineId, Result, Size};
 use futures_util::future::BoxFuture;
@@ -19,6 +19,7 @@ use tokio::sync::OnceCell;
 use crate::memory::{MemoryGauge, resident_mib};
 use crate::platform::{Memory, Platform, Spawned};
 use crate::prestart::Prestarter;
+use crate::spawner::Spawner;
 
 #[derive(Debug)]
 pub struct Local {
@@ -137,23 +138,22 @@ impl Local {
     async fn start(
         &self,
         id: &MachineId,
-        size @ Size { vcpus, memory_mib, disk_mib }: Size,
+        size: Size,
         adoptable: bool,
         deadline: Deadline,
     ) -> Result<(UnixStream, Process)> {
-        let (launcher, cpu_percent) = (self.launcher().await?, self.cpu_percent);
-        let (scratch_dir, mut listener) = (self.folder.run(), None);
-        if adoptable && launcher.emulated().is_none() {
-            let new = || Prestarter::new(launcher.clone(), scratch_dir.clone(), cpu_percent);
+        let (launcher, mut listener) = (self.launcher().await?.clone(), None);
+        let spawner =
+            Spawner { launcher, scratch_dir: self.folder.run(), cpu_percent: self.cpu_percent };
+        if adoptable && spawner.launcher.emulated().is_none() {
+            let new = || Prestarter::new(spawner.clone());
             let address = self.folder.socket_address(id);
             match self.prestarter.get_or_init(new).take(size, &address)? {
                 Some(prestarted) => return Ok(prestarted),
                 None => listener = Some(UnixListener::bind(address)?),
             }
         }
-        let spawn =
-            Spawn { scratch_dir, listener, memory_mib, disk_mib, vcpus, cpu_percent, deadline };
-        launcher.spawn(spawn).await.map_err(|error| Error::new(Code::Unavailable, error))
+        spawner.spawn(size, listener, deadline).await
     }
 
     fn process(&self, id: &MachineId) -> Option<Arc<Process>> {

@@ -11,9 +11,10 @@ use caisson_vmm_protocol::{Order, Outcome};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
+use crate::failure::explain;
 use crate::health::Health;
 use crate::lease::HostLease;
-use crate::link::{Handler, Link, explain};
+use crate::link::{Handler, Link};
 use crate::platform::Platform;
 use crate::session::Session;
 

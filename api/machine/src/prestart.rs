@@ -7,12 +7,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use caisson_launch::{Deadline, Launcher, Process, Spawn};
+use caisson_launch::{Deadline, Process};
 use caisson_model::Size;
+use caisson_vmm_protocol::{Order, ToVmm};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -21,11 +22,14 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::link::UNAWAITED_ORDER;
+use crate::spawner::Spawner;
+
 /// The most VMMs that wait.
 const MAX_WAITING: usize = 32;
-/// Replacing begins once none has been asked for in this time, so that it delays no first command.
-const QUIET: Duration = Duration::from_millis(250);
-/// It begins after this long, however busy the host is.
+/// Replacing waits this long for each one that was asked for, so that it delays no first command.
+const DELAY: Duration = Duration::from_millis(250);
+/// It begins after this long, however many were.
 const MAX_DELAY: Duration = Duration::from_secs(2);
 /// When none has been asked for in this time, only the newest stays.
 const UNUSED: Duration = Duration::from_secs(600);
@@ -48,17 +52,15 @@ struct Waiting {
 }
 
 struct Starter {
-    launcher: Arc<Launcher>,
-    scratch_dir: PathBuf,
-    cpu_percent: Option<u32>,
+    spawner: Spawner,
     waiting: Arc<Mutex<VecDeque<Waiting>>>,
 }
 
 impl Prestarter {
-    /// `launcher` must start its VMMs on this host.
-    pub fn new(launcher: Arc<Launcher>, scratch_dir: PathBuf, cpu_percent: Option<u32>) -> Self {
+    /// `spawner` must start its VMMs on this host.
+    pub fn new(spawner: Spawner) -> Self {
         let (waiting, (owe, owed)) = (Arc::<Mutex<_>>::default(), mpsc::channel(MAX_WAITING));
-        let starter = Starter { launcher, scratch_dir, cpu_percent, waiting: waiting.clone() };
+        let starter = Starter { spawner, waiting: waiting.clone() };
         Self { waiting, owed: Some((owe, tokio::spawn(starter.run(owed)))).into() }
     }
 
@@ -101,12 +103,13 @@ impl Starter {
                     continue;
                 }
             };
-            let latest = Instant::now() + MAX_DELAY;
+            let began = Instant::now();
+            let mut delay = DELAY;
             while sizes.len() < MAX_WAITING
-                && let Ok(Some(size)) =
-                    timeout_at(latest.min(Instant::now() + QUIET), owed.recv()).await
+                && let Ok(Some(size)) = timeout_at(began + delay, owed.recv()).await
             {
                 sizes.push(size);
+                delay = MAX_DELAY.min(delay + DELAY);
             }
             for size in sizes.into_iter().take_while(|_| !owed.is_closed()) {
                 self.keep_newest(MAX_WAITING - 1).await;
@@ -122,16 +125,11 @@ impl Starter {
     async fn start(&self, size: Size) -> io::Result<Waiting> {
         let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
         let listener = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
-        let spawn = Spawn {
-            scratch_dir: self.scratch_dir.clone(),
-            listener: Some(listener.try_clone()?.into()),
-            memory_mib: size.memory_mib,
-            disk_mib: size.disk_mib,
-            vcpus: size.vcpus,
-            cpu_percent: self.cpu_percent,
-            deadline: Deadline::default(),
-        };
-        let (link, process) = self.launcher.spawn(spawn).await.map_err(io::Error::other)?;
+        let spawn =
+            self.spawner.spawn(size, Some(listener.try_clone()?.into()), Deadline::default());
+        let (mut link, process) = spawn.await.map_err(io::Error::other)?;
+        let order = Order::ReserveMemory { memory_mib: size.memory_mib };
+        caisson_wire::write(&mut link, &ToVmm::Order { id: UNAWAITED_ORDER, order }, &[])?;
         Ok(Waiting { size, link, process, listener })
     }
 

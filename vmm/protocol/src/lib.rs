@@ -53,6 +53,8 @@ pub enum Order {
     /// Asks, before `Start`, what a guest that boots as this model would get. Answered by
     /// [`Outcome::Processor`].
     DescribeProcessor(CpuModel),
+    /// Gives KVM the guest's memory ahead of `Start`, which must then ask for as much.
+    ReserveMemory { memory_mib: u32 },
     /// Starts the machine, once. The descriptors are each volume's layers, oldest first, then the
     /// disk's, and then the memory's. With no memory layers the machine boots, and the last two
     /// descriptors are the kernel (ELF) and the initramfs. Answered by [`Outcome::Started`].

@@ -13,6 +13,7 @@ use crate::error::{Context, Error, Result};
 use crate::saved::Raw;
 
 const MSR_TSC: u32 = 0x10;
+const MSR_DEBUG_CONTROL: u32 = 0x1d9;
 const MSR_TSC_DEADLINE: u32 = 0x6e0;
 pub const MSR_MTRR_DEFAULT_TYPE: u32 = 0x2ff;
 
@@ -136,13 +137,14 @@ impl SavedVcpu {
 
     fn write_msrs(&self, vcpu: &VcpuFd) -> Result<()> {
         let tsc = self.tsc();
-        let entries =
-            self.msrs.iter().filter(|(index, _)| is_saved(*index)).map(|&(index, data)| {
-                // A timer that fired while the state was read may be in neither the APIC nor this MSR.
-                // It fires again, which costs a guest nothing if it was not due.
-                let data = if (index, data) == (MSR_TSC_DEADLINE, 0) { tsc } else { data };
-                kvm_msr_entry { index, data, ..Default::default() }
-            });
+        // On AMD without LBR virtualization, KVM logs each write to this one, even of the zero it holds.
+        let is_needed = |msr: &&(u32, u64)| is_saved(msr.0) && **msr != (MSR_DEBUG_CONTROL, 0);
+        let entries = self.msrs.iter().filter(is_needed).map(|&(index, data)| {
+            // A timer that fired while the state was read may be in neither the APIC nor this MSR.
+            // It fires again, which costs a guest nothing if it was not due.
+            let data = if (index, data) == (MSR_TSC_DEADLINE, 0) { tsc } else { data };
+            kvm_msr_entry { index, data, ..Default::default() }
+        });
         let entries: Vec<_> = entries.collect();
         let mut rest = &entries[..];
         while !rest.is_empty() {

@@ -94,6 +94,7 @@ impl Sandbox {
             Order::DescribeProcessor(model) => {
                 return Ok(Some(Outcome::Processor(self.control.describe_processor(model).await?)));
             }
+            Order::ReserveMemory { memory_mib } => self.control.reserve_memory(memory_mib),
             Order::Start { machine: size, disk_layers, memory_layers, volumes, learn } => {
                 let has_deadline = self.deadline.is_set();
                 let start = Start {

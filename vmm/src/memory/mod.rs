@@ -1,6 +1,7 @@
 //! The guest's memory: one private mapping, in which a page's offset is its offset in a layer.
 
 mod changes;
+mod log;
 mod prefault;
 mod restore;
 
@@ -11,8 +12,8 @@ use std::sync::{Mutex, PoisonError};
 use caisson_devices::Memory;
 use caisson_devices::pages::{PAGE, PageSet};
 pub use changes::{Changes, Stage};
-use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, kvm_userspace_memory_region};
-use kvm_ioctls::VmFd;
+pub use log::Afterwards;
+use log::Touched;
 pub use prefault::WorkingSet;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestRegionMmap, MmapRegion, VolatileSlice};
@@ -34,14 +35,6 @@ pub struct Ram {
     /// The pages given back since they were last asked for.
     released: Mutex<PageSet>,
     prediction: Mutex<prefault::Prediction>,
-}
-
-/// What has happened to memory since some moment.
-pub struct Touched {
-    /// Pages that may have been written.
-    written: PageSet,
-    /// Pages that were given back. They hold zeros, unless they are also `written`.
-    released: PageSet,
 }
 
 impl Ram {
@@ -74,22 +67,6 @@ impl Ram {
         &self.guest
     }
 
-    /// Gives the memory to KVM, which logs the guest's writes from the start.
-    pub fn attach(&self, vm: &VmFd) -> Result<()> {
-        for (slot, (address, offsets)) in (0..).zip(layout::regions(self.size)) {
-            let region = kvm_userspace_memory_region {
-                slot,
-                flags: KVM_MEM_LOG_DIRTY_PAGES,
-                guest_phys_addr: address.0,
-                memory_size: offsets.len() as u64,
-                userspace_addr: (self.base + offsets.start) as u64,
-            };
-            // SAFETY: the range is within the mapping, which stays, and no regions overlap.
-            unsafe { vm.set_user_memory_region(region) }.to("give KVM the guest's memory")?;
-        }
-        Ok(())
-    }
-
     /// Gives a range that the guest does not need back to the host.
     pub fn release(&self, address: GuestAddress, length: usize) {
         if self.guest.get_slice(address, length).is_err() {
@@ -100,32 +77,6 @@ impl Ram {
         let pages = start / PAGE..(offset + length) / RELEASE_UNIT * RELEASE_UNIT / PAGE;
         if !pages.is_empty() && self.map_zeros(pages.clone()).is_ok() {
             self.released.lock().unwrap_or_else(PoisonError::into_inner).set(pages, true);
-        }
-    }
-
-    /// What the guest, the devices and the balloon have done since the last call. A write that is
-    /// under way meanwhile shows in the next call too.
-    pub fn touched(&self, vm: &VmFd) -> Touched {
-        let mut touched = self.touched_by_devices();
-        for (slot, (_, offsets)) in (0..).zip(layout::regions(self.size)) {
-            match vm.get_dirty_log(slot, offsets.len()) {
-                Ok(log) => touched.written.add_words(offsets.start / PAGE, &log),
-                // Whatever was lost, this covers it.
-                Err(_) => touched.written.set(offsets.start / PAGE..offsets.end / PAGE, true),
-            }
-        }
-        self.forget_unchanged(&mut touched.written, &touched.released);
-        touched
-    }
-
-    fn touched_by_devices(&self) -> Touched {
-        let mut written = PageSet::new(self.size / PAGE);
-        for (region, (_, offsets)) in self.guest.iter().zip(layout::regions(self.size)) {
-            written.add_words(offsets.start / PAGE, &MmapRegion::bitmap(region).get_and_reset());
-        }
-        Touched {
-            written,
-            released: self.released.lock().unwrap_or_else(PoisonError::into_inner).take(),
         }
     }
 

@@ -48,14 +48,20 @@ pub(super) struct Prediction {
 }
 
 impl Ram {
-    /// Copies the pages that the guest will write. This comes straight after [`Ram::restore`].
-    pub fn predict(&mut self, chain: Chain, mut working_set: WorkingSet, learn: bool) {
+    /// Copies the pages that the guest will write. `newest` is what [`small_newest_layer`] gave.
+    pub(super) fn predict(
+        &mut self,
+        chain: Chain,
+        newest: Vec<(usize, usize)>,
+        mut working_set: WorkingSet,
+        learn: bool,
+    ) {
         let mut pages = PageSet::new(self.size / PAGE);
         if learn {
-            working_set = WorkingSet { read: Vec::new(), written: small_newest_layer(&chain) };
+            working_set = WorkingSet { read: Vec::new(), written: newest };
             self.add(&mut pages, &from_layers(&chain, 0), MAX_COPIED_TO_LEARN);
         } else {
-            self.add(&mut pages, &small_newest_layer(&chain), MAX_PAGES);
+            self.add(&mut pages, &newest, MAX_PAGES);
             self.add(&mut pages, &working_set.written, MAX_PAGES);
         }
         for run in runs(&pages) {

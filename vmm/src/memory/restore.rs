@@ -12,7 +12,7 @@ use caisson_devices::pages::{PAGE, index};
 use caisson_layer::{Chain, Source};
 use rustix::mm::{MapFlags, mmap};
 
-use super::prefault::small_newest_layer;
+use super::prefault::{WorkingSet, small_newest_layer};
 use super::{PRIVATE, READ_WRITE, Ram};
 use crate::error::{Context, Error, Result};
 
@@ -30,13 +30,13 @@ struct Span {
 
 impl Ram {
     /// Makes memory that nothing has used yet hold `chain`. None of it counts as changed. Says of
-    /// each layer whether it is mapped.
-    pub fn restore(&mut self, chain: &Chain) -> Result<Vec<bool>> {
+    /// each layer whether it is mapped. With `learn`, a new working set takes this one's place.
+    pub fn restore(&mut self, chain: Chain, set: WorkingSet, learn: bool) -> Result<Vec<bool>> {
         if chain.size() != self.size as u64 {
             return Err(Error::Failed("the snapshot's memory is not of the machine's size".into()));
         }
-        let spans = spans(chain);
-        let small = (!small_newest_layer(chain).is_empty()).then(|| chain.layers().len() - 1);
+        let (spans, newest) = (spans(&chain), small_newest_layer(&chain));
+        let small = (!newest.is_empty()).then(|| chain.layers().len() - 1);
         let mut lengths: Vec<_> = spans.iter().map(|span| Reverse(span.pages.len())).collect();
         let shortest = match lengths.len() {
             ..=MAX_MAPPINGS => 1,
@@ -70,6 +70,7 @@ impl Ram {
                 self.map_zeros(pages).to("map zeros")?;
             }
         }
+        self.predict(chain, newest, set, learn);
         Ok(mapped)
     }
 }

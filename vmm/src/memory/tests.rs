@@ -52,8 +52,7 @@ fn chain(files: &[File]) -> Chain {
 fn restore(files: &[File]) -> Ram {
     let chain = chain(files);
     let mut ram = Ram::new(caisson_devices::pages::index(chain.size())).unwrap();
-    ram.restore(&chain).unwrap();
-    ram.predict(chain, WorkingSet::default(), false);
+    ram.restore(chain, WorkingSet::default(), false).unwrap();
     ram
 }
 
@@ -174,8 +173,7 @@ fn first_log(
     guest: impl Fn(&Ram) -> Range<usize>,
 ) -> (Ram, Vec<usize>) {
     let mut ram = Ram::new(PAGES * PAGE).unwrap();
-    ram.restore(&chain(files)).unwrap();
-    ram.predict(chain(files), set, learn);
+    ram.restore(chain(files), set, learn).unwrap();
     let used = guest(&ram);
     let Touched { mut written, released } = ram.touched_by_devices();
     written.set(used, true);

@@ -15,7 +15,7 @@ use caisson_vmm_protocol::{Order, Outcome};
 use futures_util::future::{OptionFuture, join_all};
 use tokio::net::UnixStream;
 use tokio::time::{Instant, timeout};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::start::Vm;
 use crate::resources::Resources;
@@ -24,6 +24,8 @@ use crate::resources::Resources;
 const STALL: Duration = Duration::from_secs(1800);
 /// How long a save waits for a flush that it can do without.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long it waits for an answer, where waiting only shortens its pause.
+const BRIEFLY: Duration = Duration::from_secs(1);
 
 /// Whether the guest first writes to its disk what it has only cached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,6 +84,24 @@ pub struct Saved {
     pub pin: PinGuard,
 }
 
+/// The two moments at the end of a running guest's pause.
+#[derive(Default)]
+struct Pause {
+    /// Nothing that the guest does can reach the layers any more.
+    fixed: CancellationToken,
+    /// Its commands run again, or never will.
+    thawed: CancellationToken,
+}
+
+impl Pause {
+    /// For a guest that nobody thaws.
+    fn none() -> Self {
+        let pause = Self::default();
+        pause.thawed.cancel();
+        pause
+    }
+}
+
 impl Vm {
     /// `saving`, made `whole` if `head` is damaged. See [`super::damage`].
     pub async fn plan(
@@ -134,24 +154,29 @@ impl Vm {
         let pin = prepare(resources, head, saving).await?;
         if let Some(staged) = staged {
             self.in_time(staged).await?;
+            // Each page's next write is now a fault. This takes the agent's before the pause.
+            let _ = timeout(BRIEFLY, self.call(&Request::Stat { path: "/".into() })).await;
         }
-        let (began, fixed) = (Instant::now(), CancellationToken::new());
-        let (machine, awaited) = (self.clone(), fixed.clone());
+        let (began, pause) = (Instant::now(), Pause::default());
+        let (machine, awaited) = (self.clone(), pause.fixed.clone());
+        let thawing = pause.thawed.clone().drop_guard();
         let thaw = saving.resume.then(|| {
             tokio::spawn(async move {
+                let _thawing = thawing;
                 awaited.cancelled().await;
                 // With many changes, the guest stays stopped until they are all sent.
                 machine.demand(&Request::Thaw).await.map(|()| began.elapsed())
             })
         });
-        let fixed = fixed.drop_guard();
+        let fixed = pause.fixed.clone().drop_guard();
         let saved = async {
+            let _fixed = fixed;
             // Saving memory does not depend on the guest's help.
             let frozen = self.freeze(freezes_disk).await;
             if freezes_disk {
                 flushed = flush.judge(frozen)?;
             }
-            self.store(pin, head, saving, Some(fixed)).await
+            self.store(pin, head, saving, pause).await
         }
         .await;
         let mut stopped = began.elapsed();
@@ -188,25 +213,40 @@ impl Vm {
         saving: Saving,
     ) -> Result<Saved> {
         check_room(resources, saving).await?;
-        self.store(prepare(resources, head, saving).await?, head, saving, None).await
+        self.store(prepare(resources, head, saving).await?, head, saving, Pause::none()).await
     }
 
-    /// Drops `fixed` once nothing that the guest does can reach the layers.
     async fn store(
         &self,
         pin: PinGuard,
         head: &Chains,
         saving: Saving,
-        fixed: Option<DropGuard>,
+        Pause { fixed, thawed }: Pause,
     ) -> Result<Saved> {
         let Saving { memory, whole, resume, .. } = saving;
         let mut sockets = Vec::new();
-        let disk = receive(&pin, Kind::Disk, self.size.disk_mib, &mut sockets, fixed)?;
-        let ram =
-            memory.then(|| receive(&pin, Kind::Memory, self.size.memory_mib, &mut sockets, None));
+        let is_fixed = fixed.clone();
+        // To store the memory takes every processor, so a guest that runs again is thawed first.
+        let after_thaw = async move {
+            if is_fixed.is_cancelled() {
+                let _ = timeout(BRIEFLY, thawed.cancelled()).await;
+            }
+        };
+        let fixing = fixed.drop_guard();
+        let disk =
+            receive(
+                &pin,
+                Kind::Disk,
+                self.size.disk_mib,
+                &mut sockets,
+                async move { drop(fixing) },
+            )?;
+        let ram = memory
+            .then(|| receive(&pin, Kind::Memory, self.size.memory_mib, &mut sockets, after_thaw));
         let ram = OptionFuture::from(ram.transpose()?);
         let volumes = self.volumes.iter().filter(|_| saving.volumes != VolumeLayers::No);
-        let volumes = volumes.map(|it| receive(&pin, Kind::Disk, it.size_mib, &mut sockets, None));
+        let volumes =
+            volumes.map(|it| receive(&pin, Kind::Disk, it.size_mib, &mut sockets, async {}));
         let volumes = join_all(volumes.collect::<Result<Vec<_>>>()?);
         let whole_volumes = saving.volumes == VolumeLayers::Whole;
         let outcome = self.send(Order::Snapshot { memory, whole, resume, whole_volumes }, sockets);
@@ -280,21 +320,21 @@ async fn prepare(resources: &Resources, head: &Chains, saving: Saving) -> Result
 }
 
 /// Stores the layer that the VMM will write to the socket that is added to `sockets`.
-/// `until_first_byte` is dropped then, and nothing is done before, so as not to delay the VMM.
-pub(super) fn receive(
+/// `at_first_byte` is awaited then, and nothing is done before, so as not to delay the VMM.
+pub(super) fn receive<F: Future<Output = ()>>(
     pin: &PinGuard,
     kind: Kind,
     size_mib: u32,
     sockets: &mut Vec<OwnedFd>,
-    until_first_byte: Option<DropGuard>,
-) -> Result<impl Future<Output = Result<Stored>> + use<>> {
+    at_first_byte: F,
+) -> Result<impl Future<Output = Result<Stored>> + use<F>> {
     let ((ours, theirs), pin) = (std::os::unix::net::UnixStream::pair()?, pin.clone());
     sockets.push(theirs.into());
     Ok(async move {
         ours.set_nonblocking(true)?;
         let ours = UnixStream::from_std(ours)?;
         timeout(STALL, ours.readable()).await.map_err(io::Error::from)??;
-        drop(until_first_byte);
+        at_first_byte.await;
         let mut ours = ours.into_std()?;
         ours.set_nonblocking(false).and_then(|()| ours.set_read_timeout(Some(STALL)))?;
         let store =

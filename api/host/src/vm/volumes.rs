@@ -49,7 +49,8 @@ impl Vm {
         let (layers, count, mut sockets) = (&resources.layers, self.volumes.len(), Vec::new());
         let pin = PinGuard::for_saving(layers, &Chains::default(), count, urgency).await?;
         let volumes = self.volumes.iter();
-        let volumes = volumes.map(|it| receive(&pin, Kind::Disk, it.size_mib, &mut sockets, None));
+        let volumes =
+            volumes.map(|it| receive(&pin, Kind::Disk, it.size_mib, &mut sockets, async {}));
         let volumes = join_all(volumes.collect::<Result<Vec<_>>>()?);
         let order = Order::SnapshotVolumes { whole: how == VolumeLayers::Whole };
         let (outcome, sending) = (self.send(order, sockets), self.saving());
