@@ -172,7 +172,8 @@ fn fronts_with(open: Router, caisson: &Caisson, authenticator: &Authenticator) -
     let admit = middleware::from_fn_with_state(authenticator.clone(), auth::admit);
     let spans = middleware::from_fn_with_state(caisson.telemetry(), spans::record);
     let native = caisson_http::api_with(caisson_mcp::routes()).layer(admit).layer(spans);
-    let api = caisson_e2b::in_front_of(native, caisson, authenticator.clone());
+    // Until a router has its state, axum builds a route's layers anew for each request.
+    let api = caisson_e2b::in_front_of(native, caisson, authenticator.clone()).with_state(());
     let open = open.merge(caisson_console::routes(authenticator));
     sites::in_front_of(open.fallback_service(api), authenticator)
 }

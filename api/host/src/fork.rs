@@ -93,7 +93,7 @@ impl Host {
         let (budgets, started) =
             (Budgets { spent, own: fork.own_budget }, started.into_iter().flatten());
         let forks = self.add_sandboxes(record, budgets, extras, started.collect()).await?;
-        parent.note("forked", Some(format!("{count} made")));
+        parent.note("forked", Some(format!("new sandboxes: {count}")));
         Ok(forks)
     }
 }

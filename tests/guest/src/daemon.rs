@@ -83,7 +83,9 @@ impl Daemon {
             .spawn()
             .unwrap();
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent = config.timeout_global(Some(DEADLINE)).build().into();
+        // With a limit on the whole call, each would start a thread to resolve the address.
+        let config = config.timeout_send_body(Some(DEADLINE)).timeout_recv_response(Some(DEADLINE));
+        let agent = config.timeout_recv_body(Some(DEADLINE)).build().into();
         let mut daemon =
             Self { process: process.into(), agent, log, url: String::new(), token: String::new() };
         let address = eventually("the daemon to listen", || {

@@ -123,7 +123,8 @@ async fn relay(log: impl AsyncRead + Unpin, progress: &Progress<'_>) -> Result<S
     let mut lines = BufReader::new(log).split(b'\n');
     let mut last = VecDeque::new();
     while let Some(line) = lines.next_segment().await? {
-        let line = printable(String::from_utf8_lossy(&line).trim());
+        // Whoever shows the failure calls it an error already.
+        let line = printable(String::from_utf8_lossy(&line).trim().trim_start_matches("error: "));
         progress.say(&line);
         last.push_back(line);
         last.drain(..last.len().saturating_sub(LOG_LINES));
