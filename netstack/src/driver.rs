@@ -17,8 +17,13 @@ use crate::saved::Reset;
 use crate::tcp::{Flow, Flows};
 use crate::{admit, dns, limits};
 
-/// Frames moved one way before the streams' tasks get their turn.
-const BATCH: usize = 64;
+/// Frames sent before the streams' tasks get their turn.
+const SEND_BATCH: usize = 64;
+/// How many frames, and how many ready sockets, one turn takes up. With few, each request moves on
+/// while its buffers are still in the processor's cache, however many connections are busy.
+///
+/// A gateway's runtime should have this as its `max_io_events_per_tick`.
+pub const EVENTS_PER_TURN: usize = 8;
 /// Timers only repair losses inside the guest, so they may be this late.
 const TIMER_SLACK: Duration = Duration::from_millis(100);
 
@@ -120,7 +125,7 @@ impl<L: Link> Driver<L> {
                 }
                 self.core.capture.frame(frame);
                 sent += 1;
-                if sent == BATCH {
+                if sent == SEND_BATCH {
                     flow.mark_due();
                     return Ok(true);
                 }
@@ -153,7 +158,7 @@ impl<L: Link> Driver<L> {
         cx: &mut Context<'_>,
     ) -> io::Result<bool> {
         let mut received = 0;
-        while received < BATCH && flow_table.waiting.len() < limits::WAITING_FRAMES {
+        while received < EVENTS_PER_TURN && flow_table.waiting.len() < limits::WAITING_FRAMES {
             let Poll::Ready(length) = self.link.poll_receive(cx, &mut self.incoming)? else {
                 break;
             };

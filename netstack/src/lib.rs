@@ -44,6 +44,7 @@ mod upstream;
 mod wire;
 
 pub use daemon::{Daemon, Unavailable};
+pub use driver::EVENTS_PER_TURN;
 pub use gateway::Gateway;
 pub use limits::RECORD_JSON_BYTES;
 pub use saved::Saved;

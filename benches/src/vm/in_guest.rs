@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{Host, serve, usual};
 use crate::figures::{Comparison, Round};
-use crate::rounds::{FEW_ROUNDS, compare, timed};
+use crate::rounds::{FEW_ROUNDS, ROUNDS, compare, timed};
 
 const TAP: &str = "caisson-bench";
 const SECRET: &str = "bench-4f9d27c1a86e03b5";
@@ -35,6 +35,7 @@ struct Work {
     output: String,
     /// Runs after it, outside the time.
     clean_up: &'static str,
+    rounds: u32,
 }
 
 pub fn guest_tcp(host: &Host) -> Measured {
@@ -50,7 +51,7 @@ pub fn guest_requests(host: &Host) -> Measured {
     let urls = format!("https://allowed.test:$PORT/bytes/256?[1-{amount}]");
     let line = format!("{CURL} -Z --parallel-max 32 \"{urls}\" | wc -c");
     let (name, unit, output) = ("small HTTPS requests", "requests/s", (amount * 256).to_string());
-    beside(host, &Work { name, unit, amount, line, output, clean_up: "true" })
+    beside(host, &Work { name, unit, amount, line, output, clean_up: "true", rounds: FEW_ROUNDS })
 }
 
 pub fn guest_disk(host: &Host) -> Measured {
@@ -58,13 +59,14 @@ pub fn guest_disk(host: &Host) -> Measured {
     let files = Ran::of(Command::new("find").args(SOURCES).current_dir(root()), b"").ok();
     let amount = files.lines().count().try_into().map_err(io::Error::other)?;
     let (name, unit, output) = ("unpack a source tree, sync", "files/s", SOURCES.len().to_string());
-    beside(host, &Work { name, unit, amount, line, output, clean_up: "rm -r /tree && sync" })
+    let clean_up = "rm -r /tree && sync";
+    beside(host, &Work { name, unit, amount, line, output, clean_up, rounds: ROUNDS })
 }
 
 fn download(name: &'static str, origin: &str, amount: u32) -> Work {
     let output = (u64::from(amount) << 20).to_string();
     let line = format!("{CURL} -o /dev/null -w '%{{size_download}}' {origin}:$PORT/bytes/{output}");
-    Work { name, unit: "MiB/s", amount, line, output, clean_up: "true" }
+    Work { name, unit: "MiB/s", amount, line, output, clean_up: "true", rounds: FEW_ROUNDS }
 }
 
 /// On real KVM a round needs more work, or starting curl would be most of it.
@@ -104,7 +106,7 @@ fn beside(host: &Host, work: &Work) -> Measured {
     Ok(vec![compare(
         work.name,
         work.unit,
-        FEW_ROUNDS,
+        work.rounds,
         ("caisson", &ours),
         ("Firecracker", &theirs),
     )?])

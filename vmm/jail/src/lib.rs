@@ -37,8 +37,10 @@ pub use crate::process::{Ending, Identity, Jailed, one_line};
 pub use crate::usage::ProcessUsage;
 
 /// A VMM's only variable. By default glibc 2.36 copies 2 KiB and more with `rep movsb`, which on
-/// AMD's Zen 3 takes half of the gateway's time in a download.
-pub const ENVIRONMENT: &CStr = c"GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x100000";
+/// AMD's Zen 3 takes half of the gateway's time in a download. And it keeps only 7 freed blocks of
+/// each size at hand, which a few requests at once use up.
+pub const ENVIRONMENT: &CStr =
+    c"GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x100000:glibc.malloc.tcache_count=64";
 
 /// Threads that a VMM may have beside its vCPUs.
 const SPARE_THREADS: u64 = 32;

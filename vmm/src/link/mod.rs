@@ -17,6 +17,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
+use caisson_netstack::EVENTS_PER_TURN;
 use caisson_policy::Record;
 use caisson_vmm_protocol::{FromVmm, Order, Refusal, ToVmm, VERSION};
 use caisson_wire::stream::{Receiver, write};
@@ -70,8 +71,12 @@ pub fn serve(
     control: Control,
     (ended, endings): (UnboundedSender<Ending>, UnboundedReceiver<Ending>),
 ) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build();
-    let runtime = runtime.to("start the network's runtime")?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .enable_time()
+        .max_io_events_per_tick(EVENTS_PER_TURN)
+        .build()
+        .to("start the network's runtime")?;
     seccomp::confine(Role::Network)?;
 
     let sandbox = Rc::new(Sandbox::new(control, ended));

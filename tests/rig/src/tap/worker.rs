@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::JoinHandle;
 
-use caisson_netstack::Gateway;
+use caisson_netstack::{EVENTS_PER_TURN, Gateway};
 use caisson_policy::Record;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
@@ -55,7 +55,10 @@ impl Worker {
             }
         };
         let thread = std::thread::Builder::new().name("gateway".into()).spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .max_io_events_per_tick(EVENTS_PER_TURN)
+                .build();
             tokio::task::LocalSet::new().block_on(&runtime.unwrap(), serve());
         });
         Self { running: Some((orders, thread.unwrap())), trace }
