@@ -3,8 +3,10 @@
 TRIPLE := x86_64-unknown-linux-gnu
 SCRIPTS = $(shell grep -rlE '^\#!.*(ba)?sh$$' --exclude-dir=target --exclude-dir=node_modules --exclude-dir=.git .)
 export CAISSON_ASSETS := $(CURDIR)/target/assets
-# Guest tests that take minutes under emulation. `make test-slow` runs them.
-SLOW := advice:: audit::the_arena base_image::git_ chains:: checkpoints:: dockerfiles:: openapi:: power:: \
+# Guest tests that take from half a minute to several under emulation. `make test-slow` runs them.
+SLOW := advice:: audit::the_arena base_image:: builds::a_sandbox_of_an_image_with chains:: checkpoints:: \
+	dockerfiles:: e2b::the_javascript evaluations::the_harness oci::an_image_whose oci::an_image_with_no_shell \
+	openapi:: ordinary::what_an_image_ships power:: secrets::oauth:: volumes::the_next \
 	$(addprefix fleet::,boundary drain fencing forwarding stores volumes)
 # The parts of test-long, each of which can be run alone.
 LONG := $(addprefix test-,slow upgrade model bodies secrets power chains copies dockerfiles fleet software work console telemetry stalls soak openapi differential intel systemd manual kubernetes docker guards fuzz install python typescript providers)
