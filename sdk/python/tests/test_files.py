@@ -1,3 +1,4 @@
+import errno
 import io
 import os
 import tarfile
@@ -5,6 +6,7 @@ import tarfile
 import pytest
 
 from caisson import CaissonError, Forbidden, NotFound, TooLarge, _archives
+from caisson._wire import guest_errno
 
 
 def test_a_file_keeps_its_name_bytes_and_mode(box):
@@ -86,3 +88,13 @@ def test_a_hostile_archive_writes_nothing(members, tmp_path):
     with pytest.raises((CaissonError, FileExistsError)):
         _archives.unpack(archive, tmp_path / "out")
     assert [(it.name, it.read_text()) for it in tmp_path.iterdir()] == [("kept", "kept")]
+
+
+def test_what_a_users_link_withholds_from_root_counts_as_permission_denied(box):
+    box.run("echo private >/tmp/roots; chmod 600 /tmp/roots", check=True)
+    box.run("mkdir /tmp/users; ln -s /tmp/roots /tmp/users/link", user="user", check=True)
+    with pytest.raises(Forbidden) as read:
+        box.files.read("/tmp/users/link")
+    with pytest.raises(Forbidden) as written:
+        box.files.write("/tmp/users/link", "changed", user="nobody")
+    assert guest_errno(read.value) == guest_errno(written.value) == errno.EACCES

@@ -104,5 +104,7 @@ def guest_errno(error: errors.APIError) -> int | None:
     """Why the guest refused a file call. The code alone does not tell a file from its sandbox."""
     if error.detail.endswith("this is a folder, not a file"):
         return errno.EISDIR
+    if isinstance(error, errors.Forbidden) and "; the link " in error.detail:
+        return errno.EACCES
     found = re.search(r"\(os error (\d+)\)$", error.detail)
     return int(found[1]) if found else None

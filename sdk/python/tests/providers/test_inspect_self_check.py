@@ -15,6 +15,8 @@ NOT_FOR_ROOT = {
     "test_write_text_file_without_permissions",
     "test_write_binary_file_without_permissions",
 }
+# Root reads its private file through a link that the default user made.
+NOT_FOR_USER = {"test_read_file_as_user"}
 
 
 @pytest.fixture(scope="module", params=["root", "user"])
@@ -36,4 +38,9 @@ def sandbox_env(sample, request, monkeypatch):
     monkeypatch.setattr(sample, "exec", wait_for_adduser)
     if sample.box.info.user == "root" and request.node.originalname in NOT_FOR_ROOT:
         request.node.add_marker(pytest.mark.xfail(strict=True, reason="root may read and write it"))
+    if sample.box.info.user == "user" and request.node.originalname in NOT_FOR_USER:
+        reason = "a user's link gives no more than that user's rights"
+        request.node.add_marker(
+            pytest.mark.xfail(strict=True, raises=PermissionError, reason=reason)
+        )
     return sample
