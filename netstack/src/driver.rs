@@ -19,8 +19,8 @@ use crate::{admit, dns, limits};
 
 /// Frames sent before the streams' tasks get their turn.
 const SEND_BATCH: usize = 64;
-/// How many frames, and how many ready sockets, one turn takes up. With few, each request moves on
-/// while its buffers are still in the processor's cache, however many connections are busy.
+/// How many frames, and how many ready sockets, one turn takes up. With few, a request is more
+/// likely to move on while its buffers are still in the processor's cache.
 ///
 /// A gateway's runtime should have this as its `max_io_events_per_tick`.
 pub const EVENTS_PER_TURN: usize = 8;
